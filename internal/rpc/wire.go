@@ -1,0 +1,137 @@
+package rpc
+
+import (
+	"bufio"
+	"context"
+	"crypto/ed25519"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+const bufferSize = 64 << 10
+
+// ErrWrongKey reports a peer whose cluster key differs.
+const ErrWrongKey = Refusal("the nodes have different cluster keys")
+
+// deriveTLS turns the cluster key into a key pair that all nodes share. Each
+// side proves that it holds the pair. Names and dates play no part, so a wrong
+// wall clock cannot cut a node off.
+func deriveTLS(key string) (*tls.Config, error) {
+	seed, err := hkdf.Key(sha256.New, []byte(key), nil, "spandrel peer identity 1", ed25519.SeedSize)
+	if err != nil {
+		return nil, fmt.Errorf("deriving the peer identity: %w", err)
+	}
+	private := ed25519.NewKeyFromSeed(seed)
+	public := private.Public().(ed25519.PublicKey)
+	template := &x509.Certificate{}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	if err != nil {
+		return nil, fmt.Errorf("making the peer certificate: %w", err)
+	}
+	return &tls.Config{
+		MinVersion:                  tls.VersionTLS13,
+		Certificates:                []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
+		ClientAuth:                  tls.RequireAnyClientCert,
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+		InsecureSkipVerify:          true, // VerifyConnection replaces the check of a chain.
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
+				return ErrWrongKey
+			}
+			return nil
+		},
+	}, nil
+}
+
+// A wire is an encrypted stream of frames.
+type wire struct {
+	socket *socket
+	tls    *tls.Conn
+	in     *bufio.Reader
+}
+
+func newWire(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) *wire {
+	s := &socket{Conn: conn, in: bufio.NewReaderSize(conn, bufferSize), out: bufio.NewWriterSize(conn, bufferSize)}
+	secure := side(s, config)
+	return &wire{socket: s, tls: secure, in: bufio.NewReader(secure)}
+}
+
+func dialWire(ctx context.Context, dial Dialer, address string, config *tls.Config) (*wire, error) {
+	if dial == nil {
+		dial = func(ctx context.Context, address string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", address)
+		}
+	}
+	conn, err := dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return newWire(conn, tls.Client, config), nil
+}
+
+// write sends chunks in as few system calls as the buffer allows, where TLS
+// alone would make one for each record.
+func (w *wire) write(chunks [][]byte) error {
+	w.socket.corked.Store(true)
+	defer w.socket.corked.Store(false)
+	for _, chunk := range chunks {
+		if _, err := w.tls.Write(chunk); err != nil {
+			return err
+		}
+	}
+	return w.socket.flush()
+}
+
+// close skips TLS's farewell, which could block. Frames show their own ends.
+func (w *wire) close() { _ = w.socket.Close() }
+
+// A socket buffers a connection below TLS, and measures its silence.
+type socket struct {
+	net.Conn
+	in *bufio.Reader
+
+	corked  atomic.Bool
+	writing sync.Mutex // TLS's reader may write an alert at any time
+	out     *bufio.Writer
+
+	// waited is zero unless the reader waits for bytes, and then counts the
+	// pulses that it has waited, from one.
+	waited atomic.Int32
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	s.waited.Store(1)
+	defer s.waited.Store(0)
+	return s.in.Read(p)
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	n, err := s.out.Write(p)
+	if err == nil && !s.corked.Load() {
+		err = s.out.Flush()
+	}
+	return n, err
+}
+
+func (s *socket) flush() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	return s.out.Flush()
+}
+
+// silent counts a pulse, and reports whether too many have passed with no byte.
+// Counting pulses, not time, means that a pause of this process accuses nobody.
+func (s *socket) silent() bool {
+	n := s.waited.Load()
+	return n > 0 && s.waited.CompareAndSwap(n, n+1) && n > silentPulses
+}
