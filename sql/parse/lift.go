@@ -1,0 +1,105 @@
+package parse
+
+import (
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+)
+
+// A Slot is a literal that Parameterize turned into a parameter.
+type Slot struct {
+	Literal int // its index in the shape
+	Class   Class
+	Negated bool // the grammar folded a minus sign into it
+}
+
+// Parameterize parses text, of which s is the shape, and replaces with $1, $2... those literals
+// that mean the same as a parameter would: values stored by INSERT and UPDATE, and values that WHERE
+// compares with. Any other literal may steer binding or planning, and stays in the tree.
+func (s *Shape) Parameterize(text string) (*pg.Node, []Slot, error) {
+	node, err := One(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	l := lifter{shape: s, text: text}
+	switch n := node.Node.(type) {
+	case *pg.Node_SelectStmt:
+		from := n.SelectStmt.FromClause
+		l.condition(n.SelectStmt.WhereClause, len(from) == 1 && from[0].GetRangeVar() != nil)
+	case *pg.Node_InsertStmt:
+		for _, row := range n.InsertStmt.SelectStmt.GetSelectStmt().GetValuesLists() {
+			for _, item := range row.GetList().Items {
+				l.value(item)
+			}
+		}
+		l.assignments(n.InsertStmt.OnConflictClause.GetTargetList())
+	case *pg.Node_UpdateStmt:
+		l.assignments(n.UpdateStmt.TargetList)
+		l.condition(n.UpdateStmt.WhereClause, len(n.UpdateStmt.FromClause) == 0)
+	case *pg.Node_DeleteStmt:
+		l.condition(n.DeleteStmt.WhereClause, len(n.DeleteStmt.UsingClause) == 0)
+	}
+	return node, l.slots, nil
+}
+
+type lifter struct {
+	shape *Shape
+	text  string
+	slots []Slot
+}
+
+func (l *lifter) assignments(targets []*pg.Node) {
+	for _, target := range targets {
+		value := target.GetResTarget().Val
+		l.value(value)
+		if e := value.GetAExpr(); e != nil && e.Kind == pg.A_Expr_Kind_AEXPR_OP && e.Lexpr.GetColumnRef() != nil {
+			l.value(e.Rexpr)
+		}
+	}
+}
+
+// condition lifts the bounds of ranges only if asked, since the order of a join rests on them.
+func (l *lifter) condition(node *pg.Node, ranges bool) {
+	for _, arg := range node.GetBoolExpr().GetArgs() {
+		l.condition(arg, ranges)
+	}
+	e := node.GetAExpr()
+	if e == nil || e.Lexpr.GetColumnRef() == nil || len(e.Name) != 1 {
+		return
+	}
+	switch name := e.Name[0].GetString_().GetSval(); e.Kind {
+	case pg.A_Expr_Kind_AEXPR_OP:
+		if name == "=" || ranges && slices.Contains([]string{"<", "<=", ">", ">=", "<>"}, name) {
+			l.value(e.Rexpr)
+		}
+	case pg.A_Expr_Kind_AEXPR_IN, pg.A_Expr_Kind_AEXPR_BETWEEN:
+		if ranges || e.Kind == pg.A_Expr_Kind_AEXPR_IN {
+			for _, item := range e.Rexpr.GetList().GetItems() {
+				l.value(item)
+			}
+		}
+	}
+}
+
+// value lifts node if it is a literal, or a string cast to a type without modifiers.
+func (l *lifter) value(node *pg.Node) {
+	if cast := node.GetTypeCast(); cast != nil && len(cast.TypeName.Typmods) == 0 && cast.Arg.GetAConst().GetSval() != nil {
+		node = cast.Arg
+	}
+	constant := node.GetAConst()
+	if constant == nil || constant.Location < 0 {
+		return
+	}
+	at := constant.Location
+	negated := l.text[at] == '-'
+	if negated {
+		lexer := Lexer{l.text, int(at) + 1}
+		at = int32(lexer.Next().Start)
+	}
+	i, found := slices.BinarySearch(l.shape.offsets, at)
+	if !found {
+		return
+	}
+	l.slots = append(l.slots, Slot{i, l.shape.classes[i], negated})
+	node.Node = &pg.Node_ParamRef{ParamRef: &pg.ParamRef{Number: int32(len(l.slots)), Location: constant.Location}}
+}
