@@ -1,0 +1,27 @@
+package sql_test
+
+import (
+	"flag"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spandreldb/spandrel/sql/sqltest"
+)
+
+var rewrite = flag.String("rewrite", "", "rewrite the outputs of the cases from the PostgreSQL server at this `URL`")
+
+// TestCases runs testdata/TOPIC/NAME.test as the subtest TOPIC/NAME.
+func TestCases(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*/*.test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	url, run := *rewrite, sqltest.Rewrite
+	if url == "" {
+		t.Skip("there is no server to run them on")
+	}
+	for _, path := range paths {
+		t.Run(strings.TrimSuffix(strings.TrimPrefix(path, "testdata/"), ".test"), func(t *testing.T) { run(t, url, path) })
+	}
+}
