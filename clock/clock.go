@@ -104,3 +104,15 @@ func raise(v *atomic.Int64, to int64) {
 		old = v.Load()
 	}
 }
+
+// steer makes the clock run ppm fast from now on. Calls must not overlap.
+func (c *Clock) steer(ppm time.Duration) {
+	old := c.slew.Load()
+	if old.ppm == ppm {
+		return
+	}
+	mono := c.source.Monotonic()
+	c.slew.Store(&slew{since: mono, gained: time.Duration(old.at(mono)) - mono, ppm: ppm})
+	// Readers used the old rate until the store, however late that came.
+	c.runFrom(old.at(c.source.Monotonic()) + c.offset.Load())
+}

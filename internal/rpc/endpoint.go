@@ -26,7 +26,7 @@ import (
 )
 
 // A NodeID names a node for the life of its data folder. Zero is "none".
-type NodeID uint32
+type NodeID = clock.NodeID
 
 // A Method selects a handler. The numbers are shared out by package: 16 to 31
 // raftgroup, 32 to 63 kv/system, 64 to 95 kv, 96 to 127 txn, from 128 sql.
