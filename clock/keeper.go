@@ -280,8 +280,9 @@ func (k *Keeper) Learn(roster Roster) {
 			continue
 		}
 		views[i] = k.views[old]
-		if s.Ceiling != k.roster.seats[old].Ceiling {
+		if raised := s.Ceiling.Sub(k.roster.seats[old].Ceiling); raised > 0 {
 			views[i].renewed, views[i].lapsing = mono, false
+			k.news = k.news || raised > Term/2 // Its holder may be waiting for it.
 		}
 	}
 	k.news = k.news || len(views) != len(k.views)

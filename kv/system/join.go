@@ -1,0 +1,153 @@
+package system
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/internal/rpc"
+)
+
+const (
+	// checkWait is how long a resuming node waits for the addresses that it was
+	// told to join. It does not need them, but they may reveal a wrong folder.
+	checkWait = 300 * time.Millisecond
+	// reportJoinAfter spaces out the reports of a join that is not answered.
+	reportJoinAfter = 2 * time.Second
+)
+
+// establish settles c.identity and c.book, and counts this start. Each outcome
+// is one write, so a crash leaves a folder that the same command starts.
+func (c *Cluster) establish(ctx context.Context) (err error) {
+	for _, address := range c.config.Join {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return fmt.Errorf("an address to join must be HOST:PORT: %w", err)
+		}
+	}
+	var used bool
+	if c.identity, used, err = load(c.folder, keyIdentity, readIdentity); err != nil {
+		return err
+	}
+	if !used {
+		c.identity.token = rand.Text()
+	}
+	keyHash := sha256.Sum256([]byte(c.identity.token + c.config.ClusterKey))
+	values := map[string][]byte{}
+	switch {
+	case c.Self() != 0 && !bytes.Equal(c.identity.keyHash, keyHash[:]):
+		return fmt.Errorf("the cluster key is not the one that data folder %s was made with", c.config.Dir)
+	case c.Self() != 0:
+		err = c.resume(ctx)
+	case len(c.config.Join) > 0:
+		err = c.join(ctx)
+	default:
+		values[keyState] = c.found().append(nil)
+	}
+	if err != nil {
+		return err
+	}
+	c.identity.keyHash = keyHash[:]
+	c.identity.starts++
+	values[keyIdentity], values[keyBook] = c.identity.append(nil), c.book.append(nil)
+	return c.folder.save(values)
+}
+
+func (c *Cluster) found() state {
+	c.identity.node, c.identity.cluster = founder, strings.ToLower(rand.Text()[:12])
+	c.config.Clock.Observe(clock.At(c.config.Clock.Wall()))
+	s := foundingState(c.identity.token, c.record)
+	c.book = s.book
+	return s
+}
+
+func (c *Cluster) resume(ctx context.Context) (err error) {
+	if c.book, _, err = load(c.folder, keyBook, readBook); err != nil || len(c.config.Join) == 0 {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkWait)
+	defer cancel()
+	if _, err := c.askAny(ctx, nil, false); errors.As(err, new(rpc.Refusal)) {
+		return fmt.Errorf("data folder %s holds node %d: %w", c.config.Dir, c.Self(), err)
+	}
+	return nil
+}
+
+func (c *Cluster) join(ctx context.Context) error {
+	// The token must outlive a crash, or the cluster would be left with an id that nobody has.
+	if err := c.folder.save(map[string][]byte{keyIdentity: c.identity.append(nil)}); err != nil {
+		return err
+	}
+	answer, err := c.askAny(ctx, c.record.append(codec.AppendBytes(nil, c.identity.token)), true)
+	if err != nil {
+		return err
+	}
+	r := codec.NewReader(answer)
+	c.identity.cluster, c.identity.node, c.book = r.Text(), rpc.NodeID(r.Uint()), readBook(r)
+	return r.Err()
+}
+
+// askAny asks all addresses to join at once, and returns the first answer or
+// refusal. If persistent, it repeats the question after any other failure.
+func (c *Cluster) askAny(ctx context.Context, question []byte, persistent bool) ([]byte, error) {
+	type outcome struct {
+		answer []byte
+		err    error
+	}
+	outcomes := make(chan outcome, len(c.config.Join))
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var askers sync.WaitGroup
+	for _, address := range c.config.Join {
+		askers.Go(func() {
+			var retry backoff
+			report := time.Now().Add(reportJoinAfter)
+			for {
+				answer, err := rpc.Ask(ctx, c.config.Dial, address, c.config.ClusterKey, c.identity.cluster, question)
+				if errors.As(err, new(rpc.Refusal)) {
+					err = fmt.Errorf("cannot join %s: %w", address, err)
+				} else if err != nil {
+					if !persistent || !retry.sleep(ctx) {
+						return
+					}
+					if time.Now().After(report) {
+						c.config.Logger.Warn("still trying to join", "address", address, "error", err)
+						report = time.Now().Add(complainAfter)
+					}
+					continue
+				}
+				outcomes <- outcome{answer, err}
+				cancel()
+				return
+			}
+		})
+	}
+	askers.Wait()
+	if len(outcomes) == 0 {
+		return nil, errors.Join(fmt.Errorf("no member answered at %s", strings.Join(c.config.Join, ", ")), ctx.Err())
+	}
+	first := <-outcomes
+	return first.answer, first.err
+}
+
+// admit answers a node that asks to join. An empty question only tests the way.
+func (c *Cluster) admit(ctx context.Context, question []byte) ([]byte, error) {
+	if len(question) == 0 {
+		return nil, nil
+	}
+	r := codec.NewReader(question)
+	token, node := r.Text(), readNode(r)
+	if r.Err() != nil {
+		return nil, r.Err()
+	}
+	idAndBook, err := c.submit(ctx, enrolCommand(token, node))
+	return append(codec.AppendBytes(nil, c.identity.cluster), idAndBook...), err
+}
