@@ -189,6 +189,9 @@ func (t *Type) DecodeKey(src []byte, o Order) (v Value, rest []byte, err error) 
 }
 
 func decodeIntKey(src []byte, flip byte) (Value, []byte, error) {
+	if len(src) == 0 {
+		return Null, nil, errCorrupt
+	}
 	var i int64
 	n := int(src[0]^flip) - keyZero
 	if n < 0 {

@@ -80,6 +80,9 @@ type Type struct {
 	Labels []Label
 
 	sqlName string
+	// next and boundOrder are for ranges.
+	next       successor
+	boundOrder *Collation
 	codec
 }
 
