@@ -1,0 +1,236 @@
+package catalog
+
+import (
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/pgerr"
+)
+
+// A Privilege is a set of privileges.
+type Privilege uint16
+
+// The privileges, in the order in which an aclitem prints them.
+const (
+	Insert Privilege = 1 << iota
+	Select
+	Update
+	Delete
+	Truncate
+	References
+	CreateTrigger
+	Execute
+	Usage
+	Create
+	CreateTemp
+	Connect
+	Maintain
+
+	// ColumnPrivileges are those that can be granted on a column.
+	ColumnPrivileges = Insert | Select | Update | References
+	// TablePrivileges are those that can be granted on a table or a view.
+	TablePrivileges = ColumnPrivileges | Delete | Truncate | CreateTrigger | Maintain
+)
+
+// PrivilegeNames names the bits of a Privilege, lowest first.
+var PrivilegeNames = []string{
+	"INSERT", "SELECT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER",
+	"EXECUTE", "USAGE", "CREATE", "TEMPORARY", "CONNECT", "MAINTAIN",
+}
+
+// PrivilegeLetters holds the letter of each bit of a Privilege, lowest first.
+const PrivilegeLetters = "arwdDxtXUCTcm"
+
+// A Grant is an entry of an access control list.
+type Grant struct {
+	Grantee, Grantor OID
+	Privileges       Privilege
+	Grantable        Privilege `json:",omitzero"`
+}
+
+// Privileges returns all that can be granted on an object, and those that everyone has by default.
+func Privileges(object Object) (all, public Privilege) {
+	switch o := object.(type) {
+	case *Database:
+		return Create | CreateTemp | Connect, CreateTemp | Connect
+	case *Schema:
+		return Usage | Create, 0
+	case *Function:
+		return Execute, Execute
+	case *Relation:
+		if o.Kind == KindSequence {
+			return Select | Update | Usage, 0
+		}
+		if o.Kind != KindComposite {
+			return TablePrivileges, 0
+		}
+	}
+	return Usage, Usage
+}
+
+// EffectiveACL returns an object's ACL, or the default one if it has none.
+func EffectiveACL(object Object) []Grant {
+	h := object.Head()
+	if h.ACL != nil {
+		return h.ACL
+	}
+	all, public := Privileges(object)
+	acl := []Grant{{Grantee: h.Owner, Grantor: h.Owner, Privileges: all}}
+	if public != 0 {
+		acl = slices.Insert(acl, 0, Grant{Grantee: PublicRole, Grantor: h.Owner, Privileges: public})
+	}
+	return acl
+}
+
+// RolesOf lists the roles that an object mentions, with repeats and zeros.
+func RolesOf(object Object) []OID {
+	h := object.Head()
+	roles := []OID{h.Owner}
+	mention := func(acl []Grant) {
+		for _, g := range acl {
+			roles = append(roles, g.Grantee, g.Grantor)
+		}
+	}
+	mention(h.ACL)
+	switch o := object.(type) {
+	case *Database:
+		for _, d := range o.DefaultACLs {
+			roles = append(roles, d.Role)
+			mention(d.ACL)
+		}
+	case *Role:
+		for _, m := range o.MemberOf {
+			roles = append(roles, m.Role)
+		}
+	case *Relation:
+		for _, c := range o.Columns {
+			mention(c.ACL)
+		}
+		for _, p := range o.Policies {
+			roles = append(roles, p.Roles...)
+		}
+	}
+	return roles
+}
+
+// IsSuperuser reports whether a role is a superuser.
+func (s *Snapshot) IsSuperuser(role OID) bool {
+	r := Get[*Role](s, role)
+	return r != nil && r.Superuser
+}
+
+// Reach returns a role and those it is a member of, directly or not, by the memberships that follow accepts.
+func (v *View) Reach(role OID, follow func(Membership) bool) []OID {
+	roles := []OID{role}
+	for i := 0; i < len(roles); i++ {
+		if d := v.Database(); d != nil && d.Owner == roles[i] {
+			roles = append(roles, DatabaseOwnerRole)
+		}
+		if r := Get[*Role](v.Snapshot, roles[i]); r != nil {
+			for _, m := range r.MemberOf {
+				if follow(m) && !slices.Contains(roles, m.Role) {
+					roles = append(roles, m.Role)
+				}
+			}
+		}
+	}
+	return roles
+}
+
+func inherited(m Membership) bool { return m.Inherit }
+
+// ActsAs reports whether a role has the privileges of another.
+func (v *View) ActsAs(role, other OID) bool {
+	return role == other || v.IsSuperuser(role) || slices.Contains(v.Reach(role, inherited), other)
+}
+
+// CanBecome reports whether a role may SET ROLE to another.
+func (v *View) CanBecome(role, other OID) bool {
+	return v.IsSuperuser(role) || slices.Contains(v.Reach(role, func(m Membership) bool { return m.Set }), other)
+}
+
+// Held returns the privileges that a role has on an object, and those it may
+// grant. With a column, what was granted on that column counts too.
+func (v *View) Held(role OID, object Object, column *Column) (held, grantable Privilege) {
+	all, _ := Privileges(object)
+	if v.IsSuperuser(role) {
+		return all, all
+	}
+	roles := v.Reach(role, inherited)
+	acl := EffectiveACL(object)
+	if column != nil {
+		acl = slices.Concat(acl, column.ACL)
+	}
+	for _, g := range acl {
+		if g.Grantee == PublicRole || slices.Contains(roles, g.Grantee) {
+			held, grantable = held|g.Privileges, grantable|g.Grantable
+		}
+	}
+	if slices.Contains(roles, object.Head().Owner) {
+		grantable = all
+	}
+	reads, writes := slices.Contains(roles, ReadAllDataRole), slices.Contains(roles, WriteAllDataRole)
+	if _, schema := object.(*Schema); schema && (reads || writes) {
+		held |= Usage
+	}
+	if reads {
+		held |= Select
+	}
+	if writes {
+		held |= Insert | Update | Delete
+	}
+	return held & all, grantable
+}
+
+// Allowed reports whether a role has any of some privileges on an object.
+func (v *View) Allowed(role OID, object Object, anyOf Privilege) bool {
+	held, _ := v.Held(role, object, nil)
+	return held&anyOf != 0
+}
+
+// Check fails unless the current user has one of some privileges on an object.
+func (v *View) Check(object Object, anyOf Privilege) error {
+	if v.Allowed(v.User(), object, anyOf) {
+		return nil
+	}
+	return denied(object)
+}
+
+// CheckColumns fails unless a role has a privilege on a relation, or on each of the columns
+// with these numbers. With no columns, as for count(*), having it on any column will do.
+func (v *View) CheckColumns(role OID, r *Relation, privilege Privilege, columns []int) error {
+	if v.Allowed(role, r, privilege) {
+		return nil
+	}
+	has := func(c *Column) bool {
+		held, _ := v.Held(role, r, c)
+		return held&privilege != 0
+	}
+	lacks := func(num int) bool { return num < 1 || !has(r.Columns[num-1]) }
+	if !slices.ContainsFunc(r.LiveColumns(), has) || slices.ContainsFunc(columns, lacks) {
+		return denied(r)
+	}
+	return nil
+}
+
+func denied(object Object) *pgerr.Error {
+	return pgerr.New(pgerr.InsufficientPrivilege, "permission denied for %s %s", object.Noun(), object.Head().Name)
+}
+
+// CheckOwner fails unless the current user acts as an object's owner.
+func (v *View) CheckOwner(object Object) error {
+	if v.ActsAs(v.User(), object.Head().Owner) {
+		return nil
+	}
+	return pgerr.New(pgerr.InsufficientPrivilege, "must be owner of %s %s", object.Noun(), object.Head().Name)
+}
+
+// PoliciesApply reports whether row-level security limits what a role does with a table.
+func (v *View) PoliciesApply(role OID, r *Relation) bool {
+	if !r.RowSecurity {
+		return false
+	}
+	if user := Get[*Role](v.Snapshot, role); user != nil && (user.Superuser || user.BypassRLS) {
+		return false
+	}
+	return r.ForceRowSecurity || !v.ActsAs(role, r.Owner)
+}

@@ -1,0 +1,341 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// The classes of txn.Object that the catalog locks.
+const (
+	lockClasses = 0xca00
+	// ObjectClass locks the object whose OID is the ID, as statements lock tables.
+	ObjectClass = lockClasses + iota
+	// descriptorClass queues those who edit one object under a lock that admits several.
+	descriptorClass
+	// nameClass queues those who take one name.
+	nameClass
+	// commitClass is locked by every commit that changes the catalog, for its invalidation.
+	commitClass
+	// presenceClass is held on a database by every session in it.
+	presenceClass
+)
+
+// A View is a session's window on the catalog. Its embedded Snapshot holds the
+// transaction's own changes, and moves on at each statement and each lock.
+type View struct {
+	*Snapshot
+	catalog  *Catalog
+	presence *txn.Session
+	scope    Scope
+	path     []string // as set; scope.path holds it in one piece
+	session  OID      // the session user
+
+	tx        *txn.Txn
+	base      *Snapshot // what the edits are applied to
+	edits     []edit
+	allocated []StorageID
+	recording *Stamp
+}
+
+// An edit is a change that the transaction has made.
+type edit struct {
+	change
+	// past marks no change, but the older descriptor that a read falls back on (S2).
+	past bool
+	// replaces is the version of the committed descriptor that was edited.
+	replaces txn.Timestamp
+}
+
+// A Scope is all that decides, besides the catalog, what a statement's names mean and whether it is allowed.
+type Scope struct {
+	database, user, temp OID
+	path                 string
+}
+
+// Connect opens a view for a role that has been authenticated. The caller must Close it.
+func (c *Catalog) Connect(ctx context.Context, database, role string) (*View, error) {
+	v := &View{catalog: c, presence: c.db.NewSession()}
+	if err := v.connect(ctx, database, role); err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+func (v *View) connect(ctx context.Context, database, role string) error {
+	if err := v.Refresh(ctx); err != nil {
+		return err
+	}
+	oid := v.Lookup(Databases, 0, database)
+	if err := v.presence.LockObject(ctx, txn.Object{Class: presenceClass, ID: uint64(oid)}, txn.AccessShare, txn.Block); err != nil {
+		return err
+	}
+	if err := v.Refresh(ctx); err != nil {
+		return err
+	}
+	d, r := Get[*Database](v.Snapshot, oid), v.RoleNamed(role)
+	switch {
+	case r == nil:
+		return pgerr.New(pgerr.InvalidAuthorizationSpecification, "role %q does not exist", role)
+	case !r.Login:
+		return pgerr.New(pgerr.InvalidAuthorizationSpecification, "role %q is not permitted to log in", role)
+	case d == nil:
+		return pgerr.New(pgerr.InvalidCatalogName, "database %q does not exist", database)
+	case d.NoConnections:
+		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "database %q is not currently accepting connections", database)
+	}
+	v.scope, v.session = Scope{database: oid, user: r.OID}, r.OID
+	v.SetSearchPath([]string{"$user", "public"})
+	return v.Check(d, Connect)
+}
+
+// Close leaves the database.
+func (v *View) Close() { v.presence.Close() }
+
+// Catalog returns the node's catalog.
+func (v *View) Catalog() *Catalog { return v.catalog }
+
+// Scope returns a key for caches of plans.
+func (v *View) Scope() Scope { return v.scope }
+
+// Database returns the session's database.
+func (v *View) Database() *Database { return Get[*Database](v.Snapshot, v.scope.database) }
+
+// User returns the role whose privileges count: current_user.
+func (v *View) User() OID { return v.scope.user }
+
+// SetUser changes current_user. The caller has checked that it may.
+func (v *View) SetUser(role OID) { v.scope.user = role }
+
+// SessionUser returns session_user.
+func (v *View) SessionUser() OID { return v.session }
+
+// SetSessionUser changes session_user. The caller has checked that it may.
+func (v *View) SetSessionUser(role OID) { v.session = role }
+
+// Txn returns the transaction given to Begin.
+func (v *View) Txn() *txn.Txn { return v.tx }
+
+// Begin joins a transaction, which must be ended through Commit or Rollback.
+func (v *View) Begin(tx *txn.Txn) { v.tx = tx }
+
+// Refresh brings in what others have committed. When there is nothing, it costs two atomic loads.
+func (v *View) Refresh(ctx context.Context) error {
+	current, err := v.catalog.current(ctx)
+	if err != nil || current.Snapshot == v.base {
+		return err
+	}
+	return v.rebase(current.Snapshot)
+}
+
+func (v *View) rebase(base *Snapshot) error {
+	if len(v.edits) == 0 {
+		v.base, v.Snapshot = base, base
+		return nil
+	}
+	changes := make([]change, len(v.edits))
+	for i, e := range v.edits {
+		changes[i] = e.change
+	}
+	next, err := base.with(changes)
+	if err != nil {
+		return errors.Join(txn.ErrSerialization, err)
+	}
+	v.base, v.Snapshot = base, next
+	return nil
+}
+
+// A Mark is the catalog's part of a savepoint.
+type Mark struct {
+	base, snapshot *Snapshot
+	edits          int
+}
+
+// Mark marks the present.
+func (v *View) Mark() Mark { return Mark{v.base, v.Snapshot, len(v.edits)} }
+
+// Restore undoes the changes since m.
+func (v *View) Restore(m Mark) {
+	if len(v.edits) > m.edits {
+		v.base, v.Snapshot, v.edits = m.base, m.snapshot, v.edits[:m.edits]
+	}
+}
+
+// Rollback rolls the transaction back, if it has not ended.
+func (v *View) Rollback() {
+	if v.tx != nil {
+		v.tx.Rollback()
+		v.catalog.abandon(v.allocated)
+		v.end()
+	}
+}
+
+func (v *View) end() {
+	v.tx, v.Snapshot, v.edits, v.allocated = nil, v.base, nil, nil
+}
+
+// Lock locks an object until the transaction ends, and refreshes the view.
+func (v *View) Lock(ctx context.Context, oid OID, mode txn.ObjectMode, wait txn.Wait) error {
+	return v.lock(ctx, txn.Object{Class: ObjectClass, ID: uint64(oid)}, mode, wait)
+}
+
+func (v *View) lock(ctx context.Context, object txn.Object, mode txn.ObjectMode, wait txn.Wait) error {
+	if err := v.tx.LockObject(ctx, object, mode, wait); err != nil {
+		return err
+	}
+	return v.Refresh(ctx)
+}
+
+// Relation finds and locks a relation for a statement that reads or writes its rows.
+func (v *View) Relation(ctx context.Context, name Name, mode txn.ObjectMode) (*Relation, error) {
+	oid, err := v.LockNamed(ctx, name, mode, txn.Block)
+	if err != nil {
+		return nil, err
+	}
+	if oid == 0 {
+		return nil, UndefinedRelation(name)
+	}
+	if v.RelationByOID(oid) == nil {
+		return nil, pgerr.New(pgerr.WrongObjectType, "cannot open relation %q", name.Name).
+			WithDetail("This operation is not supported for indexes.")
+	}
+	return v.OpenRelation(ctx, oid, mode)
+}
+
+// UndefinedRelation returns the error for a name that no relation has.
+func UndefinedRelation(name Name) error {
+	return pgerr.New(pgerr.UndefinedTable, "relation %q does not exist", name.String())
+}
+
+// LockNamed finds a relation or an index, and locks the relation. It returns zero if there is none.
+func (v *View) LockNamed(ctx context.Context, name Name, mode txn.ObjectMode, wait txn.Wait) (OID, error) {
+	var locked OID
+	for {
+		// The name may pass to another relation during the wait.
+		oid, err := v.Find(Relations, name)
+		if err != nil || oid == locked || oid < FirstUserOID {
+			return oid, err
+		}
+		if err := v.Lock(ctx, v.Object(oid).Head().OID, mode, wait); err != nil {
+			return 0, err
+		}
+		locked = oid
+	}
+}
+
+// OpenRelation is Relation by OID.
+func (v *View) OpenRelation(ctx context.Context, oid OID, mode txn.ObjectMode) (*Relation, error) {
+	if oid >= FirstUserOID {
+		if err := v.Lock(ctx, oid, mode, txn.Block); err != nil {
+			return nil, err
+		}
+	}
+	r := v.RelationByOID(oid)
+	switch {
+	case r == nil:
+		return nil, pgerr.New(pgerr.UndefinedTable, "could not open relation with OID %d", oid)
+	case r.Virtual:
+		return r, nil
+	case r.Persistence == Temporary && r.Parent != v.scope.temp:
+		return nil, pgerr.New(pgerr.FeatureNotSupported, "cannot access temporary tables of other sessions")
+	case mode != txn.AccessShare && v.isPast(oid):
+		return nil, txn.ErrSerialization
+	}
+	var since txn.Timestamp
+	if r.Storage != 0 && r.Sequence == nil {
+		since = r.Since
+	}
+	err := v.require(ctx, since)
+	if errors.Is(err, txn.ErrSerialization) && mode == txn.AccessShare {
+		return v.fallBack(ctx, r)
+	}
+	if s := v.recording; s != nil {
+		s.since = max(s.since, since)
+		if l := (stampLock{oid, mode}); !slices.Contains(s.locks, l) {
+			s.locks = append(s.locks, l)
+		}
+	}
+	return r, err
+}
+
+func (v *View) require(ctx context.Context, since txn.Timestamp) error {
+	if since == 0 {
+		return nil
+	}
+	return v.tx.Require(ctx, since)
+}
+
+func (v *View) isPast(oid OID) bool {
+	return slices.ContainsFunc(v.edits, func(e edit) bool { return e.past && e.oid == oid })
+}
+
+// fallBack replaces r, for the rest of the transaction, by what it was at the snapshot (S2).
+func (v *View) fallBack(ctx context.Context, r *Relation) (*Relation, error) {
+	old, err := v.tx.Get(ctx, objectKey(r.OID))
+	if err != nil {
+		return nil, err
+	}
+	past := change{r.OID, old.Data, old.Version}
+	if !old.Found {
+		// The table was not there yet, so it reads as empty: no key has storage id 1.
+		empty := *r
+		empty.Storage, empty.Indexes, empty.Constraints, empty.Since = 1, nil, nil, 0
+		if past.data, err = encode(&empty); err != nil {
+			return nil, err
+		}
+	}
+	if err := v.apply(edit{change: past, past: true}); err != nil {
+		return nil, errors.Join(txn.ErrSerialization, err)
+	}
+	return v.RelationByOID(r.OID), nil
+}
+
+// A Stamp says under what catalog a plan was made, and which relations it uses. It is immutable.
+type Stamp struct {
+	snapshot uint64
+	scope    Scope
+	locks    []stampLock
+	since    txn.Timestamp
+}
+
+type stampLock struct {
+	oid  OID
+	mode txn.ObjectMode
+}
+
+// Record calls plan, and notes the relations that it opens. Calls may nest. Whether or not
+// Acquire accepts the stamp later, the plan is good for the rest of the statement.
+func (v *View) Record(plan func() error) (*Stamp, error) {
+	s, outer := &Stamp{snapshot: v.id, scope: v.scope}, v.recording
+	v.recording = s
+	defer func() { v.recording = outer }()
+	return s, plan()
+}
+
+// Acquire takes a plan's locks, and reports whether the plan is still valid. It does not allocate.
+func (v *View) Acquire(ctx context.Context, s *Stamp) (bool, error) {
+	if s.scope != v.scope {
+		return false, nil
+	}
+	// A plan that is known to be stale must not wait for a table that its names no longer mean.
+	if err := v.Refresh(ctx); err != nil || s.snapshot != v.id {
+		return false, err
+	}
+	for _, l := range s.locks {
+		if err := v.tx.LockObject(ctx, txn.Object{Class: ObjectClass, ID: uint64(l.oid)}, l.mode, txn.Block); err != nil {
+			return false, err
+		}
+	}
+	if err := v.Refresh(ctx); err != nil || s.snapshot != v.id {
+		return false, err
+	}
+	err := v.require(ctx, s.since)
+	if errors.Is(err, txn.ErrSerialization) {
+		return false, nil // Planning again falls back on older descriptors, or fails.
+	}
+	return err == nil, err
+}

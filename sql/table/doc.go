@@ -1,0 +1,14 @@
+// Package table keeps relations in the store: it encodes rows and index entries,
+// reads them back, and writes them under the table's constraints.
+//
+// A row is a slice with one value for each of Relation.Columns, dropped ones
+// included. Its row key is the key that it is stored under.
+//
+// Invariants:
+//   - 1: a row has exactly one entry in each index whose predicate it meets.
+//   - 2: a key that must be unique is claimed before it is written or deleted, so the
+//     commit checks it even if the lock is lost (T4).
+//   - 3: a child row claims its parent's key, and whoever removes that key scans for
+//     children under guard. Of two such transactions, at most one commits (T4).
+//   - 4: a direct load writes only to storage that no committed descriptor has (T9).
+package table

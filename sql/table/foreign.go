@@ -1,0 +1,408 @@
+package table
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+type foreignKey struct {
+	child      catalog.OID
+	constraint *catalog.Constraint
+}
+
+// A link is a foreign key with both its tables resolved. A key is the
+// values that a child refers to, in the order and the types of the parent's index.
+type link struct {
+	constraint    *catalog.Constraint
+	child, parent *catalog.Relation
+	index         *catalog.Index
+	childColumns  []int  // positions, in the order of the key
+	casts         []Expr // for those whose representation is not the parent's
+
+	key     []types.Value
+	encoded []byte
+}
+
+// link locks both tables of a foreign key, and resolves it.
+func (s *Session) link(ctx context.Context, fk foreignKey) (*link, error) {
+	child, err := s.View.OpenRelation(ctx, fk.child, txn.RowShare)
+	if err != nil {
+		return nil, err
+	}
+	parent, err := s.View.OpenRelation(ctx, fk.constraint.References.Table, txn.RowShare)
+	if err != nil {
+		return nil, err
+	}
+	if l := s.links[fk.constraint.OID]; l != nil && l.child == child && l.parent == parent {
+		return l, nil
+	}
+	c := child.Constraints[slices.IndexFunc(child.Constraints, func(c *catalog.Constraint) bool { return c.OID == fk.constraint.OID })]
+	l := &link{constraint: c, child: child, parent: parent, index: parent.Index(c.Index)}
+	for _, key := range l.index.Keys {
+		column := child.Columns[c.Columns[slices.Index(c.References.Columns, key.Column)]-1]
+		var cast Expr
+		if !sameKeys(column.Type, key.Type) {
+			if cast, err = s.Compile(ctx, child, quote(column.Name), key.Type.Base(), types.NoTypmod); err != nil {
+				return nil, err
+			}
+		}
+		l.childColumns, l.casts = append(l.childColumns, column.Num-1), append(l.casts, cast)
+	}
+	l.key = make([]types.Value, len(l.casts))
+	if len(s.links) >= cacheSize {
+		clear(s.links)
+	}
+	s.links[c.OID] = l
+	return l, nil
+}
+
+func quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
+// sameKeys reports whether the values of two types can stand for each other in keys.
+func sameKeys(a, b *types.Type) bool {
+	both := func(family ...*types.Type) bool {
+		return slices.Contains(family, a.Base()) && slices.Contains(family, b.Base())
+	}
+	return a.Base().Is(b.Base()) || both(types.Int2, types.Int4, types.Int8) || both(types.Text, types.Varchar)
+}
+
+// keyOfChild returns the key that a child row refers to, which is valid until the next call, or nil if it refers to none.
+func (l *link) keyOfChild(row []types.Value) (key []types.Value, err error) {
+	for i, position := range l.childColumns {
+		if l.key[i] = row[position]; l.key[i].IsNull() {
+			return nil, nil
+		}
+		if l.casts[i] != nil {
+			if l.key[i], err = l.casts[i](row); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return l.key, nil
+}
+
+func (l *link) keyOfParent(row []types.Value) []types.Value {
+	key := make([]types.Value, len(l.index.Keys))
+	for i, k := range l.index.Keys {
+		key[i] = row[k.Column-1].Clone()
+	}
+	return key
+}
+
+// encode returns the parent's key in the store, which is valid until the next call.
+func (l *link) encode(key []types.Value) []byte {
+	l.encoded = AppendKey(l.encoded[:0], l.index, key)
+	return l.encoded
+}
+
+func (l *link) event(kind eventKind, key []types.Value) event {
+	e := event{kind: kind, table: l.child.OID, changed: l.parent.OID, constraint: l.constraint, key: cloneValues(key)}
+	if kind == childWritten {
+		e.changed = l.child.OID
+	}
+	return e
+}
+
+// referenceOf is keyOfChild for a row that is being checked.
+func (s *Session) referenceOf(l *link, row []types.Value) ([]types.Value, error) {
+	key, err := l.keyOfChild(row)
+	if err == nil && key == nil && l.constraint.References.MatchFull && slices.ContainsFunc(l.childColumns, func(i int) bool { return !row[i].IsNull() }) {
+		err = s.childViolation(l).WithDetail("MATCH FULL does not allow mixing of null and nonnull key values.")
+	}
+	return key, err
+}
+
+func (s *Session) childWritten(ctx context.Context, fk foreignKey, row []types.Value, stored []byte) error {
+	l, err := s.link(ctx, fk)
+	if err != nil {
+		return err
+	}
+	key, err := s.referenceOf(l, row)
+	switch q := &s.queue; {
+	case err != nil || key == nil:
+	case s.defers(l.constraint):
+		s.schedule(l.event(childWritten, key))
+	default:
+		q.ops = append(q.ops, op{kind: opParent, key: q.keep(l.encode(key)), row: q.keep(stored), link: l})
+	}
+	return err
+}
+
+// parentChanged notes that a parent was deleted, if row is nil, or has another key.
+func (s *Session) parentChanged(ctx context.Context, fk foreignKey, old, row []types.Value) error {
+	l, err := s.link(ctx, fk)
+	if err != nil {
+		return err
+	}
+	e, action := l.event(parentDeleted, l.keyOfParent(old)), l.constraint.References.OnDelete
+	if row != nil {
+		e.kind, e.newKey, action = parentUpdated, l.keyOfParent(row), l.constraint.References.OnUpdate
+	}
+	if action == catalog.NoAction {
+		e.kind = parentRemoved
+	}
+	if !slices.ContainsFunc(e.key, types.Value.IsNull) {
+		s.schedule(e)
+	}
+	return nil
+}
+
+// checkParents fails if an event's key has a child and no parent.
+func (s *Session) checkParents(ctx context.Context, l *link, events []event) error {
+	var missing []event
+	for batch := range slices.Chunk(events, queueOps) {
+		keys, found := make([][]byte, len(batch)), make([]txn.Value, len(batch))
+		for i, e := range batch {
+			keys[i] = bytes.Clone(l.encode(e.key))
+		}
+		if err := s.Txn().Claim(ctx, keys, txn.ForKeyShare, found); err != nil {
+			return err
+		}
+		for i, e := range batch {
+			if !found[i].Found {
+				missing = append(missing, e)
+			}
+		}
+	}
+	return s.eachChild(ctx, l, missing, func(e *event, _ []byte) error {
+		if e.kind == childWritten {
+			return s.noParent(l, e.key)
+		}
+		return s.stillReferenced(l, e.key)
+	})
+}
+
+func (s *Session) childViolation(l *link) *pgerr.Error {
+	name := l.constraint.Name
+	return s.Violation(l.child, name, pgerr.ForeignKeyViolation, "insert or update on table %q violates foreign key constraint %q", l.child.Name, name)
+}
+
+func (s *Session) noParent(l *link, key []types.Value) error {
+	keys := slices.Clone(l.index.Keys)
+	for i := range keys {
+		keys[i].Column = l.childColumns[i] + 1
+	}
+	return s.withKey(s.childViolation(l), l.child, keys, key, fmt.Sprintf("is not present in table %q", l.parent.Name))
+}
+
+func (s *Session) stillReferenced(l *link, key []types.Value) error {
+	name := l.constraint.Name
+	e := s.Violation(l.child, name, pgerr.ForeignKeyViolation, "update or delete on table %q violates foreign key constraint %q on table %q", l.parent.Name, name, l.child.Name)
+	return s.withKey(e, l.parent, l.index.Keys, key, fmt.Sprintf("is still referenced from table %q", l.child.Name))
+}
+
+// childIndex returns an index that begins with the foreign key's columns, and for each of those its place in a key.
+func (l *link) childIndex() (*catalog.Index, []int) {
+	for _, x := range l.child.Indexes {
+		var places []int
+		for _, k := range x.Keys {
+			place := slices.Index(l.childColumns, k.Column-1)
+			if place < 0 || l.casts[place] != nil || slices.Contains(places, place) {
+				break
+			}
+			places = append(places, place)
+		}
+		if x.Scannable() && x.Predicate == nil && len(places) == len(l.childColumns) {
+			return x, places
+		}
+	}
+	return nil, nil
+}
+
+// eachChild calls yield for each row that refers to an event's key. It reads under guard, so
+// that the commit fails if another child arrives. Without an index, one scan serves all events.
+func (s *Session) eachChild(ctx context.Context, l *link, events []event, yield func(e *event, rowKey []byte) error) error {
+	if len(events) == 0 {
+		return nil
+	}
+	byKey := make(map[string]*event, len(events))
+	x, places := l.childIndex()
+	for i := range events {
+		e := &events[i]
+		key := string(l.encode(e.key))
+		if byKey[key] != nil {
+			continue
+		}
+		if byKey[key] = e; x == nil {
+			continue
+		}
+		prefix := make([]types.Value, len(places))
+		for i, place := range places {
+			prefix[i] = e.key[place]
+		}
+		err := NewReader(l.child, x, nil).each(ctx, s.Txn(), Range{Prefix: prefix}, txn.Guarded, nil, func(rowKey []byte) error { return yield(e, rowKey) })
+		if err != nil {
+			return err
+		}
+	}
+	if x != nil {
+		return nil
+	}
+	row := make([]types.Value, len(l.child.Columns))
+	return NewReader(l.child, nil, l.childColumns).each(ctx, s.Txn(), Range{}, txn.Guarded, row, func(rowKey []byte) error {
+		key, err := l.keyOfChild(row)
+		if key == nil {
+			return err
+		}
+		if e := byKey[string(l.encode(key))]; e != nil {
+			return yield(e, rowKey)
+		}
+		return nil
+	})
+}
+
+// applyAction does to the children of deleted or updated parents what their foreign key says.
+func (s *Session) applyAction(ctx context.Context, l *link, events []event) error {
+	action := l.constraint.References.OnDelete
+	if events[0].kind == parentUpdated {
+		action = l.constraint.References.OnUpdate
+	}
+	var causes []*event
+	var rowKeys [][]byte
+	err := s.eachChild(ctx, l, events, func(e *event, rowKey []byte) error {
+		if action == catalog.Restrict {
+			return s.stillReferenced(l, e.key)
+		}
+		causes, rowKeys = append(causes, e), append(rowKeys, bytes.Clone(rowKey))
+		return nil
+	})
+	if err != nil || len(rowKeys) == 0 {
+		return err
+	}
+	if action == catalog.SetDefault {
+		// The default may be the very key that is gone.
+		for _, e := range events {
+			s.events = append(s.events, l.event(parentRemoved, e.key))
+		}
+	}
+	act, err := s.newAction(ctx, l, action, events[0].kind)
+	if err != nil {
+		return err
+	}
+	found := make([]txn.Value, len(rowKeys))
+	if err := s.Txn().LockMany(ctx, rowKeys, txn.ForUpdate, txn.Block, found); err != nil {
+		return err
+	}
+	all, old := AllColumns(l.child), make([]types.Value, len(l.child.Columns))
+	for i, e := range causes {
+		if !found[i].Found {
+			continue
+		}
+		if err := decodeRow(l.child.Columns, all, found[i].Data, old); err != nil {
+			return err
+		}
+		// The row may have changed while its lock was awaited.
+		key, err := l.keyOfChild(old)
+		if key != nil && bytes.Equal(AppendKey(nil, l.index, key), l.encode(e.key)) {
+			err = act(e, rowKeys[i], old)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// newAction returns a function that applies an action to one locked child.
+func (s *Session) newAction(ctx context.Context, l *link, action catalog.Action, kind eventKind) (func(e *event, rowKey []byte, old []types.Value) error, error) {
+	w, err := s.writerOf(ctx, l.child.OID)
+	if err != nil {
+		return nil, err
+	}
+	if action == catalog.Cascade && kind == parentDeleted {
+		return func(_ *event, rowKey []byte, old []types.Value) error {
+			_, err := w.Delete(ctx, rowKey, old)
+			return err
+		}, nil
+	}
+	// Each new value is computed from a row of the parent that holds just its new key.
+	values := map[int]Expr{}
+	for i, position := range l.childColumns {
+		c, sql := l.child.Columns[position], "NULL"
+		switch only := l.constraint.References.SetColumns; {
+		case kind == parentDeleted && only != nil && !slices.Contains(only, c.Num):
+			continue
+		case action == catalog.Cascade:
+			sql = quote(l.parent.Columns[l.index.Keys[i].Column-1].Name)
+		case action == catalog.SetDefault && c.Default != nil:
+			sql = c.Default.SQL
+		case action == catalog.SetDefault && c.Type.Domain != nil && c.Type.Domain.Default != "":
+			sql = c.Type.Domain.Default
+		}
+		if values[position], err = s.Compile(ctx, l.parent, sql, c.Type, c.Typmod); err != nil {
+			return nil, err
+		}
+	}
+	parent := make([]types.Value, len(l.parent.Columns))
+	return func(e *event, rowKey []byte, old []types.Value) (err error) {
+		for i, value := range e.newKey {
+			parent[l.index.Keys[i].Column-1] = value
+		}
+		row := slices.Clone(old)
+		for position, value := range values {
+			if row[position], err = value(parent); err != nil {
+				return err
+			}
+		}
+		_, err = w.Update(ctx, rowKey, old, row)
+		return err
+	}, nil
+}
+
+// ValidateForeignKey checks the rows that a table already has. The caller
+// has locked both tables against writers, so nothing needs to be claimed.
+func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relation, c *catalog.Constraint) error {
+	l, err := s.link(ctx, foreignKey{child.OID, c})
+	if err != nil {
+		return err
+	}
+	// The children's keys are taken a part at a time, each of which strikes off those that a scan of the parent finds.
+	const part = 1 << 20
+	wanted := map[string][]types.Value{}
+	settle := func() error {
+		if len(wanted) == 0 {
+			return nil
+		}
+		keys := slices.Sorted(maps.Keys(wanted))
+		span := txn.Span{Start: []byte(keys[0]), End: []byte(keys[len(keys)-1] + "\x00")}
+		for it := s.Txn().Scan(span, txn.ScanOptions{View: txn.Latest}); ; {
+			pairs, err := it.Next(ctx)
+			if err != nil {
+				return err
+			}
+			if len(pairs) == 0 {
+				break
+			}
+			for _, p := range pairs {
+				delete(wanted, string(p.Key))
+			}
+		}
+		if i := slices.IndexFunc(keys, func(key string) bool { return wanted[key] != nil }); i >= 0 {
+			return s.noParent(l, wanted[keys[i]])
+		}
+		return nil
+	}
+	row := make([]types.Value, len(l.child.Columns))
+	err = NewReader(l.child, nil, l.childColumns).each(ctx, s.Txn(), Range{}, txn.Latest, row, func([]byte) error {
+		key, err := s.referenceOf(l, row)
+		if key != nil && wanted[string(l.encode(key))] == nil {
+			if wanted[string(l.encoded)] = cloneValues(key); len(wanted) == part {
+				return settle()
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return settle()
+}

@@ -1,0 +1,292 @@
+package table
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// A Reader reads a table's rows through one index. It fills in only the wanted positions
+// of the caller's row. Values may be kept. Row keys are valid until the reader's next call.
+type Reader struct {
+	table  *catalog.Relation
+	index  *catalog.Index // nil for a table with a hidden key
+	wanted []int
+	// secondary says that index leads to the rows, and covering that its keys have all that is wanted.
+	secondary, covering bool
+
+	key, rowKey []byte
+	batch       rowBatch
+
+	tx    *txn.Txn
+	scan  *txn.Iterator
+	pairs []txn.Pair
+	next  int
+}
+
+// A rowBatch holds row keys, and what is stored under them.
+type rowBatch struct {
+	arena  []byte
+	keys   [][]byte
+	values []txn.Value
+}
+
+func (b *rowBatch) reset(n int) {
+	b.arena, b.keys, b.values = b.arena[:0], b.keys[:0], slices.Grow(b.values[:0], n)[:n]
+}
+
+// grown takes an arena that was appended to, and makes a key of the addition.
+func (b *rowBatch) grown(arena []byte) {
+	b.keys, b.arena = append(b.keys, arena[len(b.arena):]), arena
+}
+
+// NewReader reads r through a scannable index, or in the order it is stored in if x is nil.
+func NewReader(r *catalog.Relation, x *catalog.Index, wanted []int) *Reader {
+	if x == nil {
+		x = r.Clustered()
+	}
+	secondary := x != nil && x.Storage != r.Storage
+	return &Reader{table: r, index: x, wanted: wanted, secondary: secondary, covering: secondary && Covers(r, x, wanted)}
+}
+
+// Covers reports whether a scan of an index yields the wanted positions without fetching the rows.
+func Covers(r *catalog.Relation, x *catalog.Index, wanted []int) bool {
+	holds := func(x *catalog.Index, position int) bool {
+		return x != nil && slices.ContainsFunc(x.Keys, func(k catalog.IndexKey) bool {
+			return k.Column == position+1 && k.Type.KeyHoldsValue(k.Order)
+		})
+	}
+	return x.Storage == r.Storage || !slices.ContainsFunc(wanted, func(i int) bool { return !holds(x, i) && !holds(r.Clustered(), i) })
+}
+
+// Probeable reports whether Get, Lock and GetMany can use an index.
+func Probeable(x *catalog.Index) bool { return x.Scannable() && x.Unique && !x.Deferrable }
+
+func (r *Reader) decode(data []byte, row []types.Value) error {
+	return decodeRow(r.table.Columns, r.wanted, data, row)
+}
+
+// locate returns the key of the row that may have these values in all keys of the index, or nil.
+func (r *Reader) locate(ctx context.Context, tx *txn.Txn, key []types.Value) ([]byte, error) {
+	if slices.ContainsFunc(key, types.Value.IsNull) {
+		return nil, nil
+	}
+	if r.key = AppendKey(r.key[:0], r.index, key); !r.secondary {
+		return r.key, nil
+	}
+	found, err := tx.Get(ctx, r.key)
+	if err != nil || !found.Found {
+		return nil, err
+	}
+	r.rowKey, err = appendRowKey(r.rowKey[:0], r.table.Storage, r.key, found.Data)
+	return r.rowKey, err
+}
+
+// Get reads the row that equals key in all keys of the index. The row key is nil if there is none.
+func (r *Reader) Get(ctx context.Context, tx *txn.Txn, key, row []types.Value) (rowKey []byte, err error) {
+	if rowKey, err = r.locate(ctx, tx, key); rowKey == nil {
+		return nil, err
+	}
+	found, err := tx.Get(ctx, rowKey)
+	if err != nil || !found.Found {
+		return nil, err
+	}
+	return rowKey, r.decode(found.Data, row)
+}
+
+// Outcome is what a locking read finds.
+type Outcome uint8
+
+// The outcomes.
+const (
+	// Absent is a row that is not there, or was skipped because it is locked.
+	Absent Outcome = iota
+	// Locked is a row that is locked, and read at its newest.
+	Locked
+	// Touched is a row that this statement has already written or deleted.
+	Touched
+)
+
+// Lock is Get that locks the row in the request that reads it.
+func (r *Reader) Lock(ctx context.Context, tx *txn.Txn, key []types.Value, mode txn.LockMode, wait txn.Wait, row []types.Value) (rowKey []byte, outcome Outcome, err error) {
+	if rowKey, err = r.locate(ctx, tx, key); rowKey == nil {
+		return nil, Absent, err
+	}
+	outcome, err = r.LockRow(ctx, tx, rowKey, mode, wait, row)
+	return rowKey, outcome, err
+}
+
+// LockRow locks a row by its row key, and reads it. It does not disturb a scan.
+func (r *Reader) LockRow(ctx context.Context, tx *txn.Txn, rowKey []byte, mode txn.LockMode, wait txn.Wait, row []types.Value) (Outcome, error) {
+	found, err := tx.Lock(ctx, rowKey, mode, wait)
+	if err != nil {
+		return Absent, err
+	}
+	return r.Decode(found, row)
+}
+
+// Decode reads a row from what the transaction found under its row key, as with LockMany.
+func (r *Reader) Decode(found txn.Value, row []types.Value) (outcome Outcome, err error) {
+	if found.Found {
+		outcome, err = Locked, r.decode(found.Data, row)
+	}
+	if found.Touched {
+		outcome = Touched
+	}
+	return outcome, err
+}
+
+// GetMany is Get for many keys, with one request for each range. For each row
+// that it finds it fills in row, and calls yield with the key's place in keys.
+func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value, row []types.Value, yield func(i int, rowKey []byte) error) error {
+	b := &r.batch
+	b.reset(len(keys))
+	places := make([]int, 0, len(keys))
+	for i, key := range keys {
+		if !slices.ContainsFunc(key, types.Value.IsNull) {
+			b.grown(AppendKey(b.arena, r.index, key))
+			places = append(places, i)
+		}
+	}
+	if err := tx.GetMany(ctx, b.keys, b.values[:len(places)]); err != nil {
+		return err
+	}
+	if r.secondary {
+		entries, probed := b.keys, places
+		b.keys, places = b.keys[:0], places[:0]
+		for i, place := range probed {
+			if b.values[i].Found {
+				arena, err := appendRowKey(b.arena, r.table.Storage, entries[i], b.values[i].Data)
+				if err != nil {
+					return err
+				}
+				b.grown(arena)
+				places = append(places, place)
+			}
+		}
+		if err := tx.GetMany(ctx, b.keys, b.values[:len(places)]); err != nil {
+			return err
+		}
+	}
+	for i, place := range places {
+		if !b.values[i].Found {
+			continue
+		}
+		if err := r.decode(b.values[i].Data, row); err != nil {
+			return err
+		}
+		if err := yield(place, b.keys[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Seek starts a scan of a range of the index. The zero Range is the whole table.
+// A secondary index can be scanned at another view than the snapshot only if it covers the reader.
+func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
+	span := r.table.Storage.Span()
+	if r.index != nil {
+		span = part.Span(r.index)
+	}
+	r.tx, r.scan, r.pairs, r.next = tx, nil, nil, 0
+	if bytes.Compare(span.Start, span.End) < 0 {
+		r.scan = tx.Scan(span, options)
+	}
+}
+
+// Next reads the scan's next row. The row key is nil at the end.
+func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, err error) {
+	if r.next == len(r.pairs) {
+		if err := r.fetch(ctx); err != nil || len(r.pairs) == 0 {
+			return nil, err
+		}
+	}
+	i := r.next
+	r.next++
+	switch pair := &r.pairs[i]; {
+	case !r.secondary:
+		return pair.Key, r.decode(pair.Value, row)
+	case r.covering:
+		if err := r.decodeKey(r.index, pair.Key, row); err != nil {
+			return nil, err
+		}
+		return r.batch.keys[i], r.decodeKey(r.table.Clustered(), r.batch.keys[i], row)
+	case !r.batch.values[i].Found:
+		return nil, fmt.Errorf("index %q has an entry for a row that does not exist", r.index.Name)
+	}
+	return r.batch.keys[i], r.decode(r.batch.values[i].Data, row)
+}
+
+func (r *Reader) fetch(ctx context.Context) (err error) {
+	r.pairs, r.next = nil, 0
+	if r.scan == nil {
+		return nil
+	}
+	if r.pairs, err = r.scan.Next(ctx); err != nil || len(r.pairs) == 0 || !r.secondary {
+		return err
+	}
+	b := &r.batch
+	if r.covering {
+		b.arena = nil // Decoded values may alias it.
+	}
+	b.reset(len(r.pairs))
+	for _, pair := range r.pairs {
+		arena, err := appendRowKey(b.arena, r.table.Storage, pair.Key, pair.Value)
+		if err != nil {
+			return err
+		}
+		b.grown(arena)
+	}
+	if r.covering {
+		return nil
+	}
+	return r.tx.GetMany(ctx, b.keys, b.values)
+}
+
+// decodeKey fills in the wanted columns that a key of x holds.
+func (r *Reader) decodeKey(x *catalog.Index, key []byte, row []types.Value) error {
+	if x == nil || len(r.wanted) == 0 {
+		return nil
+	}
+	key = key[catalog.StoragePrefixSize:]
+	for i := range x.Keys {
+		k := &x.Keys[i]
+		value, rest, err := k.Type.DecodeKey(key, k.Order)
+		if err != nil {
+			return err
+		}
+		if key = rest; k.Type.KeyHoldsValue(k.Order) && slices.Contains(r.wanted, k.Column-1) {
+			row[k.Column-1] = value
+		}
+	}
+	return nil
+}
+
+// each scans a range into row, and calls yield for each.
+func (r *Reader) each(ctx context.Context, tx *txn.Txn, part Range, view txn.ScanView, row []types.Value, yield func(rowKey []byte) error) error {
+	r.Seek(tx, part, txn.ScanOptions{View: view})
+	for {
+		rowKey, err := r.Next(ctx, row)
+		if err != nil || rowKey == nil {
+			return err
+		}
+		if err := yield(rowKey); err != nil {
+			return err
+		}
+	}
+}
+
+// Each calls yield with every row that a table has now, for DDL that has locked it (S2). The row is reused.
+func (s *Session) Each(ctx context.Context, r *catalog.Relation, yield func(rowKey []byte, row []types.Value) error) error {
+	if err := s.Step(ctx); err != nil || r.Storage == 0 {
+		return err
+	}
+	row := make([]types.Value, len(r.Columns))
+	return NewReader(r, nil, AllColumns(r)).each(ctx, s.Txn(), Range{}, txn.Latest, row, func(rowKey []byte) error { return yield(rowKey, row) })
+}

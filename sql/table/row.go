@@ -1,0 +1,128 @@
+package table
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
+)
+
+// A stored row is the values of its columns, one after another, between a header and a trailer:
+//
+//	version | count of columns (2 bytes) | values | for each column, end<<1 | isNull | width
+//
+// Each end counts from the first value, and takes width bytes: 1, 2 or 4. The ends come
+// last because their width is known only once the values are written.
+const (
+	formatVersion = 1
+	rowHeaderSize = 3
+)
+
+// MaxRowSize bounds the bytes of a stored row.
+const MaxRowSize = 512 << 20
+
+var errCorruptRow = fmt.Errorf("reading a row: %w", codec.ErrCorrupt)
+
+// A rowEncoder keeps the scratch space for encoding rows.
+type rowEncoder struct {
+	ends []uint32
+	buf  []byte
+}
+
+// encode returns a stored row, which is valid until the next call.
+func (e *rowEncoder) encode(columns []*catalog.Column, row []types.Value) ([]byte, error) {
+	buf := binary.LittleEndian.AppendUint16(append(e.buf[:0], formatVersion), uint16(len(columns)))
+	e.ends = e.ends[:0]
+	for i, c := range columns {
+		null := uint32(1)
+		if !c.Dropped && !row[i].IsNull() {
+			buf, null = c.Type.AppendStored(buf, row[i]), 0
+		}
+		e.ends = append(e.ends, uint32(len(buf)-rowHeaderSize)<<1|null)
+	}
+	var width byte
+	switch size := len(buf) - rowHeaderSize; {
+	case size < 1<<7:
+		width = 1
+		for _, end := range e.ends {
+			buf = append(buf, byte(end))
+		}
+	case size < 1<<15:
+		width = 2
+		for _, end := range e.ends {
+			buf = binary.LittleEndian.AppendUint16(buf, uint16(end))
+		}
+	case size <= MaxRowSize:
+		width = 4
+		for _, end := range e.ends {
+			buf = binary.LittleEndian.AppendUint32(buf, end)
+		}
+	default:
+		return nil, pgerr.New(pgerr.ProgramLimitExceeded, "row is too big: size %d, maximum size %d", size, MaxRowSize)
+	}
+	e.buf = append(buf, width)
+	return e.buf, nil
+}
+
+// decodeRow fills in the wanted positions of row. The values may alias data.
+func decodeRow(columns []*catalog.Column, wanted []int, data []byte, row []types.Value) (err error) {
+	if len(data) <= rowHeaderSize || data[0] != formatVersion {
+		return errCorruptRow
+	}
+	count, width := int(binary.LittleEndian.Uint16(data[1:])), int(data[len(data)-1])
+	split := len(data) - 1 - count*width
+	if split < rowHeaderSize || width != 1 && width != 2 && width != 4 {
+		return errCorruptRow
+	}
+	values, ends := data[rowHeaderSize:split], data[split:]
+	for _, i := range wanted {
+		c := columns[i]
+		stored, null := c.Missing, c.Missing == nil
+		if i < count {
+			start, end := 0, endAt(ends, width, i)
+			if i > 0 {
+				start = endAt(ends, width, i-1) >> 1
+			}
+			if start > end>>1 || end>>1 > len(values) {
+				return errCorruptRow
+			}
+			stored, null = values[start:end>>1], end&1 != 0
+		}
+		if null || c.Dropped {
+			row[i] = types.Null
+		} else if row[i], err = c.Type.Load(stored); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func endAt(ends []byte, width, i int) int {
+	switch width {
+	case 1:
+		return int(ends[i])
+	case 2:
+		return int(binary.LittleEndian.Uint16(ends[2*i:]))
+	}
+	return int(binary.LittleEndian.Uint32(ends[4*i:]))
+}
+
+// AllColumns returns every position of a row of r.
+func AllColumns(r *catalog.Relation) []int {
+	all := make([]int, len(r.Columns))
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+func cloneValues(values []types.Value) []types.Value {
+	clone := make([]types.Value, len(values))
+	for i, v := range values {
+		clone[i] = v.Clone()
+	}
+	return clone
+}

@@ -1,0 +1,333 @@
+package table
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// A Writer changes a table's rows, and keeps its indexes and constraints. It holds nothing of
+// a statement, so it serves as long as the plan that made it is valid. The caller fills in
+// defaults. A violation may surface in a later call than its row's, or in Session.Finish.
+type Writer struct {
+	checker
+	layout
+	snapshot *catalog.Snapshot
+	// parents are the table's foreign keys, and children those that refer to it.
+	parents, children []foreignKey
+}
+
+// A layout makes the pairs that hold a table's rows.
+type layout struct {
+	clustered *indexer // nil for a hidden key
+	secondary []*indexer
+	encoder   rowEncoder
+	hidden    []byte
+}
+
+func (s *Session) newLayout(ctx context.Context, r *catalog.Relation, indexes []*catalog.Index) (l layout, err error) {
+	for _, x := range indexes {
+		if x.Storage == 0 {
+			continue
+		}
+		ix, err := s.newIndexer(ctx, r, x)
+		if err != nil {
+			return l, err
+		}
+		if x.Storage == r.Storage {
+			l.clustered = ix
+		} else {
+			l.secondary = append(l.secondary, ix)
+		}
+	}
+	return l, nil
+}
+
+// newRowKey returns the key for a new row, which is valid until the next call.
+func (l *layout) newRowKey(s *Session, r *catalog.Relation, row []types.Value) ([]byte, error) {
+	if ix := l.clustered; ix != nil {
+		err := ix.keyOf(&ix.new, row)
+		return ix.new.key, err
+	}
+	l.hidden = s.View.Catalog().DB().AppendUniqueKey(r.Storage.AppendPrefix(l.hidden[:0]))
+	return l.hidden, nil
+}
+
+// NewWriter returns a writer for a table that the caller has locked.
+func (s *Session) NewWriter(ctx context.Context, r *catalog.Relation) (w *Writer, err error) {
+	w = &Writer{snapshot: s.View.Snapshot}
+	if w.checker, err = s.newChecker(ctx, r); err != nil {
+		return nil, err
+	}
+	if w.layout, err = s.newLayout(ctx, r, r.Indexes); err != nil {
+		return nil, err
+	}
+	for _, c := range r.Constraints {
+		if c.Kind == catalog.ForeignKey {
+			w.parents = append(w.parents, foreignKey{r.OID, c})
+		}
+	}
+	for _, oid := range r.ReferencedBy {
+		for _, c := range s.View.RelationByOID(oid).Constraints {
+			if c.Kind == catalog.ForeignKey && c.References.Table == r.OID {
+				w.children = append(w.children, foreignKey{oid, c})
+			}
+		}
+	}
+	return w, nil
+}
+
+// UpdateLock returns the row lock for an UPDATE that assigns to these positions.
+func UpdateLock(r *catalog.Relation, assigned []int) txn.LockMode {
+	for _, x := range r.Indexes {
+		isAssigned := func(k catalog.IndexKey) bool { return slices.Contains(assigned, k.Column-1) }
+		if x.Unique && x.Predicate == nil && slices.ContainsFunc(x.Keys, isAssigned) {
+			return txn.ForUpdate
+		}
+	}
+	return txn.ForNoKeyUpdate
+}
+
+// Insert adds a row, which it completes in place and does not keep. It reports whether the row counts as inserted.
+func (w *Writer) Insert(ctx context.Context, row []types.Value) (bool, error) {
+	if err := w.complete(row); err != nil {
+		return false, err
+	}
+	return true, w.insert(ctx, row)
+}
+
+func (w *Writer) insert(ctx context.Context, row []types.Value) error {
+	s := w.session
+	rowKey, err := w.newRowKey(s, w.table, row)
+	if err != nil {
+		return err
+	}
+	stored, err := w.encoder.encode(w.table.Columns, row)
+	if err != nil {
+		return err
+	}
+	if err := w.putNew(ctx, rowKey, stored); err != nil {
+		return err
+	}
+	for _, ix := range w.secondary {
+		if err := ix.entryOf(&ix.new, row, rowKey); err != nil {
+			return err
+		}
+		if err := w.addEntry(ctx, ix, stored); err != nil {
+			return err
+		}
+	}
+	for _, fk := range w.parents {
+		if err := s.childWritten(ctx, fk, row, stored); err != nil {
+			return err
+		}
+	}
+	w.table.NoteGrowth(1)
+	return s.flushIfFull(ctx)
+}
+
+// putNew writes a row under a key that it did not have.
+func (w *Writer) putNew(ctx context.Context, rowKey, stored []byte) error {
+	if w.clustered == nil {
+		return w.session.Txn().Put(ctx, rowKey, stored)
+	}
+	q := &w.session.queue
+	stored = q.keep(stored)
+	q.ops = append(q.ops, op{kind: opInsert, key: q.keep(rowKey), value: stored, row: stored, indexer: w.clustered})
+	return nil
+}
+
+// addEntry writes ix.new.
+func (w *Writer) addEntry(ctx context.Context, ix *indexer, stored []byte) error {
+	s, e := w.session, &ix.new
+	switch q := &s.queue; {
+	case !e.present:
+		return nil
+	case ix.claims(e):
+		q.ops = append(q.ops, op{kind: opInsert, key: q.keep(e.key), value: q.keep(e.value), row: q.keep(stored), indexer: ix})
+		return nil
+	case e.exclusive:
+		c := w.table.IndexConstraint(ix.index.OID)
+		s.schedule(event{kind: uniqueWritten, table: w.table.OID, changed: w.table.OID, constraint: c, key: cloneValues(ix.values)})
+	}
+	return s.Txn().Put(ctx, e.key, e.value)
+}
+
+// removeEntry deletes ix.old.
+func (w *Writer) removeEntry(ctx context.Context, ix *indexer) error {
+	switch q, e := &w.session.queue, &ix.old; {
+	case !e.present:
+		return nil
+	case ix.claims(e):
+		q.ops = append(q.ops, op{kind: opDelete, key: q.keep(e.key)})
+		return nil
+	}
+	return w.session.Txn().Delete(ctx, ix.old.key)
+}
+
+// Update replaces a row that the caller has locked. Both rows have all their
+// columns, and it completes the new one in place. It reports whether the row counts as updated.
+func (w *Writer) Update(ctx context.Context, rowKey []byte, old, row []types.Value) (bool, error) {
+	if err := w.complete(row); err != nil {
+		return false, err
+	}
+	return true, w.update(ctx, rowKey, old, row)
+}
+
+func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Value) error {
+	s := w.session
+	stored, err := w.encoder.encode(w.table.Columns, row)
+	if err != nil {
+		return err
+	}
+	rowKey := oldKey
+	if w.clustered != nil {
+		if rowKey, err = w.newRowKey(s, w.table, row); err != nil {
+			return err
+		}
+	}
+	if bytes.Equal(rowKey, oldKey) {
+		err = s.Txn().Put(ctx, rowKey, stored)
+	} else {
+		s.queue.ops = append(s.queue.ops, op{kind: opDelete, key: s.queue.keep(oldKey)})
+		err = w.putNew(ctx, rowKey, stored)
+	}
+	if err != nil {
+		return err
+	}
+	for _, ix := range w.secondary {
+		if err := ix.entryOf(&ix.old, old, oldKey); err != nil {
+			return err
+		}
+		if err := ix.entryOf(&ix.new, row, rowKey); err != nil {
+			return err
+		}
+		if err := w.replaceEntry(ctx, ix, stored); err != nil {
+			return err
+		}
+	}
+	for _, fk := range w.parents {
+		if w.differ(fk.constraint.Columns, old, row) {
+			if err := s.childWritten(ctx, fk, row, stored); err != nil {
+				return err
+			}
+		}
+	}
+	for _, fk := range w.children {
+		if w.differ(fk.constraint.References.Columns, old, row) {
+			if err := s.parentChanged(ctx, fk, old, row); err != nil {
+				return err
+			}
+		}
+	}
+	// The next row that the statement locks may be one whose key this one has taken.
+	return s.flush(ctx)
+}
+
+func (w *Writer) replaceEntry(ctx context.Context, ix *indexer, stored []byte) error {
+	if bytes.Equal(ix.old.key, ix.new.key) {
+		if bytes.Equal(ix.old.value, ix.new.value) {
+			return nil
+		}
+		return w.session.Txn().Put(ctx, ix.new.key, ix.new.value)
+	}
+	if err := w.removeEntry(ctx, ix); err != nil {
+		return err
+	}
+	return w.addEntry(ctx, ix, stored)
+}
+
+// differ reports whether two rows differ in any of the columns with these numbers.
+func (w *Writer) differ(columns []int, a, b []types.Value) bool {
+	return slices.ContainsFunc(columns, func(num int) bool {
+		return w.table.Columns[num-1].Type.CompareIn(a[num-1], b[num-1], types.Order{}) != 0
+	})
+}
+
+// Delete removes a row that the caller has locked ForUpdate, and read whole. It reports whether the row counts as deleted.
+func (w *Writer) Delete(ctx context.Context, rowKey []byte, old []types.Value) (bool, error) {
+	return true, w.delete(ctx, rowKey, old)
+}
+
+func (w *Writer) delete(ctx context.Context, rowKey []byte, old []types.Value) error {
+	s := w.session
+	if err := s.Txn().Delete(ctx, rowKey); err != nil {
+		return err
+	}
+	for _, ix := range w.secondary {
+		if err := ix.entryOf(&ix.old, old, rowKey); err != nil {
+			return err
+		}
+		if err := w.removeEntry(ctx, ix); err != nil {
+			return err
+		}
+	}
+	for _, fk := range w.children {
+		if err := s.parentChanged(ctx, fk, old, nil); err != nil {
+			return err
+		}
+	}
+	w.table.NoteGrowth(-1)
+	return s.flushIfFull(ctx)
+}
+
+// An Attempt is what TryInsert did.
+type Attempt struct {
+	Inserted bool
+	// Conflict is the key of the row that was in the way, or nil.
+	Conflict []byte
+}
+
+// TryInsert is Insert for ON CONFLICT: it leaves the row out if it has a duplicate in one of the arbiters, or in
+// any unique index if arbiters is nil. To update that duplicate, lock it with Reader.LockRow, which finds it
+// Touched if this statement wrote it.
+func (w *Writer) TryInsert(ctx context.Context, row []types.Value, arbiters []*catalog.Index) (Attempt, error) {
+	if err := w.complete(row); err != nil {
+		return Attempt{}, err
+	}
+	if conflict, err := w.conflict(ctx, row, arbiters); conflict != nil || err != nil {
+		return Attempt{Conflict: conflict}, err
+	}
+	return Attempt{Inserted: true}, w.insert(ctx, row)
+}
+
+func (w *Writer) conflict(ctx context.Context, row []types.Value, arbiters []*catalog.Index) ([]byte, error) {
+	if err := w.session.flush(ctx); err != nil {
+		return nil, err
+	}
+	for i := -1; i < len(w.secondary); i++ {
+		ix := w.clustered
+		if i >= 0 {
+			ix = w.secondary[i]
+		}
+		if ix == nil || !ix.index.Unique || arbiters != nil && !slices.ContainsFunc(arbiters, func(x *catalog.Index) bool { return x.OID == ix.index.OID }) {
+			continue
+		}
+		if ix.index.Deferrable {
+			return nil, pgerr.New(pgerr.ObjectNotInPrerequisiteState, "ON CONFLICT does not support deferrable unique constraints/exclusion constraints as arbiters")
+		}
+		if err := ix.keyOf(&ix.new, row); err != nil {
+			return nil, err
+		}
+		if !ix.new.exclusive {
+			continue
+		}
+		// This lock queues other inserters but not the duplicate's children, and
+		// moves the snapshot up so that the statement can see what was in its way.
+		found, err := w.session.Txn().Lock(ctx, ix.new.key, txn.ForNoKeyUpdate, txn.Block)
+		switch {
+		case err != nil:
+			return nil, err
+		case found.Found && ix == w.clustered:
+			return bytes.Clone(ix.new.key), nil
+		case found.Found:
+			return appendRowKey(nil, w.table.Storage, ix.new.key, found.Data)
+		}
+	}
+	return nil, nil
+}
