@@ -10,7 +10,7 @@ import (
 // GroupID names a Raft group across the cluster.
 type GroupID uint64
 
-// ReplicaID names one replica of a group. A node that leaves a group and comes
+// ReplicaID names one replica within a group. A node that leaves a group and comes
 // back gets a greater one.
 type ReplicaID uint64
 
@@ -29,14 +29,20 @@ type Position struct {
 	PeersIndex  uint64 // the entry that set Peers
 }
 
-// originIndex is above 1 so that a leader which backs up past a group's origin
-// finds no entry there, and sends a snapshot.
-const originIndex = 10
+// originIndex is above 1 so that a leader which backs up past a group's origin finds
+// no entry there, and sends a snapshot. It is also above the ids of the first
+// replicas, because later ones take their id from an index.
+const originIndex = 100
 
-// Origin returns the position at which a new group begins, whether it is founded
-// or split from another. Every replica must be given the same peers.
+// Origin returns the position at which a new group begins, whether it is founded or
+// split from another. Every replica must be given the same peers in the same order.
+// They are numbered afresh.
 func Origin(peers []Peer) Position {
-	return Position{Index: originIndex, Term: 1, Peers: slices.Clone(peers), PeersIndex: originIndex}
+	peers = slices.Clone(peers)
+	for i := range peers {
+		peers[i].Replica = ReplicaID(i + 1)
+	}
+	return Position{Index: originIndex, Term: 1, Peers: peers, PeersIndex: originIndex}
 }
 
 // Append appends the encoding of p.
@@ -60,4 +66,28 @@ func (p Peer) append(dst []byte) []byte {
 
 func readPeer(r *codec.Reader) Peer {
 	return Peer{Node: rpc.NodeID(r.Uint()), Replica: ReplicaID(r.Uint()), Voter: r.Bool()}
+}
+
+func findPeer(peers []Peer, n rpc.NodeID) (Peer, bool) {
+	for _, p := range peers {
+		if p.Node == n {
+			return p, true
+		}
+	}
+	return Peer{}, false
+}
+
+// hasQuorum reports whether counts holds for a majority of the voters.
+func hasQuorum(peers []Peer, counts func(rpc.NodeID) bool) bool {
+	margin := 0
+	for _, p := range peers {
+		switch {
+		case !p.Voter:
+		case counts(p.Node):
+			margin++
+		default:
+			margin--
+		}
+	}
+	return margin > 0
 }
