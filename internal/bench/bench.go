@@ -27,6 +27,7 @@ var (
 // Config describes a comparison.
 type Config struct {
 	SpandrelURL, PostgresURL string
+	SpandrelPassword         string // for when its URL has none
 	Scripts                  []string
 	Mode                     string
 	Scale, Clients, Rounds   int
@@ -48,18 +49,24 @@ func (c Config) validate() error {
 	return nil
 }
 
-type server struct{ name, url string }
+type server struct {
+	name string
+	pgbench.Server
+}
 
 // Run loads both servers, measures them, and prints each run to progress and the medians to out.
 func Run(ctx context.Context, c Config, out, progress io.Writer) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	servers := [2]server{{"Spandrel", c.SpandrelURL}, {"PostgreSQL", c.PostgresURL}}
+	servers := [2]server{
+		{"Spandrel", pgbench.Server{URL: c.SpandrelURL, Password: c.SpandrelPassword}},
+		{"PostgreSQL", pgbench.Server{URL: c.PostgresURL}},
+	}
 	if !c.SkipLoad {
 		for _, s := range servers {
 			start := time.Now()
-			if err := pgbench.Init(ctx, s.url, c.Scale); err != nil {
+			if err := s.Init(ctx, c.Scale); err != nil {
 				return err
 			}
 			fmt.Fprintf(progress, "%s loaded scale %d in %.1f s\n", s.name, c.Scale, time.Since(start).Seconds())
@@ -89,7 +96,7 @@ func (c Config) measure(ctx context.Context, servers [2]server, script string, p
 	for round := range c.Rounds {
 		for turn := range servers {
 			i := (round + turn) % len(servers)
-			result, err := pgbench.Run(ctx, servers[i].url, args...)
+			result, err := servers[i].Run(ctx, args...)
 			if err != nil {
 				return rates, err
 			}

@@ -24,6 +24,8 @@ const help = `End a statement with a semicolon. Ctrl-C cancels it.
   \q       quit
 `
 
+const invalidPassword = "28P01"
+
 var errQuit = errors.New("quit")
 
 // A Shell is one connection, and where its results and messages go.
@@ -53,14 +55,30 @@ func Connect(ctx context.Context, url, password string, out, messages io.Writer)
 		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: 5 * time.Second}
 	}
 	conn, err := pgconn.ConnectConfig(ctx, config)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == invalidPassword && config.Password == "" && OnTerminal() {
+		if config.Password, err = askPassword(config.User, messages); err == nil {
+			conn, err = pgconn.ConnectConfig(ctx, config)
+		}
+	}
 	if err != nil {
-		return nil, err
+		// pgconn gives a line to each attempt, with and without TLS. The last one decided.
+		attempts := strings.Split(err.Error(), "\n\t")
+		return nil, fmt.Errorf("cannot connect as %s: %s", config.User, attempts[len(attempts)-1])
 	}
 	return &Shell{conn: conn, database: config.Database, out: out, messages: messages}, nil
 }
 
+func askPassword(user string, messages io.Writer) (string, error) {
+	fmt.Fprintf(messages, "Password for %s: ", user)
+	defer fmt.Fprintln(messages)
+	password, err := term.ReadPassword(int(os.Stdin.Fd()))
+	return string(password), err
+}
+
 // Close ends the connection, which rolls back an open transaction.
-func (s *Shell) Close() error { return s.conn.Close(context.Background()) }
+func (s *Shell) Close() {
+	_ = s.conn.Conn().Close() // Unlike the PgConn, the socket may be closed while it is in use.
+}
 
 // OnTerminal reports whether a person is at standard input and output.
 func OnTerminal() bool {
@@ -102,8 +120,25 @@ func (s *Shell) Run(ctx context.Context, name string, r io.Reader) error {
 	}
 }
 
-// Interact reads statements from the terminal until the user quits or the connection ends.
+// Interact reads statements from the terminal until the user quits, or the connection or ctx ends.
 func (s *Shell) Interact(ctx context.Context) error {
+	fd := int(os.Stdin.Fd())
+	state, err := term.GetState(fd)
+	if err != nil {
+		return err
+	}
+	// A read of the terminal cannot be cancelled, only abandoned.
+	done := make(chan error, 1)
+	go func() { done <- s.interact(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return term.Restore(fd, state)
+	}
+}
+
+func (s *Shell) interact(ctx context.Context) error {
 	in := newTerminal(os.Stdin, os.Stdout)
 	fmt.Fprintln(s.out, `Type \? for help, \q to quit.`)
 	var split splitter

@@ -6,6 +6,7 @@ package pgbench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,29 +25,32 @@ type Result struct {
 	TPS               float64
 }
 
-// Init drops and loads pgbench's tables in the database at url.
-func Init(ctx context.Context, url string, scale int) error {
-	_, err := output(ctx, url, "--initialize", "--quiet", "--scale", strconv.Itoa(scale))
+// A Server is a database to run on. Password is used if URL has none.
+type Server struct{ URL, Password string }
+
+// Init drops and loads pgbench's tables.
+func (s Server) Init(ctx context.Context, scale int) error {
+	_, err := s.output(ctx, "--initialize", "--quiet", "--scale", strconv.Itoa(scale))
 	return err
 }
 
 // Run runs pgbench with args, without vacuuming first.
-func Run(ctx context.Context, url string, args ...string) (Result, error) {
-	report, err := output(ctx, url, append([]string{"--no-vacuum"}, args...)...)
+func (s Server) Run(ctx context.Context, args ...string) (Result, error) {
+	report, err := s.output(ctx, append([]string{"--no-vacuum"}, args...)...)
 	if err != nil {
 		return Result{}, err
 	}
 	return parse(report)
 }
 
-func output(ctx context.Context, url string, args ...string) (string, error) {
-	public, password, err := splitPassword(url)
+func (s Server) output(ctx context.Context, args ...string) (string, error) {
+	public, password, err := splitPassword(s.URL)
 	if err != nil {
 		return "", err
 	}
 	cmd := exec.CommandContext(ctx, "pgbench", append(args, public)...)
 	cmd.Env = append(os.Environ(), "LC_ALL=C")
-	if password != "" {
+	if password = cmp.Or(password, s.Password); password != "" {
 		cmd.Env = append(cmd.Env, "PGPASSWORD="+password)
 	}
 	var complaints bytes.Buffer
