@@ -3,6 +3,7 @@ package raftgroup
 import (
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/hashicorp/raft"
 
@@ -33,21 +34,15 @@ func (r *replica) apply(index uint64) {
 	r.followIfDeposed()
 
 	e := r.entry(index)
-	at := r.applied // Only this goroutine writes it while the replica runs.
-	at.Index, at.Term = index, e.Term
-	var commands [][]byte
-	if e.Kind == raftlog.Peers {
-		at.Peers, at.PeersIndex = r.peersAt(index), index
-	} else {
-		now, packed, err := decodeCommands(e.Data)
-		r.host.must(err)
-		r.host.config.Clock.Observe(now)
-		commands = packed
+	commands, whole := r.read(index, e)
+	if whole {
+		r.sm.Apply(r.cursor, commands)
 	}
-	r.sm.Apply(at, commands)
 
 	r.mu.Lock()
-	r.applied = at
+	if whole {
+		r.applied = r.cursor
+	}
 	l := r.lead
 	own := l != nil && l.term == e.Term
 	if own {
@@ -67,6 +62,29 @@ func (r *replica) apply(index uint64) {
 		r.told = l
 		r.sm.Lead(l.term)
 	}
+}
+
+// read moves the cursor over an entry. It reports false inside a command that was cut:
+// the state machine must not rest there, or a restart would miss the earlier pieces.
+func (r *replica) read(index uint64, e raftlog.Entry) (commands [][]byte, whole bool) {
+	if e.Term != r.cursor.Term {
+		r.pieces = nil // The rest of that command was lost with its leader.
+	}
+	r.cursor.Index, r.cursor.Term = index, e.Term
+	if e.Kind == raftlog.Peers {
+		r.cursor.Peers, r.cursor.PeersIndex = r.peersAt(index), index
+		return nil, r.pieces == nil
+	}
+	p, err := decodePack(e.Data)
+	r.host.must(err)
+	r.host.config.Clock.Observe(p.now)
+	if len(p.commands) > 0 && (p.missing > 0 || r.pieces != nil) {
+		r.pieces = append(slices.Grow(r.pieces, len(p.commands[0])+p.missing), p.commands[0]...)
+		if p.missing == 0 {
+			p.commands[0], r.pieces = r.pieces, nil
+		}
+	}
+	return p.commands, r.pieces == nil
 }
 
 // tellFollow tells the state machine of a leadership that has ended.

@@ -3,15 +3,17 @@ package raftgroup
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/raftgroup/raftlog"
 )
 
 // settle gives something that must not happen the time to.
@@ -51,22 +53,51 @@ func TestProposeLaterCommitsAlone(t *testing.T) {
 	}
 }
 
-func TestEntriesAreBoundedButCommandsMayBeLarge(t *testing.T) {
+func TestLargeCommandsAreCutIntoBoundedEntries(t *testing.T) {
 	c := newCluster(t, 3, Config{})
 	c.found(1, 1, 2, 3)
-	_, term, before := c.view(1, 1)
-	sizes := []int{maxEntry/2 + 1, maxEntry/2 + 1, 5 * maxEntry, 1}
-	for _, size := range sizes {
-		c.group(1, 1).Propose(term, []byte(strings.Repeat("x", size)))
+	g := c.group(1, 1)
+	var want []string
+	for i, size := range []int{maxEntry/2 + 1, maxEntry/2 + 1, 0, 20*maxEntry + 1, 1, maxEntry, 2 * maxEntry, 0} {
+		command := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(command)
+		want = append(want, string(command))
+		g.Propose(c.term(1, 1), command)
 	}
-	c.eventually("the commits", func() bool { return len(c.commands(1, 1)) == len(sizes) })
-	for i, command := range c.converge(1, 1, 2, 3) {
-		if len(command) != sizes[i] {
-			t.Errorf("command %d has %d bytes, want %d", i, len(command), sizes[i])
+	c.eventually("the commits", func() bool { return len(c.commands(1, 1)) == len(want) })
+	if !slices.Equal(c.converge(1, 1, 2, 3), want) {
+		t.Error("the commands have changed")
+	}
+	for index := g.lastPoint().index; index > originIndex; index-- {
+		if e, _ := g.log.Entry(index); len(e.Data) > maxEntry+64 {
+			t.Errorf("entry %d has %d bytes", index, len(e.Data))
 		}
 	}
-	if _, _, after := c.view(1, 1); after-before != len(sizes) {
-		t.Errorf("the commands took %d entries, want one each", after-before)
+}
+
+func TestCutCommandAppliesWholeOrNotAtAll(t *testing.T) {
+	c := scriptedFollower(t, Config{})
+	last := origin
+	send := func(term uint64, kind raftlog.Kind, data []byte) {
+		body := codec.AppendUint(last.append(envelope{1, 1, term}.append(nil)), last.index+1)
+		_, err := c.call(2, methodAppend, appendEntry(body, raftlog.Entry{Term: term, Kind: kind, Data: data}))
+		c.check(err)
+		last = logPoint{last.index + 1, term}
+	}
+	piece := func(text string, missing int) []byte {
+		return pack{commands: [][]byte{[]byte(text)}, missing: missing}.encode()
+	}
+	send(2, raftlog.Commands, piece("lost", 5))
+	send(3, raftlog.Commands, piece("a", 2))
+	send(3, raftlog.Peers, encodePeers(Origin(voters(1, 9, 8, 7)).Peers))
+	send(3, raftlog.Commands, piece("b", 1))
+	settle()
+	c.check(c.nodes[1].machines[1].Flush())
+	c.crash(1)
+	c.restart(1)
+	send(3, raftlog.Commands, piece("c", 0))
+	if c.wantApplied("abc"); c.peer(7).Node != 7 {
+		t.Error("the change of peers was lost")
 	}
 }
 

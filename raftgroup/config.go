@@ -18,7 +18,8 @@ type StateMachine interface {
 	Applied() Position
 	// Apply applies one committed entry, in order, and never one at or below Applied.
 	// The clock has observed the leader's. An entry may have no commands. They are
-	// immutable and may be kept. A failure inside must end the process.
+	// immutable and may be kept. Indexes may be skipped before a large command. A
+	// failure inside must end the process.
 	Apply(at Position, commands [][]byte)
 	// Snapshot returns a consistent view of the state now: its position, a
 	// function that writes it, and one that releases it.

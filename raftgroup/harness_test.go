@@ -311,7 +311,7 @@ func (m *machine) Apply(at Position, commands [][]byte) {
 	n := m.node
 	var children []*machine
 	leave := m.enter()
-	if at.Index != m.at.Index+1 {
+	if at.Index <= m.at.Index {
 		n.c.t.Errorf("entry %d is applied after %d", at.Index, m.at.Index)
 	}
 	if m.term != 0 && at.Term != m.term {

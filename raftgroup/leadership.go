@@ -14,7 +14,7 @@ const (
 	transferTimeout = time.Second
 	// A follower that lacks no more than this is caught up.
 	caughtUpEntries = 256
-	caughtUpBytes   = 2 * maxEntry
+	caughtUpBytes   = 4 * maxEntry
 )
 
 // A leadership is one term in which a replica leads.

@@ -1,14 +1,16 @@
 package raftgroup
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/hashicorp/raft"
 )
 
 const (
-	// maxEntry bounds the commands of one entry, unless it has only one.
-	maxEntry = 4 << 20
+	// maxEntry bounds the commands of one entry. A larger command takes several, so
+	// that it does not hold up other groups on the disk and the links.
+	maxEntry = 1 << 20
 	// maxDelay is how long a command of ProposeLater waits for company.
 	maxDelay = 10 * time.Millisecond
 )
@@ -21,6 +23,7 @@ type queue struct {
 	urgent   bool        // the commands should go as soon as they can
 	inFlight bool        // an entry has been asked for, and is not applied yet
 	held     bool        // a transfer is waiting for the log to stand still
+	cut      bool        // the first command is partly in the log
 	taken    uint64      // how many commands have left the queue
 	timer    *time.Timer // makes commands urgent; runs only while there are some
 }
@@ -67,7 +70,7 @@ func (l *leadership) hurry() {
 
 // advance asks the library for an entry, if one is due. The caller holds mu.
 func (l *leadership) advance() {
-	if l.urgent && !l.inFlight && !l.held && l.lead == l {
+	if l.urgent && !l.inFlight && (!l.held || l.cut) && l.lead == l {
 		l.inFlight = true
 		// The future is of no use: it can hang at a shutdown, and it fails when
 		// leadership ends, which the state machine hears of anyway.
@@ -75,30 +78,43 @@ func (l *leadership) advance() {
 	}
 }
 
-// pack returns the data of a new entry in term. If that was asked for in an earlier
+// nextEntry returns the data of a new entry in term. If that was asked for in an earlier
 // term, it just takes this one's commands a little early.
-func (r *replica) pack(term uint64) []byte {
+func (r *replica) nextEntry(term uint64) []byte {
+	// An entry costs the same however full it is, so proposers that are ready go first.
+	runtime.Gosched()
+	var p pack
 	r.mu.Lock()
-	l := r.lead
-	if l == nil || l.term != term {
-		r.mu.Unlock()
-		return encodeCommands(r.host.config.Clock.Now(), nil)
-	}
-	n := 0
-	for size := 0; n < len(l.commands); n++ {
-		if size += len(l.commands[n]); size > maxEntry && n > 0 {
-			break
-		}
-	}
-	commands := l.commands
-	l.commands = append(l.spare, commands[n:]...)
-	l.spare = commands[:0]
-	l.urgent = len(l.commands) > 0
-	l.taken += uint64(n)
-	if l.timer != nil {
-		l.timer.Stop()
+	if l := r.lead; l != nil && l.term == term {
+		p = l.take()
 	}
 	r.mu.Unlock()
-	defer clear(commands)
-	return encodeCommands(r.host.config.Clock.Now(), commands[:n])
+	defer clear(p.commands)
+	p.now = r.host.config.Clock.Now()
+	return p.encode()
+}
+
+// take removes an entry's worth from the queue. The result is valid until the next call.
+func (q *queue) take() pack {
+	q.cut = len(q.commands) > 0 && len(q.commands[0]) > maxEntry
+	if q.cut {
+		piece := q.commands[0][:maxEntry]
+		q.commands[0] = q.commands[0][maxEntry:]
+		q.urgent = true
+		return pack{commands: [][]byte{piece}, missing: len(q.commands[0])}
+	}
+	all, n := q.commands, 0
+	for size := 0; n < len(all) && size+len(all[n]) <= maxEntry; n++ {
+		size += len(all[n])
+	}
+	if q.urgent = n < len(all); q.urgent {
+		q.commands = all[n:]
+	} else {
+		q.commands, q.spare = q.spare, all[:0]
+	}
+	q.taken += uint64(n)
+	if q.timer != nil {
+		q.timer.Stop()
+	}
+	return pack{commands: all[:n]}
 }

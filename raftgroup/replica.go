@@ -40,8 +40,11 @@ type replica struct {
 	callers   chan rpc.Request // of the requests in inbox, in the same order
 	responses chan raft.RPCResponse
 
-	calls sync.Mutex  // is held over calls of the state machine, and comes before mu
-	told  *leadership // what the state machine was told by Lead; guarded by calls
+	// calls is held over calls of the state machine, and comes before mu.
+	calls  sync.Mutex
+	told   *leadership // what the state machine was told by Lead
+	cursor Position    // the last committed entry that was read
+	pieces []byte      // the start of a command that is cut across entries
 
 	// Guarded by mu.
 	config, previous configuration // the latest in the log, and the one before
@@ -59,7 +62,7 @@ type configuration struct {
 func (g *Group) start() {
 	g.mu.Lock()
 	r := &replica{
-		Group: g, sm: g.machine, origin: g.applied,
+		Group: g, sm: g.machine, origin: g.applied, cursor: g.applied,
 		replicaID: ReplicaID(g.log.State().Replica),
 		inbox:     make(chan raft.RPC, inboxSize),
 		callers:   make(chan rpc.Request, inboxSize),

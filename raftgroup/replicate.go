@@ -2,6 +2,8 @@ package raftgroup
 
 import (
 	"context"
+	"errors"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -15,7 +17,7 @@ const (
 	maxAppend = 1 << 20
 	// batchInterval spaces the appends to a follower that the last commit did not
 	// need. It is also the most that a commit loses when a needed one stalls.
-	batchInterval = 4 * time.Millisecond
+	batchInterval = 8 * time.Millisecond
 	// splitPatience is how long a voter gets to create its replica by applying a
 	// split, before it is sent a snapshot.
 	splitPatience = time.Second
@@ -43,7 +45,6 @@ type follower struct {
 	spare       bool // a majority had the last entry before it answered
 	lastSent    time.Time
 	absentSince time.Time
-	buffer      []byte
 	sent        [1]*raft.Log
 }
 
@@ -87,12 +88,12 @@ func (f *follower) replicate(request *raft.AppendEntriesRequest, response *raft.
 	// This reads as "I have no entries", which leads the library to send a snapshot.
 	*response = raft.AppendEntriesResponse{Term: l.term, NoRetryBackoff: true}
 	for failures := 0; ; failures++ {
-		last, err := f.awaitWork(previous.index)
+		end, err := f.awaitWork(previous.index)
 		if err != nil {
 			return err
 		}
 		early := batchInterval - time.Since(f.lastSent)
-		if last == previous.index && early > 0 {
+		if end == previous.index && early > 0 {
 			// The commit index can ride on the next entry. If none comes, the library asks again.
 			request.Entries, response.Success = nil, true
 			return nil
@@ -102,13 +103,10 @@ func (f *follower) replicate(request *raft.AppendEntriesRequest, response *raft.
 		}
 
 		commit := l.raft.CommitIndex()
-		body, last, ok := f.encode(previous, commit)
-		// A deposed leader's log may have been overwritten while it was read.
-		if err := f.ctx.Err(); err != nil || !ok {
-			return err
+		answer, last, err := f.send(previous, commit)
+		if errors.Is(err, errTruncated) {
+			return nil
 		}
-		f.lastSent = time.Now()
-		answer, err := decodeReply(l.host.endpoint.Call(f.ctx, f.Node, methodAppend, body))
 		if err == nil && answer.verdict == absent && answer.term <= l.term {
 			if f.needsSnapshot() {
 				return nil
@@ -147,23 +145,34 @@ func (f *follower) awaitWork(previous uint64) (uint64, error) {
 	return 0, ErrNotLeader
 }
 
-// encode returns an append and its last index, unless the log no longer reaches back so far.
-func (f *follower) encode(previous logPoint, commit uint64) (body []byte, last uint64, ok bool) {
+var (
+	errTruncated  = errors.New("the log no longer reaches back so far")
+	appendBuffers = sync.Pool{New: func() any { return new([]byte) }}
+)
+
+// send makes one append, and returns its last index.
+func (f *follower) send(previous logPoint, commit uint64) (answer reply, last uint64, err error) {
 	l := f.leadership
-	body = envelope{l.id, f.Replica, l.term}.append(f.buffer[:0])
+	buffer := appendBuffers.Get().(*[]byte)
+	defer appendBuffers.Put(buffer)
+	body := envelope{l.id, f.Replica, l.term}.append((*buffer)[:0])
 	body = codec.AppendUint(previous.append(body), commit)
 	_, end := l.log.Bounds()
 	for last = previous.index; last < end && len(body) < maxAppend; last++ {
 		e, ok := l.log.Entry(last + 1)
 		if !ok {
-			return nil, 0, false
+			return reply{}, 0, errTruncated
 		}
 		body = appendEntry(body, e)
 	}
-	if cap(body) <= 64<<10 {
-		f.buffer = body
+	*buffer = body
+	// A deposed leader's log may have been overwritten while it was read.
+	if err := f.ctx.Err(); err != nil {
+		return reply{}, 0, err
 	}
-	return body, last, true
+	f.lastSent = time.Now()
+	answer, err = decodeReply(l.host.endpoint.Call(f.ctx, f.Node, methodAppend, body))
+	return answer, last, err
 }
 
 // needsSnapshot reports whether a follower that lacks its replica has had time to create it.

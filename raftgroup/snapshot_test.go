@@ -156,7 +156,7 @@ func (c *cluster) appends(term uint64, previous logPoint, commit uint64, command
 	c.t.Helper()
 	body := codec.AppendUint(previous.append(envelope{1, 1, term}.append(nil)), commit)
 	for _, command := range commands {
-		body = appendEntry(body, raftlog.Entry{Term: term, Data: encodeCommands(1, [][]byte{[]byte(command)})})
+		body = appendEntry(body, raftlog.Entry{Term: term, Data: pack{commands: [][]byte{[]byte(command)}}.encode()})
 	}
 	answer, err := c.call(2, methodAppend, body)
 	c.check(err)

@@ -66,9 +66,9 @@ func (s logStore) StoreLogs(logs []*raft.Log) error {
 			// This is a new leader's first entry. The library would hide it from the
 			// state machine, which needs it to learn when it may serve.
 			s.elected(log.Term)
-			log.Type, e.Data = raft.LogCommand, encodeCommands(s.host.config.Clock.Now(), nil)
+			log.Type, e.Data = raft.LogCommand, pack{now: s.host.config.Clock.Now()}.encode()
 		case len(log.Data) == 0:
-			e.Data = s.pack(log.Term)
+			e.Data = s.nextEntry(log.Term)
 		default:
 			own = false
 		}

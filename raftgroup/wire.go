@@ -105,21 +105,29 @@ func decodeReply(body []byte, err error) (reply, error) {
 	return p, r.Err()
 }
 
-// encodeCommands returns the data of an entry: the leader's clock, and commands.
-func encodeCommands(now clock.Timestamp, commands [][]byte) []byte {
-	size := 16
-	for _, c := range commands {
-		size += 5 + len(c)
-	}
-	data := codec.AppendInt64(append(make([]byte, 0, size), formatVersion), now)
-	return codec.AppendList(data, commands, func(c, dst []byte) []byte { return codec.AppendBytes(dst, c) })
+// A pack is the data of an entry of commands. A command too large for one entry is cut
+// into pieces: each but the last is alone in its pack, and the last starts the next.
+type pack struct {
+	now      clock.Timestamp // the leader's clock
+	missing  int             // how many bytes of the only command are still to come
+	commands [][]byte
 }
 
-func decodeCommands(data []byte) (clock.Timestamp, [][]byte, error) {
+func (p pack) encode() []byte {
+	size := 24
+	for _, c := range p.commands {
+		size += 3 + len(c)
+	}
+	data := codec.AppendInt64(append(make([]byte, 0, size), formatVersion), p.now)
+	data = codec.AppendUint(data, p.missing)
+	return codec.AppendList(data, p.commands, func(c, dst []byte) []byte { return codec.AppendBytes(dst, c) })
+}
+
+func decodePack(data []byte) (pack, error) {
 	r := codec.NewReader(data)
 	r.Version(formatVersion)
-	now, commands := clock.Timestamp(r.Int64()), codec.ReadList(r, (*codec.Reader).Bytes)
-	return now, commands, r.Err()
+	p := pack{now: clock.Timestamp(r.Int64()), missing: int(r.Uint()), commands: codec.ReadList(r, (*codec.Reader).Bytes)}
+	return p, r.Err()
 }
 
 func encodePeers(peers []Peer) []byte {

@@ -225,7 +225,7 @@ func (l *Log) Fit(entries int, size int64) uint64 {
 func (l *Log) Append(entries ...Entry) {
 	l.Sync(math.MaxUint64)
 	_, last := l.Bounds()
-	batch := l.store.db.NewBatch()
+	batch := l.store.db.NewBatch(pebble.WithMaxRetainedSizeBytes(maxTail))
 	for i, e := range entries {
 		index := last + 1 + uint64(i)
 		l.writeHeader(batch, index, e)
