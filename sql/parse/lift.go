@@ -13,14 +13,10 @@ type Slot struct {
 	Negated bool // the grammar folded a minus sign into it
 }
 
-// Parameterize parses text, of which s is the shape, and replaces with $1, $2... those literals
-// that mean the same as a parameter would: values stored by INSERT and UPDATE, and values that WHERE
-// compares with. Any other literal may steer binding or planning, and stays in the tree.
-func (s *Shape) Parameterize(text string) (*pg.Node, []Slot, error) {
-	node, err := One(text)
-	if err != nil {
-		return nil, nil, err
-	}
+// Parameterize changes node, which is the tree of the text that has this shape, and is not yet shared.
+// It replaces with $1, $2... the literals that mean the same as a parameter would: values stored by INSERT
+// and UPDATE, and values that WHERE compares with. Any other may steer binding or planning, and stays.
+func (s *Shape) Parameterize(text string, node *pg.Node) []Slot {
 	l := lifter{shape: s, text: text}
 	switch n := node.Node.(type) {
 	case *pg.Node_SelectStmt:
@@ -39,7 +35,7 @@ func (s *Shape) Parameterize(text string) (*pg.Node, []Slot, error) {
 	case *pg.Node_DeleteStmt:
 		l.condition(n.DeleteStmt.WhereClause, len(n.DeleteStmt.UsingClause) == 0)
 	}
-	return node, l.slots, nil
+	return l.slots
 }
 
 type lifter struct {

@@ -160,10 +160,11 @@ func TestParameterize(t *testing.T) {
 	} {
 		var s Shape
 		s.Lift(text)
-		node, _, err := s.Parameterize(text)
+		node, err := One(text)
 		if err != nil {
 			t.Fatal(err)
 		}
+		s.Parameterize(text, node)
 		if got, err := pg.Deparse(&pg.ParseResult{Version: 170007, Stmts: []*pg.RawStmt{{Stmt: node}}}); got != want {
 			t.Errorf("%s became %s (%v)", text, got, err)
 		}
