@@ -32,6 +32,7 @@ var layers = [][]string{
 	{"sql/parse"},
 	{"sql/catalog"},
 	{"sql/table"},
+	{"sql/tree"},
 	{"sql/bind"},
 	{"sql/plan"},
 	{"sql/exec"},

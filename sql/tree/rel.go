@@ -1,0 +1,448 @@
+package tree
+
+import (
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// A Rel is an operator that yields rows.
+type Rel interface {
+	// Estimated returns what the planner expects of the operator.
+	Estimated() *Estimate
+}
+
+// An Estimate is the planner's guess at an operator's output and, with its inputs, its cost.
+type Estimate struct{ Rows, Cost float64 }
+
+// Estimated implements Rel.
+func (e *Estimate) Estimated() *Estimate { return e }
+
+// A Query is a relation and the values that are taken from each of its rows.
+type Query struct {
+	Rel   Rel
+	Exprs []*Expr
+}
+
+// A Binding gives a column its value.
+type Binding struct {
+	Column *Column
+	Expr   *Expr
+}
+
+// A SortKey is one term of an ordering.
+type SortKey struct {
+	Expr *Expr
+	types.Order
+}
+
+// Scan reads a relation of the catalog.
+type Scan struct {
+	Estimate
+	Table *catalog.Relation
+	Alias string
+	// Columns has an entry for each of the table's, which is nil if it is not read.
+	Columns []*Column
+	// Key, if not nil, yields the key under which each row is stored.
+	Key *Column
+	// Indexes are those that the scan may use.
+	Indexes []*Index
+
+	// Path is nil to read every row.
+	Path *Path
+	// Lock makes the read of a Path to single rows take their locks too.
+	Lock *RowLock
+}
+
+// An Index is an index in terms of the columns of a Scan.
+type Index struct {
+	*catalog.Index
+	Keys      []SortKey
+	Predicate *Expr
+}
+
+// A Path is the part of an index that a Scan reads. Its expressions use none of the scan's columns.
+type Path struct {
+	Index *Index
+	// Prefix restricts the first keys of the index.
+	Prefix []KeyMatch
+	// Low and High limit the values of the key after those.
+	Low, High KeyBound
+	Reverse   bool
+	// Single says that Prefix covers the table's own key, so that it names rows.
+	Single bool
+	// Covering says that the index holds every column that is read.
+	Covering bool
+}
+
+// A KeyMatch says what one key of an index is. It is NULL if Expr is nil.
+type KeyMatch struct {
+	Expr *Expr
+	// List says that Expr is an array of the values.
+	List bool
+}
+
+// A KeyBound is one end of a range. It is absent if Expr is nil.
+type KeyBound struct {
+	Expr      *Expr
+	Inclusive bool
+}
+
+// Values yields rows of expressions.
+type Values struct {
+	Estimate
+	Columns []*Column
+	Rows    [][]*Expr
+}
+
+// OneRow returns the relation of a SELECT without FROM.
+func OneRow() *Values { return &Values{Rows: [][]*Expr{nil}} }
+
+// Functions yields the results of calls side by side, padded with NULL to the longest.
+type Functions struct {
+	Estimate
+	Calls      []FunctionCall
+	Ordinality *Column
+}
+
+// A FunctionCall is a set-returning call, or any other expression, which yields one row.
+type FunctionCall struct {
+	Expr *Expr
+	// Columns get the fields of each result if Expand is set. Otherwise there is one.
+	Columns []*Column
+	Expand  bool
+}
+
+// Filter keeps the rows for which all conditions are true.
+type Filter struct {
+	Estimate
+	Input      Rel
+	Conditions []*Expr
+}
+
+// Compute adds columns to each row. Its bindings do not see one another.
+type Compute struct {
+	Estimate
+	Input    Rel
+	Bindings []Binding
+}
+
+// JoinKind says which rows a join yields.
+type JoinKind uint8
+
+// The kinds of join. Semi and Anti yield only the left columns.
+const (
+	Inner JoinKind = iota
+	Left
+	Right
+	Full
+	Semi
+	Anti
+)
+
+// JoinMethod says how a join finds the right rows for a left row.
+type JoinMethod uint8
+
+// The methods.
+const (
+	// Hash reads the right side once, into a table by RightKeys. Without keys, every row is a candidate.
+	Hash JoinMethod = iota
+	// Lateral runs the right side again for each left row, whose columns it may use.
+	Lateral
+	// Lookup is Lateral for a Scan of one row by its key. It reads for a batch of left rows at once.
+	Lookup
+)
+
+// Join pairs the rows of two relations.
+type Join struct {
+	Estimate
+	Kind        JoinKind
+	Left, Right Rel
+	On          []*Expr
+
+	Method JoinMethod
+	// LeftKeys must equal RightKeys, besides On.
+	LeftKeys, RightKeys []*Expr
+}
+
+// Aggregate yields a row for each group.
+type Aggregate struct {
+	Estimate
+	Input Rel
+	// Keys may bind a column of the input to itself.
+	Keys []Binding
+	// Sets lists the grouping sets as places in Keys, and SetNumber yields the place of a row's set.
+	// Without them there is one set, of all keys.
+	Sets      [][]int
+	SetNumber *Column
+	Calls     []*AggregateCall
+}
+
+// An AggregateCall is a call of an aggregate or of a window function.
+type AggregateCall struct {
+	Column    *Column
+	Func      *builtin.Match
+	Collation *types.Collation
+	// Args begin with the direct arguments of an ordered-set aggregate.
+	Args     []*Expr
+	Direct   int
+	Distinct bool
+	Order    []SortKey
+	Filter   *Expr
+}
+
+// Window adds the results of window functions to rows that arrive sorted by Partition and Order.
+type Window struct {
+	Estimate
+	Input     Rel
+	Partition []*Expr
+	Order     []SortKey
+	Calls     []*WindowCall
+}
+
+// A WindowCall is a call over a frame.
+type WindowCall struct {
+	AggregateCall
+	Frame Frame
+}
+
+// FrameUnit is what the offsets of a frame count.
+type FrameUnit uint8
+
+// The units.
+const (
+	Range FrameUnit = iota
+	Rows
+	Groups
+)
+
+// EdgeKind says where a frame starts or ends.
+type EdgeKind uint8
+
+// The kinds of edge.
+const (
+	Unbounded EdgeKind = iota
+	Current
+	Preceding
+	Following
+)
+
+// Exclusion says which of the current row's peers a frame leaves out.
+type Exclusion uint8
+
+// The exclusions.
+const (
+	ExcludeNothing Exclusion = iota
+	ExcludeRow
+	ExcludeGroup
+	ExcludeTies
+)
+
+// A Frame is the rows of its partition that a window function sees.
+type Frame struct {
+	Unit       FrameUnit
+	Start, End Edge
+	Exclude    Exclusion
+}
+
+// An Edge is one end of a frame.
+type Edge struct {
+	Kind   EdgeKind
+	Offset *Expr
+	// For a Range with an offset, Limit is the value of the sort key at the edge, for the current
+	// row. Key is the sort key in the type of Limit, and Negative tests the offset.
+	Limit, Key, Negative *Expr
+}
+
+// Sort orders rows. Ties keep the order in which they came.
+type Sort struct {
+	Estimate
+	Input Rel
+	Keys  []SortKey
+}
+
+// Distinct keeps the first row for each value of its keys.
+type Distinct struct {
+	Estimate
+	Input Rel
+	Keys  []*Expr
+}
+
+// Limit skips Offset rows and yields Count. Either may be nil.
+type Limit struct {
+	Estimate
+	Input         Rel
+	Count, Offset *Expr
+	// Ties, if set, also lets through the rows that equal the last in these keys.
+	Ties []*Expr
+}
+
+// SetKind is a set operation.
+type SetKind uint8
+
+// The set operations.
+const (
+	Append SetKind = iota
+	Intersect
+	Except
+)
+
+// SetOp combines queries. An Append has any number of arms and keeps duplicates.
+type SetOp struct {
+	Estimate
+	Kind    SetKind
+	All     bool
+	Arms    []*Query
+	Columns []*Column
+}
+
+// With keeps the rows of common table expressions while its input runs.
+type With struct {
+	Estimate
+	Input Rel
+	CTEs  []*CTE
+}
+
+// A CTE is a query whose rows are computed once, however often they are read.
+type CTE struct {
+	Query
+	Name string
+	// Free holds the outer columns that the query uses.
+	Free *Set
+	// Readers counts the CTEScans, and Inline allows the only one to be replaced by the query.
+	Readers int
+	Inline  bool
+	// Writes says that the query changes a table, and so runs even if nothing reads it.
+	Writes bool
+}
+
+// CTEScan reads a CTE.
+type CTEScan struct {
+	Estimate
+	CTE     *CTE
+	Columns []*Column
+}
+
+// Recursive yields Seed, and then Step for as long as that yields rows.
+type Recursive struct {
+	Estimate
+	Seed, Step Query
+	Distinct   bool
+	Columns    []*Column
+	// Work stands for the rows of the last round, as an outer column of Step.
+	Work *Column
+}
+
+// WorkScan reads the rows of the last round of a Recursive.
+type WorkScan struct {
+	Estimate
+	Work    *Column
+	Columns []*Column
+}
+
+// A RowLock says how rows are locked.
+type RowLock struct {
+	Mode txn.LockMode
+	Wait txn.Wait
+	// KeepChanged lets through the rows that the statement has already changed.
+	KeepChanged bool
+}
+
+// Lock locks the rows of a table whose keys its input yields. It lets a NULL key through.
+type Lock struct {
+	Estimate
+	Input Rel
+	Table *catalog.Relation
+	Key   *Expr
+	RowLock
+}
+
+// Modify changes a table, with at most one action for each row of its input.
+// It yields the input's columns and New, for each row that it changed.
+type Modify struct {
+	Estimate
+	Input Rel
+	Table *catalog.Relation
+	// Old and Key are the row to update or delete, which is locked. They are nil for an INSERT.
+	// Like New and an action's Values, Old has an entry for each of the table's columns.
+	Old []*Expr
+	Key *Expr
+	// New is the row as it was stored, or as it was before it was deleted.
+	New []*Column
+	// Verb, if not nil, yields the name of the action taken.
+	Verb *Column
+	// Actions are tried in order.
+	Actions  []*Action
+	Conflict *Conflict
+	// Repeats says what to do when the input has one row of the table twice.
+	Repeats Repeats
+	// Returning says that the rows are wanted, and Counted that they make the statement's count.
+	Returning, Counted bool
+}
+
+// Repeats is a way to treat the second change of a row.
+type Repeats uint8
+
+// The ways.
+const (
+	NoRepeats Repeats = iota
+	SkipRepeats
+	RefuseRepeats
+)
+
+// An Action is one way to change a row.
+type Action struct {
+	// Event is zero to do nothing.
+	Event catalog.Event
+	When  *Expr
+	// Shared is computed first, for Values to use.
+	Shared []Binding
+	// Values is nil where an update keeps the old value, or an insert stores NULL.
+	Values []*Expr
+	// Checks must hold of the columns in New.
+	Checks []Check
+}
+
+// A Check is a condition on a new row that comes from a view or a policy.
+type Check struct {
+	Condition *Expr
+	Failure   error
+	// Early says that it is tested before the table's constraints.
+	Early bool
+}
+
+// Conflict is an ON CONFLICT clause.
+type Conflict struct {
+	Arbiters []*catalog.Index
+	// Update is nil for DO NOTHING. It sees the row in the way as Existing, and the new one as Excluded.
+	Update             *Action
+	Existing, Excluded []*Column
+}
+
+// A Statement is a bound statement.
+type Statement struct {
+	Query
+	Namer
+	// Command is the first word of the command tag.
+	Command string
+	Params  []*types.Type
+	// Results describes Exprs.
+	Results     []Result
+	ReturnsRows bool
+	// Writes says that the statement changes a table, and Locks that it has a locking clause.
+	Writes, Locks bool
+	// Uses lists the objects of the catalog that the text names.
+	Uses []catalog.Ref
+}
+
+// A Result is a column of what a statement returns.
+type Result struct {
+	Name      string
+	Type      *types.Type
+	Typmod    int32
+	Collation *types.Collation
+	// Table and Attnum are zero unless it is a plain column of a relation.
+	Table  types.OID
+	Attnum int
+}
