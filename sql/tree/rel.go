@@ -404,6 +404,17 @@ type Action struct {
 	Checks []Check
 }
 
+// Assigned returns the places of the columns that a has a value for.
+func (a *Action) Assigned() []int {
+	var places []int
+	for i, value := range a.Values {
+		if value != nil {
+			places = append(places, i)
+		}
+	}
+	return places
+}
+
 // A Check is a condition on a new row that comes from a view or a policy.
 type Check struct {
 	Condition *Expr
