@@ -42,10 +42,18 @@ func (g *Group) Leader() rpc.NodeID {
 // adopt gives the group its first state machine.
 func (g *Group) adopt(sm StateMachine) error {
 	at := sm.Applied()
+	// Checking first avoids waiting for a replica that is stopping, whose Apply may need
+	// a lock of the caller's.
+	g.mu.Lock()
+	err := g.checkStart(at)
+	g.mu.Unlock()
+	if err != nil {
+		return err
+	}
 	g.lifecycle.Lock()
 	defer g.lifecycle.Unlock()
 	g.mu.Lock()
-	err := g.checkStart(at)
+	err = g.checkStart(at)
 	if err == nil {
 		g.machine, g.applied = sm, at
 		g.leader = 0 // The search for a leader tells it that this replica is ready.

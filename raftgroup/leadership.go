@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
@@ -56,9 +57,12 @@ func (r *replica) deposed() {
 	}
 	r.lead = nil
 	l.cancel()
-	// Followers watch only the link, which may well be sound.
-	for _, f := range l.followers {
-		r.host.endpoint.Send(f.Node, methodResign, envelope{r.id, f.Replica, l.term}.append(nil))
+	// Followers watch only the link, which may well be sound. One that was being removed
+	// may yet be needed, if that change is lost.
+	for _, p := range slices.Concat(r.config.peers, r.previous.peers) {
+		if p.Node != r.host.self {
+			r.host.endpoint.Send(p.Node, methodResign, envelope{r.id, p.Replica, l.term}.append(nil))
+		}
 	}
 	if r.leader == r.host.self {
 		r.forgetLeader()

@@ -96,3 +96,27 @@ func TestChangesThatNeedADeadNodeAreRefused(t *testing.T) {
 	c.check(g.RemovePeer(c.ctx(), 3))
 	c.commit(1, "a")
 }
+
+func TestUncommittedRemovalIsUndone(t *testing.T) {
+	c := newCluster(t, 3, Config{})
+	c.found(1, 1, 2, 3)
+	g, before := c.group(1, 1), c.group(1, 1).lastPoint()
+	c.Endpoint(2).Handle(methodAppend, func(rpc.Request) {})
+	removed := make(chan error)
+	go func() { removed <- g.RemovePeer(c.ctx(), 3) }()
+	c.eventually("the change to be logged", func() bool { return g.lastPoint() != before })
+	// Node 3 keeps its link to the old leader, and must be told that the term is over.
+	c.Cut(1, 2)
+	if err := <-removed; !errors.Is(err, ErrNotLeader) {
+		t.Errorf("RemovePeer gives %v", err)
+	}
+	c.eventually("the cut", func() bool { return !c.Endpoint(2).Alive(1) })
+	c.nodes[2].host.listen()
+	c.commit(1, "a", 2, 3)
+	c.Heal()
+	c.converge(1, 1, 2, 3)
+	c.moveLeader(1, 1)
+	c.crash(2)
+	c.commit(1, "b")
+	c.converge(1, 1, 3)
+}

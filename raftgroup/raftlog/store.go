@@ -65,6 +65,7 @@ func Open(dir string, fs vfs.FS, logger *slog.Logger, fatal func(error)) (*Store
 		L0StopWritesThreshold: 1000,
 	}
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	options.Experimental.EnableColumnarBlocks = func() bool { return false } // They copy large values many times.
 	var err error
 	if s.db, err = pebble.Open(dir, options); err != nil {
 		return nil, nil, fmt.Errorf("opening the Raft log: %w", err)
