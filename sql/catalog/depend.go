@@ -136,3 +136,31 @@ func (s *Snapshot) Dependents(on Ref) []Dependency {
 	}
 	return found
 }
+
+// relationsUsing lists the relations that depend on an object or a part, and match.
+func (s *Snapshot) relationsUsing(oid OID, match func(*Relation) bool) []*Relation {
+	var found []*Relation
+	for _, user := range s.users(oid) {
+		if r := s.RelationByOID(user); r != nil && match(r) {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+// Referencing lists the tables that have a foreign key to a table.
+func (s *Snapshot) Referencing(table OID) []*Relation {
+	return s.relationsUsing(table, func(r *Relation) bool { return len(r.ForeignKeysTo(table)) > 0 })
+}
+
+// Partitions lists the partitions of a table, without theirs.
+func (s *Snapshot) Partitions(table OID) []*Relation {
+	return s.relationsUsing(table, func(r *Relation) bool { return r.Partition != nil && r.Partition.Of == table })
+}
+
+// OwnedSequences lists the sequences that a column owns, or any column if its number is zero.
+func (s *Snapshot) OwnedSequences(column Ref) []*Relation {
+	return s.relationsUsing(column.OID, func(r *Relation) bool {
+		return r.Sequence != nil && (column.Column == 0 || r.Sequence.OwnedBy == column)
+	})
+}

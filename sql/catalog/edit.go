@@ -294,7 +294,7 @@ func (v *View) stillApplies(final map[OID][]byte) bool {
 			return false
 		}
 		for _, n := range namesOf(object) {
-			if n.space != Functions && len(v.Named(n.space, n.parent, n.name)) > 1 {
+			if n.space < Functions && len(v.Named(n.space, n.parent, n.name)) > 1 {
 				return false
 			}
 		}

@@ -100,6 +100,7 @@ func (l *linker) linkRelation(r *Relation) (err error) {
 		}
 	}
 	r.DeriveRowType()
+	r.Virtual = r.Sequence != nil
 	for _, x := range r.Indexes {
 		if err := l.linkKeys(x.Keys); err != nil {
 			return err

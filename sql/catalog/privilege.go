@@ -234,3 +234,64 @@ func (v *View) PoliciesApply(role OID, r *Relation) bool {
 	}
 	return r.ForceRowSecurity || !v.ActsAs(role, r.Owner)
 }
+
+// CheckBecome fails unless the current user may SET ROLE to another, as giving it an object requires.
+func (v *View) CheckBecome(role *Role) error {
+	if v.CanBecome(v.User(), role.OID) {
+		return nil
+	}
+	return pgerr.New(pgerr.InsufficientPrivilege, "must be able to SET ROLE %q", role.Name)
+}
+
+// DefaultACLKind returns the DefaultACL.Kind that covers an object.
+func DefaultACLKind(object Object) byte {
+	switch o := object.(type) {
+	case *Schema:
+		return 'n'
+	case *Function:
+		return 'f'
+	case *Relation:
+		if o.Kind == KindSequence {
+			return 'S'
+		}
+		if o.Kind != KindComposite {
+			return 'r'
+		}
+	}
+	return 'T'
+}
+
+// InitialACL returns the ACL that ALTER DEFAULT PRIVILEGES gives a new object, or nil.
+func (v *View) InitialACL(object Object) []Grant {
+	h := object.Head()
+	acl, changed := EffectiveACL(object), false
+	for _, schema := range []OID{0, h.Parent} {
+		for _, d := range v.Database().DefaultACLs {
+			if d.Role != h.Owner || d.Schema != schema || d.Kind != DefaultACLKind(object) {
+				continue
+			}
+			if changed = true; schema == 0 {
+				acl = []Grant{}
+			}
+			for _, g := range d.ACL {
+				acl = AddGrant(acl, g)
+			}
+		}
+	}
+	if !changed {
+		return nil
+	}
+	return acl
+}
+
+// AddGrant returns a copy of acl that has g too.
+func AddGrant(acl []Grant, g Grant) []Grant {
+	acl = slices.Clone(acl)
+	for i := range acl {
+		if old := &acl[i]; old.Grantee == g.Grantee && old.Grantor == g.Grantor {
+			old.Privileges, old.Grantable = old.Privileges|g.Privileges, old.Grantable|g.Grantable
+			return acl
+		}
+	}
+	return append(acl, g)
+}

@@ -62,7 +62,7 @@ type Relation struct {
 	Kind        RelationKind
 	Persistence Persistence
 	OnCommit    OnCommit `json:",omitzero"`
-	// Virtual marks a system relation, whose rows are computed.
+	// Virtual marks a system relation or a sequence, whose rows are computed.
 	Virtual bool `json:"-"`
 	// Columns includes the dropped ones. A row has a value for each: row[i] is of Columns[i].
 	Columns []*Column
@@ -70,10 +70,8 @@ type Relation struct {
 	Storage     StorageID     `json:",omitzero"`
 	Indexes     []*Index      `json:",omitzero"`
 	Constraints []*Constraint `json:",omitzero"`
-	// ReferencedBy lists the tables that have a foreign key to this one.
-	ReferencedBy []OID      `json:",omitzero"`
-	Triggers     []*Trigger `json:",omitzero"`
-	Policies     []*Policy  `json:",omitzero"`
+	Triggers    []*Trigger    `json:",omitzero"`
+	Policies    []*Policy     `json:",omitzero"`
 
 	RowSecurity      bool `json:",omitzero"`
 	ForceRowSecurity bool `json:",omitzero"`
@@ -153,6 +151,14 @@ func (r *Relation) Constraint(name string) *Constraint {
 func (r *Relation) IndexConstraint(index OID) *Constraint {
 	return find(r.Constraints, func(c *Constraint) bool { return c.Index == index && c.Kind != ForeignKey })
 }
+
+// ForeignKeysTo lists the foreign keys that refer to a table.
+func (r *Relation) ForeignKeysTo(table OID) []*Constraint {
+	return slices.DeleteFunc(slices.Clone(r.Constraints), func(c *Constraint) bool { return c.References == nil || c.References.Table != table })
+}
+
+// CounterKey returns the key of a sequence's counter.
+func (r *Relation) CounterKey() []byte { return r.Storage.AppendPrefix(nil) }
 
 // StorageIDs lists the storage of the relation and its indexes.
 func (r *Relation) StorageIDs() []StorageID {
@@ -235,6 +241,17 @@ type Column struct {
 	Options          []string `json:",omitzero"`
 }
 
+// DefaultSQL returns what an INSERT that leaves the column out assigns to it: its default, its domain's, or NULL.
+func (c *Column) DefaultSQL() string {
+	switch {
+	case c.Default != nil:
+		return c.Default.SQL
+	case c.Type.Domain != nil && c.Type.Domain.Default != "":
+		return c.Type.Domain.Default
+	}
+	return "NULL"
+}
+
 // Collated returns the column's collation: its own or its type's. It is nil if the type has none.
 func (c *Column) Collated() *types.Collation { return collation(c.Collation, c.Type) }
 
@@ -264,10 +281,11 @@ type Index struct {
 	// Storage holds the entries. It is zero if there are none to scan.
 	Storage StorageID `json:",omitzero"`
 	// Parent is the index of the partitioned table that this one serves.
-	Parent    OID      `json:",omitzero"`
-	ClusterOn bool     `json:",omitzero"`
-	Options   []string `json:",omitzero"`
-	Comment   string   `json:",omitzero"`
+	Parent          OID      `json:",omitzero"`
+	ReplicaIdentity bool     `json:",omitzero"`
+	ClusterOn       bool     `json:",omitzero"`
+	Options         []string `json:",omitzero"`
+	Comment         string   `json:",omitzero"`
 }
 
 // Scannable reports whether a plan may read the index, in the order of its keys.
@@ -409,9 +427,8 @@ type Policy struct {
 
 // A Partitioning says how a partitioned table divides its rows.
 type Partitioning struct {
-	Strategy   byte // as pg_partitioned_table.partstrat
-	Keys       []IndexKey
-	Partitions []OID `json:",omitzero"`
+	Strategy byte // as pg_partitioned_table.partstrat
+	Keys     []IndexKey
 }
 
 // A Partition says which of its parent's rows a table holds.

@@ -48,7 +48,12 @@ func (v *View) Schemas() []*Schema {
 }
 
 // TempSchema returns the session's temporary schema, or nil if it has none.
-func (v *View) TempSchema() *Schema { return v.SchemaNamed(tempAlias) }
+func (v *View) TempSchema() *Schema {
+	if v.scope.temp == 0 {
+		return nil
+	}
+	return v.SchemaNamed(tempAlias)
+}
 
 // SearchPath returns the schemas of search_path that exist and that the user may use.
 // With implicit it adds those that are searched without being named.

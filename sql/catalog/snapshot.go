@@ -20,9 +20,10 @@ const (
 	Roles
 	Schemas
 	Extensions
-	Relations // and indexes
-	Types     // and the row types of relations
-	Functions // whose overloads share a name
+	Relations   // and indexes
+	Types       // and the row types of relations
+	Functions   // whose overloads share a name
+	Constraints // which may share a name if their tables differ
 )
 
 // A Snapshot is the whole catalog at one moment. It is immutable, and its lookups do no I/O.
@@ -174,9 +175,9 @@ func namesOf(object Object) []named {
 	case *Extension:
 		return in(Extensions)
 	case *Type:
-		return in(Types)
+		return append(in(Types), constraintNames(h.Parent, o.Checks)...)
 	case *Relation:
-		names := in(Relations)
+		names := append(in(Relations), constraintNames(h.Parent, o.Constraints)...)
 		if o.RowTypeOID != 0 {
 			names = append(names, named{h.Parent, Types, h.Name, o.RowTypeOID})
 		}
@@ -186,6 +187,14 @@ func namesOf(object Object) []named {
 		return names
 	}
 	return in(Functions)
+}
+
+func constraintNames(schema OID, constraints []*Constraint) []named {
+	names := make([]named, len(constraints))
+	for i, c := range constraints {
+		names[i] = named{schema, Constraints, c.Name, c.OID}
+	}
+	return names
 }
 
 // typeOIDs lists the types that an object defines.
@@ -284,7 +293,7 @@ func (s *Snapshot) IndexByOID(oid OID) (*Relation, *Index) {
 	return nil, nil
 }
 
-// Named returns the OIDs that have a name. Only functions can be several.
+// Named returns the OIDs that have a name. Only functions and constraints can be several.
 func (s *Snapshot) Named(space Space, parent OID, name string) []OID {
 	var oids []OID
 	s.names.Ascend(named{parent, space, name, 0}, func(n named) bool {

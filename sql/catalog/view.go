@@ -238,7 +238,7 @@ func (v *View) OpenRelation(ctx context.Context, oid OID, mode txn.ObjectMode) (
 	switch {
 	case r == nil:
 		return nil, pgerr.New(pgerr.UndefinedTable, "could not open relation with OID %d", oid)
-	case r.Virtual:
+	case oid < FirstUserOID:
 		return r, nil
 	case r.Persistence == Temporary && r.Parent != v.scope.temp:
 		return nil, pgerr.New(pgerr.FeatureNotSupported, "cannot access temporary tables of other sessions")

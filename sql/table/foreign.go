@@ -333,10 +333,8 @@ func (s *Session) newAction(ctx context.Context, l *link, action catalog.Action,
 			continue
 		case action == catalog.Cascade:
 			sql = quote(l.parent.Columns[l.index.Keys[i].Column-1].Name)
-		case action == catalog.SetDefault && c.Default != nil:
-			sql = c.Default.SQL
-		case action == catalog.SetDefault && c.Type.Domain != nil && c.Type.Domain.Default != "":
-			sql = c.Type.Domain.Default
+		case action == catalog.SetDefault:
+			sql = c.DefaultSQL()
 		}
 		if values[position], err = s.Compile(ctx, l.parent, sql, c.Type, c.Typmod); err != nil {
 			return nil, err

@@ -235,7 +235,7 @@ func (b *Bulk) insert(ctx context.Context, row []types.Value) error {
 
 func (b *Bulk) tryDirect(ctx context.Context) error {
 	s, r := b.writer.session, b.writer.table
-	if empty, err := s.isEmpty(ctx, r, txn.Latest); err != nil || !empty {
+	if empty, err := s.IsEmpty(ctx, r, txn.Latest); err != nil || !empty {
 		return err
 	}
 	if err := s.View.Lock(ctx, r.OID, txn.AccessExclusive, txn.NoWait); errors.Is(err, txn.ErrLockUnavailable) {
@@ -244,7 +244,7 @@ func (b *Bulk) tryDirect(ctx context.Context) error {
 		return err
 	}
 	// Rows may have come before the lock, and the snapshot may still show some that are gone.
-	if empty, err := s.isEmpty(ctx, r, txn.Latest, txn.AtSnapshot); err != nil || !empty {
+	if empty, err := s.IsEmpty(ctx, r, txn.Latest, txn.AtSnapshot); err != nil || !empty {
 		return err
 	}
 	fresh, err := catalog.Edit(ctx, s.View, r)
@@ -260,7 +260,8 @@ func (b *Bulk) tryDirect(ctx context.Context) error {
 	return err
 }
 
-func (s *Session) isEmpty(ctx context.Context, r *catalog.Relation, views ...txn.ScanView) (bool, error) {
+// IsEmpty reports whether a table has no rows in any of the views.
+func (s *Session) IsEmpty(ctx context.Context, r *catalog.Relation, views ...txn.ScanView) (bool, error) {
 	if err := s.Step(ctx); err != nil {
 		return false, err
 	}
@@ -282,7 +283,7 @@ func (b *Bulk) Finish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	empty, err := s.isEmpty(ctx, old, txn.Latest)
+	empty, err := s.IsEmpty(ctx, old, txn.Latest)
 	if err != nil {
 		return err
 	}

@@ -121,13 +121,19 @@ func (s *Session) RollbackTo(point Savepoint) {
 	s.deferral = point.deferral
 }
 
+// CheckDeferred runs the checks that wait for the commit, as a statement.
+func (s *Session) CheckDeferred(ctx context.Context) error {
+	if len(s.deferred) == 0 {
+		return nil
+	}
+	return s.Statement(ctx, func() error { s.SetConstraints(nil, false); return nil })
+}
+
 // Commit checks the deferred constraints and commits. On any error but txn.ErrOutcomeUnknown it has rolled back.
 func (s *Session) Commit(ctx context.Context) error {
-	if len(s.deferred) > 0 {
-		if err := s.Statement(ctx, func() error { s.SetConstraints(nil, false); return nil }); err != nil {
-			s.Rollback()
-			return err
-		}
+	if err := s.CheckDeferred(ctx); err != nil {
+		s.Rollback()
+		return err
 	}
 	return s.View.Commit(ctx)
 }

@@ -72,10 +72,10 @@ func (s *Session) NewWriter(ctx context.Context, r *catalog.Relation) (w *Writer
 			w.parents = append(w.parents, foreignKey{r.OID, c})
 		}
 	}
-	for _, oid := range r.ReferencedBy {
-		for _, c := range s.View.RelationByOID(oid).Constraints {
-			if c.Kind == catalog.ForeignKey && c.References.Table == r.OID {
-				w.children = append(w.children, foreignKey{oid, c})
+	for _, child := range s.View.Referencing(r.OID) {
+		for _, c := range child.ForeignKeysTo(r.OID) {
+			if child.Partitioning == nil {
+				w.children = append(w.children, foreignKey{child.OID, c})
 			}
 		}
 	}
