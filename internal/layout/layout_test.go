@@ -34,7 +34,7 @@ var layers = [][]string{
 	{"sql/table"},
 	{"sql/tree"},
 	{"sql/bind"},
-	{"sql/plan"},
+	{"sql/plan", "sql/deparse"},
 	{"sql/exec"},
 	{"sql/ddl", "sql/sysview", "sql/copy", "sql/settings"},
 	{"sql/routine", "sql/notify"},

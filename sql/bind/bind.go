@@ -31,6 +31,8 @@ type Env struct {
 	Functions *builtin.Registry
 	// Routine makes a function that a user defined callable. While it is nil, none is found.
 	Routine func(*catalog.Function) (*builtin.Func, error)
+	// Notes, if not nil, is filled in.
+	Notes *Notes
 }
 
 // Options say what a statement may refer to besides the catalog.
@@ -129,6 +131,7 @@ func (b *binder) storedExpr(s *scope, c clause, text string) *tree.Expr {
 	b.check(nowhere, err)
 	b.stored++
 	defer func() { b.stored-- }()
+	defer b.Catalog.ReadStored()()
 	return b.exprIn(s, c, node)
 }
 
@@ -194,7 +197,9 @@ func (b *binder) finish() {
 		}
 	}
 	for _, a := range b.accesses {
-		b.check(nowhere, a.check(b.Catalog))
+		if b.Notes == nil {
+			b.check(nowhere, a.check(b.Catalog))
+		}
 	}
 }
 

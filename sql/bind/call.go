@@ -146,7 +146,10 @@ func decoration(n *pg.FuncCall) string {
 
 func (b *binder) apply(s *scope, n *pg.FuncCall, m *builtin.Match, args []*tree.Expr) *tree.Expr {
 	f, at := m.Func, n.Location
-	if routine := catalog.Get[*catalog.Function](b.Catalog.Snapshot, f.OID); routine != nil {
+	if b.noting() {
+		b.Notes.Funcs[n] = f
+	}
+	if routine := catalog.Get[*catalog.Function](b.Catalog.Snapshot, f.OID); routine != nil && b.Notes == nil {
 		b.check(nowhere, b.Catalog.Check(routine, catalog.Execute))
 	}
 	switch f.Kind {

@@ -27,6 +27,9 @@ func (b *binder) tryCast(e *tree.Expr, to *types.Type, typmod int32, context bui
 	if !ok {
 		return nil
 	}
+	if b.noting() {
+		b.Notes.Casts[e] = to
+	}
 	out := &tree.Expr{Op: tree.Cast, Type: to, Typmod: typmod, Position: e.Position, Args: []*tree.Expr{e}, Cast: &cast}
 	b.collate(out)
 	if to.Domain != nil {
@@ -212,7 +215,9 @@ func (b *binder) typeCast(s *scope, n *pg.TypeCast) *tree.Expr {
 func (b *binder) typeName(n *pg.TypeName) (*types.Type, int32) {
 	t, typmod, err := b.Catalog.ResolveType(n)
 	b.check(n.Location, err)
-	b.use(t.OID, 0)
+	if b.use(t.OID, 0); b.noting() {
+		b.Notes.Types[n] = t
+	}
 	return t, typmod
 }
 

@@ -36,6 +36,14 @@ func (b *binder) exprs(s *scope, nodes []*pg.Node) []*tree.Expr {
 }
 
 func (b *binder) expr(s *scope, node *pg.Node) *tree.Expr {
+	e := b.exprOf(s, node)
+	if b.noting() {
+		b.Notes.Exprs[node] = e
+	}
+	return e
+}
+
+func (b *binder) exprOf(s *scope, node *pg.Node) *tree.Expr {
 	b.enter()
 	defer b.leave()
 	switch n := node.GetNode().(type) {

@@ -57,7 +57,11 @@ func (b *binder) fromItem(s *scope, node *pg.Node) (tree.Rel, []*item) {
 	)
 	switch n := node.GetNode().(type) {
 	case *pg.Node_JoinExpr:
-		return b.join(s, n.JoinExpr)
+		rel, items := b.join(s, n.JoinExpr)
+		if n.JoinExpr.Alias != nil {
+			b.noteSource(node, items[0])
+		}
+		return rel, items
 	case *pg.Node_RangeVar:
 		rel, it = b.rangeVar(s, n.RangeVar)
 		alias = n.RangeVar.Alias
@@ -76,6 +80,7 @@ func (b *binder) fromItem(s *scope, node *pg.Node) (tree.Rel, []*item) {
 		b.unsupported(nowhere, "%s in FROM", nodeName(node))
 	}
 	b.rename(it, alias)
+	b.noteSource(node, it)
 	for _, c := range it.columns {
 		if c.expr.Op == tree.Ref && c.expr.Column.Qualifier == "" {
 			c.expr.Column.Qualifier = it.name
@@ -196,7 +201,10 @@ func (b *binder) joinColumns(n *pg.JoinExpr, j *tree.Join, merged *tree.Compute,
 			c := b.out.ColumnFor(name, value)
 			merged.Bindings, value = append(merged.Bindings, tree.Binding{Column: c, Expr: value}), c.Ref()
 		}
-		it.columns = append(it.columns, itemColumn{name: name, expr: value})
+		it.columns = append(it.columns, itemColumn{name: name, expr: value, origin: b.mergedOrigin(name, value, pair)})
+	}
+	if b.noting() {
+		b.Notes.Using[n] = using
 	}
 	for _, c := range slices.Concat(left.columns, right.columns) {
 		if !slices.Contains(using, c.name) {

@@ -149,7 +149,7 @@ func (b *binder) inside(r *catalog.Relation) (end func()) {
 	if slices.Contains(b.expanding, r.OID) {
 		b.fail(nowhere, pgerr.InvalidObjectDefinition, "infinite recursion detected in the definition of relation %q", r.Name)
 	}
-	role := b.role
+	role, leave := b.role, b.Catalog.ReadStored()
 	b.expanding = append(b.expanding, r.OID)
 	b.stored++
 	if r.Kind == catalog.KindView {
@@ -161,6 +161,7 @@ func (b *binder) inside(r *catalog.Relation) (end func()) {
 	return func() {
 		b.expanding, b.role = b.expanding[:len(b.expanding)-1], role
 		b.stored--
+		leave()
 	}
 }
 

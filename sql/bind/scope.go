@@ -86,6 +86,7 @@ type item struct {
 	// scans are the tables that locking the item locks, unless unlockable says why it cannot be.
 	scans      []*tree.Scan
 	unlockable string
+	origin     *Source
 }
 
 type itemColumn struct {
@@ -94,6 +95,7 @@ type itemColumn struct {
 	// source and num say which column of a relation is read, if any.
 	source *access
 	num    int
+	origin Origin
 }
 
 // own makes the columns of it belong to this level.
@@ -124,7 +126,7 @@ func (b *binder) read(c itemColumn, at int32) *tree.Expr {
 	}
 	e := *c.expr
 	e.Position = at + 1
-	return &e
+	return b.noteOrigin(&e, c.origin)
 }
 
 // column finds a column of an item, or returns nil.
@@ -142,7 +144,7 @@ func (b *binder) column(it *item, name string, at int32) *tree.Expr {
 	if r := it.relation; found == nil && r != nil && r.Kind != catalog.KindView {
 		switch name {
 		case "tableoid":
-			found = tree.Constant(types.Oid, types.NewOID(r.OID))
+			found = b.noteOrigin(tree.Constant(types.Oid, types.NewOID(r.OID)), Origin{Source: it.origin, Name: name})
 		case "ctid", "xmin", "xmax", "cmin", "cmax":
 			b.unsupported(at, "the system column %s", name)
 		}
@@ -239,13 +241,13 @@ func (b *binder) wholeRow(level *scope, it *item, at int32) *tree.Expr {
 	}
 	row := tree.New(tree.Record, it.rowType, args...)
 	if it.extra == nil {
-		return row
+		return b.noteOrigin(row, Origin{Source: it.origin})
 	}
 	if len(it.extra.Bindings) == 0 {
 		c := b.out.ColumnFor(it.name, row)
 		it.extra.Bindings, level.owner[c] = []tree.Binding{{Column: c, Expr: row}}, it
 	}
-	return b.read(itemColumn{expr: it.extra.Bindings[0].Column.Ref()}, at)
+	return b.read(itemColumn{expr: it.extra.Bindings[0].Column.Ref(), origin: Origin{Source: it.origin}}, at)
 }
 
 func fieldFor(name string, e *tree.Expr) types.Field {
@@ -337,6 +339,11 @@ func (b *binder) variable(s *scope, parts []string, star bool, at int32) *tree.E
 
 // expand returns the columns that a node such as *, t.* or (x).* stands for. ok is false for any other node.
 func (b *binder) expand(s *scope, node *pg.Node) (outputs []output, ok bool) {
+	defer func() {
+		if ok && b.noting() {
+			b.Notes.Stars[node] = exprsOf(outputs)
+		}
+	}()
 	if n := node.GetAIndirection(); n != nil && n.Indirection[len(n.Indirection)-1].GetAStar() != nil {
 		return b.fields(b.indirection(s, b.expr(s, n.Arg), n.Indirection[:len(n.Indirection)-1])), true
 	}

@@ -67,6 +67,7 @@ func (b *binder) queryOf(self *cte, parent *scope, n *pg.SelectStmt) *result {
 	default:
 		r = b.selection(s, n)
 	}
+	b.noteOutputs(n, r.outputs)
 	r.rel, r.command = s.withCTEs(r.rel), "SELECT"
 	return r
 }
@@ -246,6 +247,9 @@ func (b *binder) outputOrExpr(s *scope, c clause, node *pg.Node, outputs []outpu
 	}
 	if found < 0 {
 		return b.exprIn(s, c, node)
+	}
+	if b.noting() {
+		b.Notes.Terms[node] = found
 	}
 	outputs[found].expr = b.known(outputs[found].expr)
 	return outputs[found].expr

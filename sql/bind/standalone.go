@@ -50,6 +50,7 @@ func Expression(env *Env, node *pg.Node, o ExprOptions) (out *tree.Statement, ro
 				columns := b.tableColumns(o.Table)
 				it := tableItem(&access{relation: o.Table}, columns)
 				it.name = name
+				b.noteSource(nil, it)
 				row, items = append(row, columns...), append(items, it)
 			}
 		}

@@ -79,16 +79,25 @@ func (v *View) SearchPath(implicit bool) []*Schema {
 
 func (v *View) mayUse(s *Schema) bool { return s.OID == v.scope.temp || v.Allowed(v.User(), s, Usage) }
 
+// ReadStored makes names resolve as those of an Expr must, until leave is called: without
+// the search path, and without privileges on schemas, which were checked when it was written.
+func (v *View) ReadStored() (leave func()) {
+	v.stored++
+	return func() { v.stored-- }
+}
+
 // SchemasFor returns the schemas in which to look for a name. There are none if its schema does not exist.
 func (v *View) SchemasFor(name Name) ([]*Schema, error) {
-	if name.Schema == "" {
+	if name.Schema == "" && v.stored == 0 {
 		return v.SearchPath(true), nil
+	} else if name.Schema == "" {
+		name.Schema = "pg_catalog"
 	}
 	s := v.SchemaNamed(name.Schema)
 	switch {
 	case s == nil:
 		return nil, nil
-	case !v.mayUse(s):
+	case v.stored == 0 && !v.mayUse(s):
 		return nil, denied(s)
 	}
 	return []*Schema{s}, nil
@@ -306,4 +315,26 @@ func (v *View) columnType(parts []string) (*types.Type, int32, error) {
 // UndefinedColumn returns the error for a name that no column of r has.
 func UndefinedColumn(r *Relation, name string) error {
 	return pgerr.New(pgerr.UndefinedColumn, "column %q of relation %q does not exist", name, r.Name)
+}
+
+// RelationVisible reports whether the search path finds a relation or an index by its name.
+func (v *View) RelationVisible(oid OID) bool {
+	name := v.NameOf(oid)
+	if _, x := v.IndexByOID(oid); x != nil {
+		name = x.Name
+	}
+	found, err := v.Find(Relations, Name{Name: name})
+	return err == nil && found == oid
+}
+
+// TypeVisible reports whether the search path finds a type by its name.
+func (v *View) TypeVisible(oid OID) bool {
+	found, err := v.FindType(Name{Name: v.TypeByOID(oid).Name})
+	return err == nil && found != nil && found.OID == oid
+}
+
+// FunctionVisible reports whether the search path finds a function by its name and argument types.
+func (v *View) FunctionVisible(f *Function) bool {
+	found, err := v.FindFunctions(Name{Name: f.Name})
+	return err == nil && find(found, func(g *Function) bool { return slices.Equal(f.Inputs(), g.Inputs()) }) == f
 }

@@ -32,6 +32,7 @@ type View struct {
 	presence *txn.Session
 	scope    Scope
 	path     []string // as set; scope.path holds it in one piece
+	stored   int      // counts the stored texts being read
 	session  OID      // the session user
 
 	tx        *txn.Txn

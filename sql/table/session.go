@@ -34,7 +34,11 @@ type Session struct {
 
 // NewSession returns a session with no transaction.
 func NewSession(view *catalog.View, env *types.Env, compile Compiler) *Session {
-	return &Session{View: view, Env: env, Compile: compile, links: map[catalog.OID]*link{}, writers: map[catalog.OID]*Writer{}}
+	stored := func(ctx context.Context, r *catalog.Relation, sql string, to *types.Type, typmod int32) (Expr, error) {
+		defer view.ReadStored()()
+		return compile(ctx, r, sql, to, typmod)
+	}
+	return &Session{View: view, Env: env, Compile: stored, links: map[catalog.OID]*link{}, writers: map[catalog.OID]*Writer{}}
 }
 
 // Txn returns the transaction given to Begin.

@@ -1,0 +1,318 @@
+package ddl
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// A form is one kind of action in ALTER TABLE.
+type form struct {
+	// kinds holds the relation kinds that it applies to.
+	kinds string
+	lock  txn.ObjectMode
+	pass  pass
+	apply func(*Session, context.Context, *draft, *pg.AlterTableCmd) error
+}
+
+// The actions of one statement run in passes, so that it can drop a column and add another of its name.
+type pass int
+
+const (
+	passDrop pass = iota
+	passType
+	passColumn
+	passNotNull
+	passKey
+	passConstraint
+	passOther
+)
+
+const (
+	tables     = "rp"
+	withRows   = "rpm"
+	withTypes  = "rpc"
+	withValues = "rpv"
+	exclusive  = txn.AccessExclusive
+	gentle     = txn.ShareUpdateExclusive
+)
+
+var forms = map[pg.AlterTableType]form{
+	pg.AlterTableType_AT_AddColumn:          {withTypes, exclusive, passColumn, (*Session).addColumn},
+	pg.AlterTableType_AT_DropColumn:         {withTypes, exclusive, passDrop, (*Session).dropColumn},
+	pg.AlterTableType_AT_AlterColumnType:    {withTypes, exclusive, passType, nil}, // All of a statement share one rewrite.
+	pg.AlterTableType_AT_ColumnDefault:      {withValues, exclusive, passConstraint, onColumn((*Session).alterDefault)},
+	pg.AlterTableType_AT_SetNotNull:         {tables, exclusive, passNotNull, onColumn((*Session).setNotNull)},
+	pg.AlterTableType_AT_DropNotNull:        {tables, exclusive, passDrop, onColumn((*Session).dropNotNull)},
+	pg.AlterTableType_AT_SetExpression:      {tables, exclusive, passNotNull, onColumn((*Session).setExpression)},
+	pg.AlterTableType_AT_DropExpression:     {tables, exclusive, passDrop, onColumn((*Session).dropExpression)},
+	pg.AlterTableType_AT_AddIdentity:        {tables, exclusive, passConstraint, onColumn((*Session).makeIdentity)},
+	pg.AlterTableType_AT_SetIdentity:        {tables, exclusive, passOther, onColumn((*Session).setIdentity)},
+	pg.AlterTableType_AT_DropIdentity:       {tables, exclusive, passDrop, onColumn((*Session).dropIdentity)},
+	pg.AlterTableType_AT_SetStatistics:      {withRows, gentle, passOther, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_SetOptions:         {withRows, gentle, passOther, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_ResetOptions:       {withRows, gentle, passOther, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_SetStorage:         {withRows, exclusive, passOther, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_AddConstraint:      {tables, exclusive, passConstraint, (*Session).addConstraint},
+	pg.AlterTableType_AT_DropConstraint:     {tables, exclusive, passDrop, (*Session).dropConstraint},
+	pg.AlterTableType_AT_AlterConstraint:    {tables, exclusive, passOther, (*Session).alterConstraint},
+	pg.AlterTableType_AT_ValidateConstraint: {tables, gentle, passOther, (*Session).validateConstraint},
+	pg.AlterTableType_AT_ChangeOwner:        {"rpmvS", exclusive, passOther, (*Session).changeTableOwner},
+	pg.AlterTableType_AT_SetRelOptions:      {"rpmv", gentle, passOther, (*Session).tuneTable},
+	pg.AlterTableType_AT_ResetRelOptions:    {"rpmv", gentle, passOther, (*Session).tuneTable},
+	pg.AlterTableType_AT_SetTableSpace:      {withRows, exclusive, passOther, (*Session).tuneTable},
+	pg.AlterTableType_AT_SetAccessMethod:    {withRows, exclusive, passOther, (*Session).tuneTable},
+	pg.AlterTableType_AT_DropOids:           {tables, exclusive, passOther, (*Session).tuneTable},
+	pg.AlterTableType_AT_ClusterOn:          {withRows, gentle, passOther, (*Session).clusterOn},
+	pg.AlterTableType_AT_DropCluster:        {withRows, gentle, passOther, (*Session).clusterOn},
+	pg.AlterTableType_AT_ReplicaIdentity:    {withRows, exclusive, passOther, (*Session).setReplicaIdentity},
+	pg.AlterTableType_AT_SetLogged:          {"rS", exclusive, passOther, (*Session).setPersistence},
+	pg.AlterTableType_AT_SetUnLogged:        {"rS", exclusive, passOther, (*Session).setPersistence},
+}
+
+// formOf returns the form of an action, with the lock and the pass that its details call for.
+func formOf(cmd *pg.AlterTableCmd) form {
+	f := forms[cmd.Subtype]
+	switch c := cmd.Def.GetConstraint(); {
+	case cmd.Subtype == pg.AlterTableType_AT_ColumnDefault && cmd.Def == nil:
+		f.pass = passDrop
+	case cmd.Subtype != pg.AlterTableType_AT_AddConstraint:
+	case c.Contype == pg.ConstrType_CONSTR_FOREIGN:
+		f.lock = txn.ShareRowExclusive
+	case c.Contype != pg.ConstrType_CONSTR_CHECK:
+		f.pass = passKey
+	}
+	return f
+}
+
+// actionName spells an action as words: AT_AddColumn is ADD COLUMN.
+func actionName(cmd *pg.AlterTableCmd) string {
+	var words strings.Builder
+	for _, c := range strings.TrimPrefix(cmd.Subtype.String(), "AT_") {
+		if c <= 'Z' && words.Len() > 0 {
+			words.WriteByte(' ')
+		}
+		words.WriteRune(c)
+	}
+	return strings.ToUpper(words.String())
+}
+
+func wrongAction(cmd *pg.AlterTableCmd, name string) error {
+	return pgerr.New(pgerr.WrongObjectType, "ALTER action %s cannot be performed on relation %q", actionName(cmd), name)
+}
+
+// lockAltered locks the relation or index of an ALTER statement, for which TABLE stands for most kinds.
+func (s *Session) lockAltered(ctx context.Context, name *pg.RangeVar, kind pg.ObjectType, mode txn.ObjectMode) (catalog.OID, error) {
+	oid, err := s.lockRange(ctx, name, mode, s.owns)
+	if err != nil {
+		return 0, err
+	}
+	if kind != pg.ObjectType_OBJECT_TABLE {
+		return oid, s.checkKind(oid, kind)
+	}
+	if r := s.view.RelationByOID(oid); r != nil && r.Kind == catalog.KindComposite {
+		return 0, pgerr.New(pgerr.WrongObjectType, "%q is a composite type", r.Name).WithHint("Use ALTER TYPE instead.")
+	}
+	return oid, nil
+}
+
+func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
+	mode, cmds := gentle, make([]*pg.AlterTableCmd, len(n.Cmds))
+	for i, node := range n.Cmds {
+		cmds[i] = node.GetAlterTableCmd()
+		if formOf(cmds[i]).lock == 0 {
+			return pgerr.Unsupported("ALTER %s … %s", objectTag(n.Objtype), actionName(cmds[i]))
+		}
+		mode = max(mode, formOf(cmds[i]).lock)
+	}
+	oid, err := s.lockAltered(ctx, n.Relation, n.Objtype, mode)
+	if err != nil {
+		return s.skip(n.MissingOk, err)
+	}
+	r := s.view.RelationByOID(oid)
+	if r == nil {
+		return s.alterIndex(ctx, oid, cmds)
+	}
+	if err := s.checkIdle(r, "ALTER TABLE"); err != nil {
+		return err
+	}
+	for _, cmd := range cmds {
+		if !strings.ContainsRune(formOf(cmd).kinds, rune(r.Kind)) {
+			return wrongAction(cmd, r.Name)
+		}
+	}
+	slices.SortStableFunc(cmds, func(a, b *pg.AlterTableCmd) int { return int(formOf(a).pass - formOf(b).pass) })
+	for len(cmds) > 0 {
+		size := 1
+		for size < len(cmds) && formOf(cmds[0]).pass == passType && formOf(cmds[size]).pass == passType {
+			size++
+		}
+		if err := s.applyActions(ctx, oid, cmds[:size]); err != nil {
+			return err
+		}
+		cmds = cmds[size:]
+	}
+	return nil
+}
+
+// applyActions applies one action, or all changes of type.
+func (s *Session) applyActions(ctx context.Context, oid catalog.OID, cmds []*pg.AlterTableCmd) error {
+	return s.alter(ctx, s.view.RelationByOID(oid), func(t *draft) error {
+		if f := formOf(cmds[0]); f.pass != passType {
+			return f.apply(s, ctx, t, cmds[0])
+		}
+		return s.alterTypes(ctx, t, cmds)
+	})
+}
+
+func (s *Session) alterIndex(ctx context.Context, oid catalog.OID, cmds []*pg.AlterTableCmd) error {
+	r, _ := s.view.IndexByOID(oid)
+	return update(ctx, s, r, func(r *catalog.Relation) (err error) {
+		x := r.Index(oid)
+		for _, cmd := range cmds {
+			switch cmd.Subtype {
+			case pg.AlterTableType_AT_SetRelOptions, pg.AlterTableType_AT_ResetRelOptions:
+				x.Options, err = indexParameters[x.Method].alter(x.Options, cmd)
+			case pg.AlterTableType_AT_SetTableSpace:
+				err = checkTablespace(cmd.Name)
+			case pg.AlterTableType_AT_ChangeOwner:
+				s.warn(pgerr.WrongObjectType, "cannot change owner of index %q", x.Name)
+			default:
+				err = wrongAction(cmd, x.Name)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *Session) addConstraint(ctx context.Context, t *draft, cmd *pg.AlterTableCmd) error {
+	return s.addConstraints(ctx, t, []*pg.Constraint{cmd.Def.GetConstraint()})
+}
+
+func (s *Session) dropConstraint(ctx context.Context, t *draft, cmd *pg.AlterTableCmd) error {
+	c, err := tableConstraint(t, cmd.Name)
+	switch {
+	case err != nil:
+		return s.skip(cmd.MissingOk, err)
+	case c.Parent != 0:
+		return pgerr.New(pgerr.InvalidTableDefinition, "cannot drop inherited constraint %q of relation %q", c.Name, t.Name)
+	case c.Kind == catalog.PrimaryKey || c.Kind == catalog.Unique:
+		return s.dropFrom(ctx, t, catalog.Ref{OID: c.Index}, cmd.Behavior)
+	}
+	return s.dropFrom(ctx, t, catalog.Ref{OID: c.OID}, cmd.Behavior)
+}
+
+// dropFrom drops a part of a draft, or something that depends on it.
+func (s *Session) dropFrom(ctx context.Context, t *draft, ref catalog.Ref, behavior pg.DropBehavior) error {
+	return s.outside(ctx, t, func() error { return s.drop(ctx, []catalog.Ref{ref}, behavior) })
+}
+
+// outside runs a change that edits the catalog's copy of a draft, and then continues from that.
+func (s *Session) outside(ctx context.Context, t *draft, change func() error) (err error) {
+	if err := s.store(ctx, t); err != nil {
+		return err
+	}
+	if err := change(); err != nil {
+		return err
+	}
+	t.Relation, err = catalog.Edit(ctx, s.view, t.Relation)
+	return err
+}
+
+func (s *Session) changeTableOwner(ctx context.Context, t *draft, cmd *pg.AlterTableCmd) error {
+	owner, err := s.view.ResolveRole(cmd.Newowner)
+	if err != nil || owner.OID == t.Owner {
+		return err
+	}
+	if t.Sequence != nil && t.Sequence.OwnedBy.OID != 0 {
+		return pgerr.New(pgerr.FeatureNotSupported, "cannot change owner of sequence %q", t.Name).
+			WithDetail("Sequence %q is linked to table %q.", t.Name, s.view.NameOf(t.Sequence.OwnedBy.OID))
+	}
+	return s.outside(ctx, t, func() error { return s.changeOwner(ctx, t.Relation, owner) })
+}
+
+func (s *Session) tuneTable(_ context.Context, t *draft, cmd *pg.AlterTableCmd) (err error) {
+	switch cmd.Subtype {
+	case pg.AlterTableType_AT_SetTableSpace:
+		return checkTablespace(cmd.Name)
+	case pg.AlterTableType_AT_SetAccessMethod:
+		return checkTableMethod(cmd.Name)
+	case pg.AlterTableType_AT_DropOids:
+		return nil
+	}
+	t.Options, err = parametersOf(t.Relation).alter(t.Options, cmd)
+	return err
+}
+
+func tableIndex(t *draft, name string) (*catalog.Index, error) {
+	if x := first(t.Indexes, func(x *catalog.Index) bool { return x.Name == name }); x != nil {
+		return x, nil
+	}
+	return nil, pgerr.New(pgerr.UndefinedObject, "index %q for table %q does not exist", name, t.Name)
+}
+
+func (s *Session) clusterOn(_ context.Context, t *draft, cmd *pg.AlterTableCmd) (err error) {
+	for _, x := range t.Indexes {
+		x.ClusterOn = x.Name == cmd.Name
+	}
+	if cmd.Name != "" {
+		_, err = tableIndex(t, cmd.Name)
+	}
+	return err
+}
+
+func (s *Session) setReplicaIdentity(_ context.Context, t *draft, cmd *pg.AlterTableCmd) error {
+	n := cmd.Def.GetReplicaIdentityStmt()
+	t.ReplicaIdentity = n.IdentityType[0]
+	for _, x := range t.Indexes {
+		x.ReplicaIdentity = x.Name == n.Name
+	}
+	if n.Name == "" {
+		return nil
+	}
+	x, err := tableIndex(t, n.Name)
+	if err != nil {
+		return err
+	}
+	unfit := func(k catalog.IndexKey) bool { return k.Expr != nil || !t.Columns[k.Column-1].NotNull }
+	if !x.Unique || x.Deferrable || x.Predicate != nil || slices.ContainsFunc(x.Keys, unfit) {
+		return pgerr.New(pgerr.WrongObjectType, "cannot use index %q as replica identity", x.Name)
+	}
+	return nil
+}
+
+func (s *Session) setPersistence(ctx context.Context, t *draft, cmd *pg.AlterTableCmd) error {
+	if t.Persistence == catalog.Temporary {
+		return pgerr.New(pgerr.InvalidTableDefinition, "cannot change logged status of table %q because it is temporary", t.Name)
+	}
+	if t.Persistence = catalog.Permanent; cmd.Subtype == pg.AlterTableType_AT_SetUnLogged {
+		t.Persistence = catalog.Unlogged
+	}
+	for _, c := range t.Constraints {
+		if c.References != nil && c.References.Table != t.OID {
+			if err := checkReferable(t.Relation, s.view.RelationByOID(c.References.Table)); err != nil {
+				return err
+			}
+		}
+	}
+	for _, child := range s.view.Referencing(t.OID) {
+		if child.OID != t.OID {
+			if err := checkReferable(child, t.Relation); err != nil {
+				return err
+			}
+		}
+	}
+	return s.updateSequences(ctx, t.OID, func(sequence *catalog.Relation) error {
+		sequence.Persistence = t.Persistence
+		return nil
+	})
+}

@@ -1,0 +1,274 @@
+package ddl
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+func (s *Session) mayCreateDatabases(action string) error {
+	if role := catalog.Get[*catalog.Role](s.view.Snapshot, s.view.User()); role == nil || !role.Superuser && !role.CreateDB {
+		return pgerr.New(pgerr.InsufficientPrivilege, "permission denied to %s database", action)
+	}
+	return nil
+}
+
+func (s *Session) createDatabase(ctx context.Context, n *pg.CreatedbStmt) error {
+	if err := s.alone("CREATE DATABASE"); err != nil {
+		return err
+	}
+	if err := s.mayCreateDatabases("create"); err != nil {
+		return err
+	}
+	if _, err := optionsOf(n.Options); err != nil {
+		return err
+	}
+	d := &catalog.Database{Header: catalog.Header{Name: n.Dbname, Owner: s.view.User()}, ConnectionLimit: -1}
+	template := "template1"
+	for _, node := range n.Options {
+		var err error
+		switch option := node.GetDefElem(); {
+		case option.Arg == nil: // DEFAULT
+		case option.Defname == "template":
+			template = optionText(option)
+		default:
+			err = s.setCreationOption(d, option)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := s.checkTemplate(template); err != nil {
+		return err
+	}
+	if err := s.reserve(ctx, catalog.Databases, 0, d.Name); err != nil {
+		return err
+	}
+	var public catalog.OID
+	if err := s.newOIDs(ctx, &d.OID, &public); err != nil {
+		return err
+	}
+	if err := s.view.Put(ctx, d); err != nil {
+		return err
+	}
+	return s.view.Put(ctx, catalog.PublicSchema(public, d.OID))
+}
+
+func (s *Session) checkTemplate(name string) error {
+	template := s.view.DatabaseNamed(name)
+	if template == nil {
+		return pgerr.New(pgerr.InvalidCatalogName, "template database %q does not exist", name)
+	}
+	for _, child := range s.view.Children(template.OID) {
+		if h := child.Head(); h.Name != "public" || len(s.view.Children(h.OID)) > 0 {
+			return pgerr.Unsupported("a template database that holds objects")
+		}
+	}
+	return nil
+}
+
+func (s *Session) setCreationOption(d *catalog.Database, option *pg.DefElem) error {
+	value := optionText(option)
+	plain := strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(value))
+	switch option.Defname {
+	case "owner":
+		owner, err := s.view.Role(value)
+		if err != nil {
+			return err
+		}
+		d.Owner = owner.OID
+		return s.view.CheckBecome(owner)
+	case "encoding":
+		if !oneOf("utf8", "unicode", "6")(plain) {
+			return pgerr.Unsupported("the encoding %s", value)
+		}
+	case "locale", "lc_collate", "lc_ctype", "builtin_locale":
+		if !oneOf("c", "posix", "c.utf8")(plain) {
+			return pgerr.Unsupported("the database locale %s", value).WithHint("Databases use C.UTF-8. Give columns a COLLATE clause instead.")
+		}
+	case "locale_provider":
+		if !oneOf("libc", "builtin")(plain) {
+			return pgerr.Unsupported("the locale provider %s", value)
+		}
+	case "strategy":
+	default:
+		return setDatabaseOption(d, option)
+	}
+	return nil
+}
+
+func setDatabaseOption(d *catalog.Database, option *pg.DefElem) (err error) {
+	switch option.Defname {
+	case "is_template":
+		d.Template, err = optionBool(option)
+	case "allow_connections":
+		var allowed bool
+		allowed, err = optionBool(option)
+		d.NoConnections = !allowed
+	case "connection_limit":
+		limit, err := optionInt(option)
+		if err == nil && limit < -1 {
+			err = pgerr.New(pgerr.InvalidParameterValue, "invalid connection limit: %d", limit)
+		}
+		d.ConnectionLimit = int(limit)
+		return err
+	case "tablespace":
+		return checkTablespace(optionText(option))
+	default:
+		return pgerr.New(pgerr.SyntaxError, "option %q not recognized", option.Defname)
+	}
+	return err
+}
+
+func (s *Session) ownDatabase(ctx context.Context, name string, mode txn.ObjectMode) (*catalog.Database, error) {
+	ref, err := s.address(ctx, pg.ObjectType_OBJECT_DATABASE, pg.MakeStrNode(name), mode)
+	return catalog.Get[*catalog.Database](s.view.Snapshot, ref.OID), err
+}
+
+func (s *Session) alterDatabase(ctx context.Context, n *pg.AlterDatabaseStmt) error {
+	d, err := s.ownDatabase(ctx, n.Dbname, txn.AccessShare)
+	if err != nil {
+		return err
+	}
+	return update(ctx, s, d, func(d *catalog.Database) error {
+		for _, option := range n.Options {
+			if err := setDatabaseOption(d, option.GetDefElem()); err != nil {
+				return err
+			}
+		}
+		if d.NoConnections && d.OID == s.view.Database().OID {
+			return pgerr.New(pgerr.InvalidParameterValue, "cannot disallow connections for current database")
+		}
+		return nil
+	})
+}
+
+func (s *Session) alterDatabaseSet(ctx context.Context, name string, set *pg.VariableSetStmt) error {
+	d, err := s.ownDatabase(ctx, name, txn.AccessShare)
+	if err != nil {
+		return err
+	}
+	return update(ctx, s, d, func(d *catalog.Database) (err error) {
+		d.Settings, err = s.applySet(d.Settings, 0, set)
+		return err
+	})
+}
+
+// applySet changes the settings that a role or a database gives its sessions.
+func (s *Session) applySet(settings []catalog.Setting, database catalog.OID, set *pg.VariableSetStmt) ([]catalog.Setting, error) {
+	settings = slices.DeleteFunc(settings, func(old catalog.Setting) bool {
+		return old.Database == database && (set.Kind == pg.VariableSetKind_VAR_RESET_ALL || strings.EqualFold(old.Name, set.Name))
+	})
+	if set.Kind != pg.VariableSetKind_VAR_SET_VALUE && set.Kind != pg.VariableSetKind_VAR_SET_CURRENT {
+		return settings, nil
+	}
+	name, value, err := s.host.SettingValue(set)
+	return append(settings, catalog.Setting{Name: name, Value: value, Database: database}), err
+}
+
+func (s *Session) dropDatabase(ctx context.Context, n *pg.DropdbStmt) error {
+	if err := s.alone("DROP DATABASE"); err != nil {
+		return err
+	}
+	d, err := s.ownDatabase(ctx, n.Dbname, txn.AccessShare)
+	switch {
+	case err != nil:
+		return s.skip(n.MissingOk, err)
+	case d.Template:
+		return pgerr.New(pgerr.WrongObjectType, "cannot drop a template database")
+	case d.OID == s.view.Database().OID:
+		return pgerr.New(pgerr.ObjectInUse, "cannot drop the currently open database")
+	case len(n.Options) > 0: // FORCE is the only one.
+		s.host.Disconnect(d.OID)
+	}
+	if err := s.view.Vacate(ctx, d); err != nil {
+		return err
+	}
+	if d, err = lockObject(ctx, s, d, txn.AccessShare); err != nil {
+		return s.skip(n.MissingOk, err)
+	}
+	return s.view.DropDatabase(ctx, d)
+}
+
+func checkSchemaName(name string) error {
+	if strings.HasPrefix(name, "pg_") {
+		return pgerr.New(pgerr.ReservedName, "unacceptable schema name %q", name).WithDetail(`The prefix "pg_" is reserved for system schemas.`)
+	}
+	return nil
+}
+
+func (s *Session) reserveSchema(ctx context.Context, name string) error {
+	if err := checkSchemaName(name); err != nil {
+		return err
+	}
+	if s.view.Lookup(catalog.Schemas, 0, name) != 0 {
+		return pgerr.New(pgerr.DuplicateSchema, "schema %q already exists", name)
+	}
+	return s.reserve(ctx, catalog.Schemas, s.view.Database().OID, name)
+}
+
+func (s *Session) createSchema(ctx context.Context, n *pg.CreateSchemaStmt) error {
+	schema := &catalog.Schema{Header: catalog.Header{Name: n.Schemaname, Parent: s.view.Database().OID, Owner: s.view.User()}}
+	if n.Authrole != nil {
+		owner, err := s.view.ResolveRole(n.Authrole)
+		if err != nil {
+			return err
+		}
+		if err := s.view.CheckBecome(owner); err != nil {
+			return err
+		}
+		if schema.Owner = owner.OID; schema.Name == "" {
+			schema.Name = owner.Name
+		}
+	}
+	if err := s.view.Check(s.view.Database(), catalog.Create); err != nil {
+		return err
+	}
+	if err := s.reserveSchema(ctx, schema.Name); err != nil {
+		return s.skip(n.IfNotExists, err)
+	}
+	if err := s.newOIDs(ctx, &schema.OID); err != nil {
+		return err
+	}
+	schema.ACL = s.view.InitialACL(schema)
+	if err := s.view.Put(ctx, schema); err != nil {
+		return err
+	}
+	return s.createElements(ctx, schema, n.SchemaElts)
+}
+
+// createElements runs the statements inside CREATE SCHEMA, as its owner, in an order that lets them refer to one another.
+func (s *Session) createElements(ctx context.Context, schema *catalog.Schema, elements []*pg.Node) error {
+	path := s.view.SearchPathSetting()
+	defer s.view.SetSearchPath(path)
+	defer s.view.SetUser(s.view.User())
+	s.view.SetSearchPath(append([]string{schema.Name}, path...))
+	s.view.SetUser(schema.Owner)
+	var passes [6][]*pg.Node
+	for _, element := range elements {
+		element = proto.Clone(element).(*pg.Node)
+		targets := []*pg.RangeVar{
+			element.GetCreateSeqStmt().GetSequence(), element.GetCreateStmt().GetRelation(), element.GetViewStmt().GetView(),
+			element.GetIndexStmt().GetRelation(), element.GetCreateTrigStmt().GetRelation(), {},
+		}
+		pass := slices.IndexFunc(targets, func(r *pg.RangeVar) bool { return r != nil })
+		if named := targets[pass].Schemaname; named != "" && named != schema.Name {
+			return pgerr.New(pgerr.InvalidSchemaDefinition, "CREATE specifies a schema (%s) different from the one being created (%s)", named, schema.Name)
+		}
+		targets[pass].Schemaname = schema.Name
+		passes[pass] = append(passes[pass], element)
+	}
+	for _, element := range slices.Concat(passes[:]...) {
+		if _, err := s.Run(ctx, element); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,318 @@
+package ddl
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+func (s *Session) truncate(ctx context.Context, n *pg.TruncateStmt) error {
+	var doomed []*catalog.Relation
+	has := func(r *catalog.Relation) bool {
+		return slices.ContainsFunc(doomed, func(other *catalog.Relation) bool { return other.OID == r.OID })
+	}
+	for _, node := range n.Relations {
+		r, err := s.lockRelation(ctx, node.GetRangeVar(), exclusive, s.having(catalog.Truncate))
+		switch {
+		case err != nil:
+			return err
+		case !isTable(r):
+			return wrongKind(r.Name, "table")
+		case r.Partitioning != nil && !node.GetRangeVar().Inh:
+			return pgerr.New(pgerr.WrongObjectType, "cannot truncate only a partitioned table")
+		case !has(r):
+			doomed = append(doomed, r)
+		}
+	}
+	add := func(r *catalog.Relation) error {
+		r, err := lockObject(ctx, s, r, exclusive)
+		if !has(r) {
+			doomed = append(doomed, r)
+		}
+		return err
+	}
+	for i := 0; i < len(doomed); i++ {
+		for _, partition := range s.view.Partitions(doomed[i].OID) {
+			if err := add(partition); err != nil {
+				return err
+			}
+		}
+		for _, child := range s.view.Referencing(doomed[i].OID) {
+			if n.Behavior == pg.DropBehavior_DROP_CASCADE && !has(child) {
+				s.notice(pgerr.SuccessfulCompletion, "truncate cascades to table %q", child.Name)
+				if err := errors.Join(s.view.Check(child, catalog.Truncate), add(child)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	for _, r := range doomed {
+		if child := first(s.view.Referencing(r.OID), func(child *catalog.Relation) bool { return !has(child) }); child != nil {
+			return pgerr.New(pgerr.FeatureNotSupported, "cannot truncate a table referenced in a foreign key constraint").
+				WithDetail("Table %q references %q.", child.Name, r.Name).
+				WithHint("Truncate table %q at the same time, or use TRUNCATE ... CASCADE.", child.Name)
+		}
+	}
+	for _, r := range doomed {
+		if err := s.empty(ctx, r, n.RestartSeqs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Session) empty(ctx context.Context, r *catalog.Relation, restart bool) error {
+	if err := s.checkIdle(r, "TRUNCATE"); err != nil {
+		return err
+	}
+	if restart {
+		err := s.updateSequences(ctx, r.OID, func(sequence *catalog.Relation) error {
+			if err := s.view.CheckOwner(sequence); err != nil {
+				return err
+			}
+			return s.changeSequence(ctx, sequence, map[string]*pg.DefElem{"restart": {}})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if r.Partitioning != nil {
+		return nil
+	}
+	return update(ctx, s, r, func(r *catalog.Relation) error { return s.tables.RenewStorage(ctx, r) })
+}
+
+func (s *Session) maintains(r *catalog.Relation) error {
+	if s.view.ActsAs(s.view.User(), r.Owner) {
+		return nil
+	}
+	return s.view.Check(r, catalog.Maintain)
+}
+
+// storedIn lists the tables and materialized views of schemas, but for the temporary ones of other sessions.
+func (s *Session) storedIn(schemas ...*catalog.Schema) []*catalog.Relation {
+	var all []*catalog.Relation
+	for _, schema := range schemas {
+		if schema.TempNode == 0 || schema == s.view.TempSchema() {
+			all = append(all, catalog.List[*catalog.Relation](s.view.Snapshot, catalog.Relations, schema.OID)...)
+		}
+	}
+	return slices.DeleteFunc(all, func(r *catalog.Relation) bool { return r.Virtual || r.Storage == 0 })
+}
+
+// withPartitions returns r and the partitions under it, each before its own.
+func (s *Session) withPartitions(r *catalog.Relation) []*catalog.Relation {
+	all := []*catalog.Relation{r}
+	for i := 0; i < len(all); i++ {
+		all = append(all, s.view.Partitions(all[i].OID)...)
+	}
+	return all
+}
+
+var vacuumOptions = oneOf("analyze", "verbose", "full", "freeze", "disable_page_skipping", "skip_locked", "index_cleanup", "process_main",
+	"process_toast", "truncate", "parallel", "skip_database_stats", "only_database_stats", "buffer_usage_limit")
+
+// vacuum runs VACUUM or ANALYZE. The store collects old versions by itself, so all that is left to do is count rows.
+func (s *Session) vacuum(ctx context.Context, n *pg.VacuumStmt) (tag string, err error) {
+	tag, analyze := "ANALYZE", !n.IsVacuumcmd
+	if n.IsVacuumcmd {
+		tag = "VACUUM"
+		if err := s.alone(tag); err != nil {
+			return "", err
+		}
+	}
+	for _, node := range n.Options {
+		switch option := node.GetDefElem(); {
+		case !vacuumOptions(option.Defname):
+			return "", pgerr.New(pgerr.SyntaxError, "unrecognized %s option %q", tag, option.Defname)
+		case option.Defname == "analyze":
+			if analyze, err = optionBool(option); err != nil {
+				return "", err
+			}
+		}
+	}
+	var targets []*catalog.Relation
+	if n.Rels == nil {
+		targets = s.storedIn(s.view.Schemas()...)
+	}
+	for _, node := range n.Rels {
+		r, err := s.lockRelation(ctx, node.GetVacuumRelation().Relation, txn.AccessShare, anyone)
+		if err != nil {
+			return "", err
+		}
+		if _, err := columnNumbers(r, node.GetVacuumRelation().VaCols); err != nil {
+			return "", err
+		}
+		targets = append(targets, s.withPartitions(r)...)
+	}
+	for _, r := range targets {
+		switch {
+		case !s.view.ActsAs(s.view.User(), s.view.Database().Owner) && s.maintains(r) != nil:
+			s.warn(pgerr.Warning, "permission denied to vacuum or analyze %q, skipping it", r.Name)
+		case analyze && !r.Virtual && r.Storage != 0:
+			if err := s.analyze(ctx, r); err != nil {
+				return "", err
+			}
+		}
+	}
+	return tag, nil
+}
+
+func (s *Session) analyze(ctx context.Context, r *catalog.Relation) error {
+	if err := s.view.Lock(ctx, r.OID, gentle, txn.Block); err != nil {
+		return err
+	}
+	if r = s.view.RelationByOID(r.OID); r == nil {
+		return nil
+	}
+	rows, err := s.tables.Count(ctx, r)
+	if err != nil {
+		return err
+	}
+	return update(ctx, s, r, func(r *catalog.Relation) error {
+		r.Rows, r.Analyzed = rows, true
+		return nil
+	})
+}
+
+func (s *Session) reindex(ctx context.Context, n *pg.ReindexStmt) error {
+	var targets []*catalog.Relation
+	var only catalog.OID
+	switch n.Kind {
+	case pg.ReindexObjectType_REINDEX_OBJECT_INDEX, pg.ReindexObjectType_REINDEX_OBJECT_TABLE:
+		oid, err := s.lockRange(ctx, n.Relation, txn.Share, s.maintains)
+		if err != nil {
+			return err
+		}
+		r := s.view.Object(oid).(*catalog.Relation)
+		if n.Kind == pg.ReindexObjectType_REINDEX_OBJECT_INDEX {
+			only, err = oid, s.checkKind(oid, pg.ObjectType_OBJECT_INDEX)
+		} else if r.Kind != catalog.KindMaterializedView {
+			err = s.checkKind(oid, pg.ObjectType_OBJECT_TABLE)
+		}
+		if err != nil {
+			return err
+		}
+		targets = s.withPartitions(r)
+	case pg.ReindexObjectType_REINDEX_OBJECT_SCHEMA:
+		ref, err := s.address(ctx, pg.ObjectType_OBJECT_SCHEMA, pg.MakeStrNode(n.Name), txn.AccessShare)
+		if err != nil {
+			return err
+		}
+		targets = s.storedIn(catalog.Get[*catalog.Schema](s.view.Snapshot, ref.OID))
+	default:
+		if n.Name != "" && n.Name != s.view.Database().Name {
+			return pgerr.New(pgerr.FeatureNotSupported, "can only reindex the currently open database")
+		}
+		if err := s.view.CheckOwner(s.view.Database()); err != nil || n.Kind == pg.ReindexObjectType_REINDEX_OBJECT_SYSTEM {
+			return err
+		}
+		targets = s.storedIn(s.view.Schemas()...)
+	}
+	if n.Relation == nil || slices.ContainsFunc(n.Params, func(p *pg.Node) bool { return p.GetDefElem().Defname == "concurrently" }) {
+		if err := s.alone("REINDEX"); err != nil {
+			return err
+		}
+	}
+	for _, r := range targets {
+		if err := s.rebuildIndexes(ctx, r, only); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rebuildIndexes rebuilds one secondary index of a table, or all if only is zero.
+func (s *Session) rebuildIndexes(ctx context.Context, r *catalog.Relation, only catalog.OID) error {
+	r, err := lockObject(ctx, s, r, txn.Share)
+	if err != nil || r.Storage == 0 {
+		return err
+	}
+	return s.alter(ctx, r, func(t *draft) error {
+		for _, x := range t.Indexes {
+			if x.Storage != t.Storage && (only == 0 || x.OID == only || x.Parent == only) {
+				if err := s.fillIndex(ctx, t, x); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (s *Session) lockTables(ctx context.Context, n *pg.LockStmt) error {
+	if !s.host.InBlock() {
+		return pgerr.New(pgerr.NoActiveSQLTransaction, "LOCK TABLE can only be used in transaction blocks")
+	}
+	mode, wait := txn.ObjectMode(n.Mode), txn.Block
+	if n.Nowait {
+		wait = txn.NoWait
+	}
+	needed := catalog.Maintain | catalog.Update | catalog.Delete | catalog.Truncate
+	if mode <= txn.RowExclusive {
+		needed |= catalog.Insert
+	}
+	if mode == txn.AccessShare {
+		needed |= catalog.Select
+	}
+	for _, node := range n.Relations {
+		name, err := s.view.RangeName(node.GetRangeVar())
+		if err != nil {
+			return err
+		}
+		oid, err := s.lockName(ctx, name, mode, wait, s.having(needed))
+		if err == nil {
+			r := s.view.RelationByOID(oid)
+			if r == nil || !isTable(r) && r.Kind != catalog.KindView {
+				return pgerr.New(pgerr.WrongObjectType, "cannot lock relation %q", name.Name)
+			}
+			err = s.lockBeneath(ctx, r, node.GetRangeVar().Inh, needed, mode, wait, map[catalog.OID]bool{oid: true})
+		}
+		if errors.Is(err, txn.ErrLockUnavailable) {
+			return pgerr.New(pgerr.LockNotAvailable, "could not obtain lock on relation %q", name.Name)
+		} else if err != nil {
+			return err
+		}
+	}
+	if mode > txn.AccessShare {
+		s.view.Txn().NoteExplicitLock()
+	}
+	return nil
+}
+
+// lockBeneath locks the partitions of a table, or the tables that a view reads.
+func (s *Session) lockBeneath(ctx context.Context, r *catalog.Relation, partitions bool, needed catalog.Privilege, mode txn.ObjectMode, wait txn.Wait, seen map[catalog.OID]bool) error {
+	var beneath []*catalog.Relation
+	if partitions {
+		beneath = s.view.Partitions(r.OID)
+	}
+	if r.Kind == catalog.KindView && r.Query != nil {
+		for _, ref := range r.Query.Uses {
+			if used := s.view.RelationByOID(ref.OID); used != nil && (isTable(used) || used.Kind == catalog.KindView) {
+				if !s.view.Allowed(r.Owner, used, needed) {
+					return pgerr.New(pgerr.InsufficientPrivilege, "permission denied for %s %s", used.Noun(), used.Name)
+				}
+				beneath = append(beneath, used)
+			}
+		}
+	}
+	for _, next := range beneath {
+		if seen[next.OID] {
+			continue
+		}
+		seen[next.OID] = true
+		if err := s.view.Lock(ctx, next.OID, mode, wait); err != nil {
+			return err
+		}
+		if err := s.lockBeneath(ctx, next, true, needed, mode, wait, seen); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package deparse
+
+import (
+	"slices"
+	"strings"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/types"
+)
+
+// Quote returns a name as SQL must write it.
+func Quote(name string) string {
+	plain := name != "" && (name[0] < '0' || name[0] > '9') && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz_0123456789") == ""
+	if plain {
+		if scanned, err := pg.Scan(name); err == nil && scanned.Tokens[0].KeywordKind <= pg.KeywordKind_UNRESERVED_KEYWORD {
+			return name
+		}
+	}
+	return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
+}
+
+// QuoteAll quotes names, and joins them with commas.
+func QuoteAll(names []string) string { return join(names, Quote) }
+
+func join[T any](items []T, text func(T) string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = text(item)
+	}
+	return strings.Join(texts, ", ")
+}
+
+// Literal returns a string constant.
+func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// A Namer writes the names of objects.
+type Namer struct {
+	View *catalog.View
+	// Qualify adds the schema even where the search path makes it needless, except for pg_catalog.
+	Qualify bool
+}
+
+func (n Namer) name(schema catalog.OID, name string, visible func() bool) string {
+	if n.Qualify && schema == catalog.PgCatalog || !n.Qualify && visible() {
+		return Quote(name)
+	}
+	qualifier := n.View.NameOf(schema)
+	if temp := n.View.TempSchema(); temp != nil && temp.OID == schema && !n.Qualify {
+		qualifier = "pg_temp"
+	}
+	return Quote(qualifier) + "." + Quote(name)
+}
+
+// Relation names a relation or an index, which must exist.
+func (n Namer) Relation(oid catalog.OID) string {
+	r := n.View.Object(oid).(*catalog.Relation)
+	name := r.Name
+	if x := r.Index(oid); x != nil {
+		name = x.Name
+	}
+	return n.name(r.Parent, name, func() bool { return n.View.RelationVisible(oid) })
+}
+
+// Function names a defined function.
+func (n Namer) Function(f *catalog.Function) string {
+	return n.name(f.Parent, f.Name, func() bool { return n.View.FunctionVisible(f) })
+}
+
+// Type names a type with a modifier. Without one, it is the name that does not imply any.
+func (n Namer) Type(t *types.Type, typmod int32) string {
+	if t.Elem != nil && t.Elem.Array != nil && t.Elem.Array.Is(t) {
+		return n.Type(t.Elem, typmod) + "[]"
+	}
+	switch object := n.View.Object(t.OID); {
+	case object != nil:
+		return n.name(object.Head().Parent, object.Head().Name, func() bool { return n.View.TypeVisible(t.OID) })
+	case typmod < 0 && slices.Contains([]*types.Type{types.BPChar, types.Bit}, t):
+		return Quote(t.Name)
+	}
+	return t.Format(typmod)
+}
