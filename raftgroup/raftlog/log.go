@@ -57,19 +57,13 @@ type Log struct {
 	store *Store
 	group uint64
 
-	mu       sync.Mutex
-	state    State
-	first    uint64 // the index of slots[0], the boundary
-	slots    []slot
-	released uint64 // entries above this have their data in memory
-	unsynced *pendingSync
-}
-
-// A pendingSync is an append that may not be durable yet.
-type pendingSync struct {
-	from  uint64
-	once  sync.Once
-	batch *pebble.Batch
+	mu          sync.Mutex
+	state       State
+	first       uint64 // the index of slots[0], the boundary
+	slots       []slot
+	released    uint64       // entries above this have their data in memory
+	pending     *pendingSync // covers the last append,
+	pendingFrom uint64       // which began at this index
 }
 
 func (l *Log) load(kind byte, index uint64, r *codec.Reader) error {
@@ -231,11 +225,11 @@ func (l *Log) Append(entries ...Entry) {
 		l.writeHeader(batch, index, e)
 		l.store.must(batch.Set(key(dataKey, l.group, index), e.Data, nil))
 	}
-	l.store.must(l.store.db.ApplyNoSyncWait(batch, pebble.Sync))
+	pending := l.store.startSync(l.group, batch)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsynced = &pendingSync{from: last + 1, batch: batch}
+	l.pending, l.pendingFrom = pending, last+1
 	for _, e := range entries {
 		l.push(e, len(e.Data))
 	}
@@ -253,14 +247,10 @@ func (l *Log) writeHeader(batch *pebble.Batch, index uint64, e Entry) {
 // Sync waits until the entries up to index are durable.
 func (l *Log) Sync(index uint64) {
 	l.mu.Lock()
-	p := l.unsynced
+	pending, from := l.pending, l.pendingFrom
 	l.mu.Unlock()
-	if p != nil && index >= p.from {
-		p.once.Do(func() {
-			l.store.must(p.batch.SyncWait())
-			l.store.must(p.batch.Close())
-			p.batch = nil
-		})
+	if pending != nil && index >= from {
+		l.store.awaitSync(pending)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -165,5 +166,35 @@ func TestUnknownFormatIsRefused(t *testing.T) {
 	_, _, err := Open("log", fs.CrashClone(vfs.CrashCloneCfg{}), slog.New(slog.DiscardHandler), nil)
 	if err == nil || !strings.Contains(err.Error(), "format version") {
 		t.Errorf("Open gives %v", err)
+	}
+}
+
+func TestSharedSyncCoversEveryAppend(t *testing.T) {
+	fs := vfs.NewCrashableMem()
+	store, _ := open(t, fs)
+	type proof struct {
+		group, index uint64
+		disk         vfs.FS
+	}
+	proofs := make([]proof, 16)
+	var writers sync.WaitGroup
+	for group := range uint64(len(proofs)) {
+		writers.Go(func() {
+			l := store.NewLog(group)
+			l.Continue(1, 10, 1)
+			last := 20 + 3*group
+			for index := uint64(11); index <= last; index++ {
+				l.Append(Entry{Term: 1, Data: []byte("x")})
+				l.Sync(index)
+			}
+			proofs[group] = proof{group, last, fs.CrashClone(vfs.CrashCloneCfg{})}
+		})
+	}
+	writers.Wait()
+	for _, p := range proofs {
+		_, logs := open(t, p.disk)
+		if _, last := logs[p.group].Bounds(); last != p.index {
+			t.Errorf("group %d ends at %d, after syncing %d", p.group, last, p.index)
+		}
 	}
 }

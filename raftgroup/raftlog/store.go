@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -45,6 +46,10 @@ func key(kind byte, group, index uint64) []byte {
 type Store struct {
 	db    *pebble.DB
 	fatal func(error)
+
+	mu        sync.Mutex
+	lastGroup uint64       // the last to append
+	gathering *pendingSync // a sync that appends may still join
 }
 
 // Open opens or creates a store, and returns the logs that it holds, by group.
