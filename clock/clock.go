@@ -42,11 +42,11 @@ type Clock struct {
 type slew struct {
 	since  time.Duration
 	gained time.Duration // before since
-	ppm    time.Duration
+	ppm    int64
 }
 
 func (s *slew) at(mono time.Duration) int64 {
-	return int64(mono + s.gained + (mono-s.since)/1000*s.ppm/1000)
+	return int64(mono+s.gained) + (mono-s.since).Microseconds()*s.ppm/1000
 }
 
 // New returns a clock that reads source, or System if source is nil.
@@ -106,7 +106,7 @@ func raise(v *atomic.Int64, to int64) {
 }
 
 // steer makes the clock run ppm fast from now on. Calls must not overlap.
-func (c *Clock) steer(ppm time.Duration) {
+func (c *Clock) steer(ppm int64) {
 	old := c.slew.Load()
 	if old.ppm == ppm {
 		return

@@ -36,10 +36,10 @@ func TestClockRunsOnFromAPush(t *testing.T) {
 	c := New(&machine{w: w, origin: time.Hour})
 	pushed := At(simulatedEpoch)
 	c.Observe(pushed)
-	for _, ppm := range []time.Duration{0, steeringPPM, -steeringPPM} {
+	for _, ppm := range []int64{0, steeringPPM, -steeringPPM} {
 		c.steer(ppm)
 		w.now += time.Second
-		pushed = pushed.Add(time.Second + ppm*time.Microsecond)
+		pushed = pushed.Add(time.Second + time.Duration(ppm)*time.Microsecond)
 		if now := c.Now(); now != pushed {
 			t.Errorf("at %d ppm the clock is off by %v", ppm, now.Sub(pushed))
 		}

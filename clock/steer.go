@@ -38,7 +38,7 @@ func (k *Keeper) steer() {
 		}
 	}
 	majority := len(k.roster.latest)/2 + 1
-	var ppm time.Duration
+	var ppm int64
 	if len(walls) >= majority {
 		slices.Sort(walls)
 		now := k.clock.nowAt(mono)

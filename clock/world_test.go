@@ -54,7 +54,7 @@ var simulatedEpoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 type machine struct {
 	w         *world
 	id        NodeID
-	ppm       time.Duration
+	ppm       int64
 	origin    time.Duration
 	wallError time.Duration
 	asleep    time.Duration
@@ -66,7 +66,7 @@ type machine struct {
 
 func (m *machine) Monotonic() time.Duration {
 	awake := m.w.now - m.asleep
-	return m.origin + awake + awake*m.ppm/1_000_000
+	return m.origin + awake + time.Duration(int64(awake)*m.ppm/1_000_000)
 }
 
 func (m *machine) Wall() time.Time { return simulatedEpoch.Add(m.w.now + m.wallError) }
@@ -91,7 +91,7 @@ func newWorld(seed uint64, nodes int, without rule) *world {
 		delay: map[[2]NodeID]time.Duration{}, cut: map[[2]NodeID]bool{},
 	}
 	for id := range NodeID(nodes) {
-		ppm := []time.Duration{-200, 200, w.between(-200, 200)}[w.random.IntN(3)]
+		ppm := []int64{-200, 200, int64(w.between(-200, 200))}[w.random.IntN(3)]
 		w.machines = append(w.machines, &machine{w: w, id: id + 1, ppm: ppm})
 	}
 	w.every(100*time.Millisecond, w.elect)

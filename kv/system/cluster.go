@@ -161,12 +161,15 @@ func advertised(given, listening string) (string, error) {
 // beforeServing runs each time the node has been counted in as a new member,
 // before it takes any snapshot. It is retried until it succeeds.
 func (c *Cluster) Start(host *raftgroup.Host, beforeServing func(context.Context, Member) error) error {
+	// An Install waits here, so that the stored state cannot replace a newer one.
+	c.saving.Lock()
+	defer c.saving.Unlock()
 	c.host.Store(host)
 	stored, found, err := load(c.folder, keyState, readState)
 	if err != nil {
 		return err
 	}
-	if found && host.Group(Group) == nil {
+	if found {
 		if _, err := host.Start(Group, c.adopt(stored)); err != nil {
 			return fmt.Errorf("starting the system range: %w", err)
 		}

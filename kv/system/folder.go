@@ -33,7 +33,7 @@ const (
 )
 
 // harmless names may be in a folder that has no node yet, as may hidden files.
-var harmless = []string{"password", "cluster-key", "lost+found"}
+var harmless = []string{nodeFile, "password", "cluster-key", "lost+found"}
 
 // An identity says who a folder's node is.
 type identity struct {
@@ -62,16 +62,20 @@ type folder struct {
 // CheckFolder fails if dir holds files and no node. It writes nothing, so call
 // it before putting anything there.
 func CheckFolder(dir string) error {
+	if _, err := os.Stat(filepath.Join(dir, nodeFile)); err == nil {
+		return nil
+	}
+	return checkUnused(dir)
+}
+
+func checkUnused(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot read the data folder: %w", err)
 	}
-	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == nodeFile }) {
-		return nil
-	}
 	for _, e := range entries {
 		if !slices.Contains(harmless, e.Name()) && !strings.HasPrefix(e.Name(), ".") {
-			return fmt.Errorf("%s is neither empty nor a Spandrel data folder: it holds %q and no %s", dir, e.Name(), nodeFile)
+			return fmt.Errorf("%s is neither empty nor a Spandrel data folder: it holds %q and no node", dir, e.Name())
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package system
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -19,7 +20,7 @@ import (
 
 const (
 	// checkWait is how long a resuming node waits for the addresses that it was
-	// told to join. It does not need them, but they may reveal a wrong folder.
+	// told to join. They may reveal a wrong folder, or a node that has moved.
 	checkWait = 300 * time.Millisecond
 	// reportJoinAfter spaces out the reports of a join that is not answered.
 	reportJoinAfter = 2 * time.Second
@@ -39,6 +40,12 @@ func (c *Cluster) establish(ctx context.Context) (err error) {
 	}
 	if !used {
 		c.identity.token = rand.Text()
+	}
+	if c.Self() == 0 {
+		// A new node must not take over ranges that an emptied node file left behind.
+		if err := checkUnused(c.config.Dir); err != nil {
+			return err
+		}
 	}
 	keyHash := sha256.Sum256([]byte(c.identity.token + c.config.ClusterKey))
 	values := map[string][]byte{}
@@ -75,8 +82,13 @@ func (c *Cluster) resume(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkWait)
 	defer cancel()
-	if _, err := c.askAny(ctx, nil, false); errors.As(err, new(rpc.Refusal)) {
+	answer, err := c.askAny(ctx, nil, false)
+	if errors.As(err, new(rpc.Refusal)) {
 		return fmt.Errorf("data folder %s holds node %d: %w", c.config.Dir, c.Self(), err)
+	}
+	r := codec.NewReader(answer)
+	if n := readNode(r); r.Err() == nil && int(n.ID) <= len(c.book.nodes) {
+		c.book.nodes[n.ID-1] = n
 	}
 	return nil
 }
@@ -88,7 +100,7 @@ func (c *Cluster) join(ctx context.Context) error {
 	}
 	answer, err := c.askAny(ctx, c.record.append(codec.AppendBytes(nil, c.identity.token)), true)
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot join the cluster: %w", err)
 	}
 	r := codec.NewReader(answer)
 	c.identity.cluster, c.identity.node, c.book = r.Text(), rpc.NodeID(r.Uint()), readBook(r)
@@ -113,7 +125,7 @@ func (c *Cluster) askAny(ctx context.Context, question []byte, persistent bool) 
 			for {
 				answer, err := rpc.Ask(ctx, c.config.Dial, address, c.config.ClusterKey, c.identity.cluster, question)
 				if errors.As(err, new(rpc.Refusal)) {
-					err = fmt.Errorf("cannot join %s: %w", address, err)
+					err = fmt.Errorf("%s refuses: %w", address, err)
 				} else if err != nil {
 					if !persistent || !retry.sleep(ctx) {
 						return
@@ -132,16 +144,16 @@ func (c *Cluster) askAny(ctx context.Context, question []byte, persistent bool) 
 	}
 	askers.Wait()
 	if len(outcomes) == 0 {
-		return nil, errors.Join(fmt.Errorf("no member answered at %s", strings.Join(c.config.Join, ", ")), ctx.Err())
+		return nil, cmp.Or(ctx.Err(), rpc.ErrUnreachable)
 	}
 	first := <-outcomes
 	return first.answer, first.err
 }
 
-// admit answers a node that asks to join. An empty question only tests the way.
+// admit answers a node that asks to join. An empty question asks who listens here.
 func (c *Cluster) admit(ctx context.Context, question []byte) ([]byte, error) {
 	if len(question) == 0 {
-		return nil, nil
+		return c.record.append(nil), nil
 	}
 	r := codec.NewReader(question)
 	token, node := r.Text(), readNode(r)

@@ -46,6 +46,9 @@ func (c *Cluster) Install(at raftgroup.Position, data io.Reader) (raftgroup.Stat
 	s.advance(at)
 	c.saving.Lock()
 	defer c.saving.Unlock()
+	if c.host.Load() == nil {
+		return nil, errors.New("the node is still starting")
+	}
 	if err := c.folder.save(map[string][]byte{keyState: s.append(nil)}); err != nil {
 		return nil, err
 	}
