@@ -119,6 +119,8 @@ const (
 
 // modifier is how a type treats the numbers in parentheses after its name.
 type modifier struct {
+	// parse is set where the modifier changes what the text means.
+	parse  func(env *Env, s string, typmod int32) (Value, error)
 	encode func(t *Type, args []int32) (int32, error)
 	name   func(t *Type, typmod int32) string
 	fit    func(t *Type, v Value, typmod int32, explicit bool) (Value, error)
@@ -183,8 +185,12 @@ func (t *Type) Fit(v Value, typmod int32, explicit bool) (Value, error) {
 
 // Parse reads a value's text form, which must be valid by CheckText, and fits it to typmod.
 // It checks a domain's constraints through env.
-func (t *Type) Parse(env *Env, s string, typmod int32) (Value, error) {
-	v, err := t.parse(env, t, s)
+func (t *Type) Parse(env *Env, s string, typmod int32) (v Value, err error) {
+	if typmod >= 0 && t.modifier != nil && t.modifier.parse != nil {
+		v, err = t.modifier.parse(env, s, typmod)
+	} else {
+		v, err = t.parse(env, t, s)
+	}
 	if err != nil {
 		return Null, err
 	}
