@@ -11,7 +11,7 @@ const (
 	// Term is the length of a member's lease.
 	Term = 4 * time.Second
 	// Beat is how often a node calls Tick, and gossips to all others.
-	Beat = 250 * time.Millisecond
+	Beat = 200 * time.Millisecond
 
 	renewAfter = Term / 4
 	// grace is the term as its grantor times it, with room for drift.

@@ -138,7 +138,7 @@ func TestSlowBodyIsNotSilence(t *testing.T) {
 	t.Parallel()
 	var mute, slow atomic.Bool
 	first, second, _ := faultyPair(t, &mute, &slow)
-	const size = 2 * silentPulses * 4 * 1024 // twice what arrives in the longest silence
+	const size = 2 * silentPulses * 4 * 1024 // takes twice as long as the silence that ends a link
 	first.Handle(1, func(r Request) { r.Reply(make([]byte, size)) })
 	slow.Store(true)
 	if reply, err := second.Call(t.Context(), 1, 1, nil); err != nil || len(reply) != size {

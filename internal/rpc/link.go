@@ -37,6 +37,7 @@ type link struct {
 	queue   []byte   // room for a stamp is at the start of the first chunk
 	backlog int
 	awake   bool // the writer will look at the queue again
+	used    bool // a frame was queued since the last pulse
 	lastID  uint64
 	calls   map[uint64]chan result
 }
@@ -110,13 +111,19 @@ func (l *link) send(h header, body []byte) {
 	default:
 		l.queue = appendFrame(l.queue, h, body)
 	}
+	l.used = true
 	l.rouseLocked()
 }
 
-func (l *link) ping() {
+// pulse pings, unless other frames have done that job. Waking is most of what
+// an idle node costs.
+func (l *link) pulse() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.rouseLocked()
+	if !l.used {
+		l.rouseLocked()
+	}
+	l.used = false
 }
 
 func (l *link) rouseLocked() {

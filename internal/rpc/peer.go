@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	pulseInterval = 100 * time.Millisecond
-	silentPulses  = 6
+	pulseInterval = 200 * time.Millisecond
+	silentPulses  = 3
 	firstRedial   = 10 * time.Millisecond
 	lastRedial    = 250 * time.Millisecond
 )
@@ -84,7 +84,7 @@ func (e *Endpoint) runLink(p *peer, w *wire) {
 
 	e.running.Go(func() { l.drain(w.write) })
 	p.link.Store(l)
-	l.ping()
+	l.pulse()
 	e.announce(p.id, true)
 	err := l.receive(w.in)
 	p.link.Store(nil)
@@ -94,7 +94,7 @@ func (e *Endpoint) runLink(p *peer, w *wire) {
 	e.announce(p.id, false)
 }
 
-// pulse pings every link, and closes those that have fallen silent.
+// pulse pings idle links, and closes those that have fallen silent.
 func (e *Endpoint) pulse() {
 	ticker := time.NewTicker(pulseInterval)
 	defer ticker.Stop()
@@ -110,7 +110,7 @@ func (e *Endpoint) pulse() {
 			case l.wire.socket.silent():
 				_ = l.close(errSilent)
 			default:
-				l.ping()
+				l.pulse()
 			}
 		}
 	}
