@@ -71,14 +71,14 @@ func Expression(env *Env, node *pg.Node, o ExprOptions) (out *tree.Statement, ro
 }
 
 // Load binds the insertion into r of rows that have a value of the right type for each of the
-// columns at the given places. The rows come from the WorkScan of source.
-func Load(env *Env, r *catalog.Relation, places []int) (out *tree.Statement, source *tree.Column, err error) {
+// columns with the given numbers. The rows come from the WorkScan of source.
+func Load(env *Env, r *catalog.Relation, numbers []int) (out *tree.Statement, source *tree.Column, err error) {
 	err = run(env, Options{Closed: true}, func(b *binder) {
 		t := b.targetOf(r, catalog.OnInsert)
 		rows := &tree.WorkScan{Work: b.out.Column("input", types.Void, types.NoTypmod)}
 		var assignments []assignment
-		for _, place := range places {
-			c := r.Columns[place]
+		for _, number := range numbers {
+			c := r.Columns[number-1]
 			if c.Generated {
 				b.fail(nowhere, pgerr.InvalidColumnReference, "column %q is a generated column", c.Name)
 			}

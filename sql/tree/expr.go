@@ -131,6 +131,18 @@ func (e *Expr) Comparison() builtin.Comparison {
 	return e.Func.Func.Comparison
 }
 
+// KeyType returns the type by whose order and hash e compares its two arguments, or nil if there is none.
+func (e *Expr) KeyType() *types.Type {
+	if e.Func == nil || e.Func.Func.Comparison == builtin.NoComparison {
+		return nil
+	}
+	// Records can only be told to be comparable once there are values.
+	if t := e.Func.Params[0].Type; t.Ordered() && t.Category != types.CategoryPseudo && t.Category != types.CategoryComposite {
+		return t
+	}
+	return nil
+}
+
 // ReturnsSet reports whether e is a call of a set-returning function.
 func (e *Expr) ReturnsSet() bool { return e.Op == Call && e.Func.Func.ReturnsSet }
 

@@ -55,6 +55,17 @@ type Scan struct {
 	Lock *RowLock
 }
 
+// Wanted returns the places in the table of the columns that s reads.
+func (s *Scan) Wanted() []int {
+	var places []int
+	for i, c := range s.Columns {
+		if c != nil {
+			places = append(places, i)
+		}
+	}
+	return places
+}
+
 // An Index is an index in terms of the columns of a Scan.
 type Index struct {
 	*catalog.Index
@@ -70,10 +81,8 @@ type Path struct {
 	// Low and High limit the values of the key after those.
 	Low, High KeyBound
 	Reverse   bool
-	// Single says that Prefix covers the table's own key, so that it names rows.
+	// Single says that Prefix covers a unique key, so that it names single rows.
 	Single bool
-	// Covering says that the index holds every column that is read.
-	Covering bool
 }
 
 // A KeyMatch says what one key of an index is. It is NULL if Expr is nil.
@@ -131,14 +140,12 @@ type Compute struct {
 // JoinKind says which rows a join yields.
 type JoinKind uint8
 
-// The kinds of join. Semi and Anti yield only the left columns.
+// The kinds of join.
 const (
 	Inner JoinKind = iota
 	Left
 	Right
 	Full
-	Semi
-	Anti
 )
 
 // JoinMethod says how a join finds the right rows for a left row.
@@ -162,8 +169,9 @@ type Join struct {
 	On          []*Expr
 
 	Method JoinMethod
-	// LeftKeys must equal RightKeys, besides On.
+	// LeftKeys must equal RightKeys, as values of KeyTypes, besides On.
 	LeftKeys, RightKeys []*Expr
+	KeyTypes            []*types.Type
 }
 
 // Aggregate yields a row for each group.

@@ -212,9 +212,8 @@ func Output(r Rel) *Set {
 func (s *Set) addOutput(r Rel) {
 	switch r := r.(type) {
 	case *Join:
-		if s.addOutput(r.Left); r.Kind != Semi && r.Kind != Anti {
-			s.addOutput(r.Right)
-		}
+		s.addOutput(r.Left)
+		s.addOutput(r.Right)
 	case *Filter, *Compute, *Window, *Sort, *Distinct, *Limit, *Lock, *Modify, *With:
 		s.addOutput(*Inputs(r)[0])
 	}

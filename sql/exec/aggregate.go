@@ -1,0 +1,300 @@
+package exec
+
+import (
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/exec/rows"
+	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
+)
+
+const (
+	// accumulatorSize is a guess at the memory of one aggregate of one group.
+	accumulatorSize = 96
+	// partitions is how many parts the rows are cut into whose groups do not fit in memory.
+	partitions = 16
+)
+
+// An aggregateCall feeds one aggregate.
+type aggregateCall struct {
+	*tree.AggregateCall
+	call   *builtin.Call
+	filter eval.Func
+	args   eval.List
+	// entry holds the number of a group, the sort keys and the arguments, of which values is the last part.
+	entry, values Row
+	// sorter gathers the entries of all groups, if the aggregate wants its rows in order or distinct.
+	sorter *rows.Sorter
+	keys   eval.List
+}
+
+func (in *Instance) aggregateCall(c *tree.AggregateCall, s eval.Scope) *aggregateCall {
+	a := &aggregateCall{AggregateCall: c, call: c.Func.Call(s.Call, c.Collation), filter: s.Compile(c.Filter), args: s.CompileList(c.Args)}
+	keys := append([]tree.SortKey{{Expr: tree.Constant(types.Int8, types.Null)}}, c.Order...)
+	for _, key := range c.Order {
+		a.call.Orders = append(a.call.Orders, key.Order)
+	}
+	for _, arg := range c.Args {
+		if c.Distinct {
+			keys = append(keys, tree.SortKey{Expr: arg, Order: types.Order{Collation: arg.Collation}})
+		}
+	}
+	a.entry = make(Row, len(keys)+len(c.Args))
+	if a.values = a.entry[len(keys):]; len(keys) == 1 {
+		return a
+	}
+	a.sorter = in.newSorter(keys, exprTypes(c.Args))
+	for _, key := range keys[1:] {
+		f := s.Compile(key.Expr)
+		if i := tree.IndexOf(c.Args, key.Expr); i >= 0 {
+			f = func(Row) (types.Value, error) { return a.values[i], nil }
+		}
+		a.keys = append(a.keys, f)
+	}
+	return a
+}
+
+// read computes the arguments for a row, and reports whether the aggregate takes it.
+func (a *aggregateCall) read(row Row) (bool, error) {
+	if ok, err := a.filter.Holds(row); !ok {
+		return false, err
+	}
+	err := a.args.Into(a.values, row)
+	return err == nil && !(a.Func.Func.Strict && hasNull(a.values)), err
+}
+
+// An aggregator groups by hashing. Once memory is short it makes no more groups, and sets the
+// rows of those that it lacks aside, in parts that it groups afterwards.
+type aggregator struct {
+	in    *Instance
+	input operator
+	keys  eval.List
+	calls []*aggregateCall
+	// sets says which keys each grouping set has. It is nil for a plain GROUP BY.
+	sets [][]bool
+
+	values, key  Row
+	groups       *rows.Table
+	accumulators []builtin.Accumulator
+	account      rows.Account
+	full         bool
+
+	// A row that is set aside is its key and then the input's row.
+	asideTypes []*types.Type
+	aside      [partitions]*rows.Store
+	waiting    []*rows.Store
+	pass       uint64
+
+	started bool
+	at      int
+	out     *buffer
+}
+
+func (in *Instance) aggregate(r *tree.Aggregate, s eval.Scope) (operator, layout) {
+	input, inputColumns := in.compile(r.Input, s)
+	s = s.Over(inputColumns)
+	columns, keys := split(r.Keys)
+	a := &aggregator{in: in, input: input, keys: s.CompileList(keys), values: make(Row, len(keys)), account: rows.Account{Budget: in.session.Memory}}
+	for _, set := range r.Sets {
+		has := make([]bool, len(keys))
+		for _, i := range set {
+			has[i] = true
+		}
+		a.sets = append(a.sets, has)
+	}
+	if r.Sets != nil {
+		columns = append(columns, r.SetNumber)
+	}
+	a.key, a.groups = make(Row, len(columns)), in.newTable(columnTypes(columns), nil)
+	a.asideTypes = columnTypes(slices.Concat(columns, inputColumns))
+	for _, c := range r.Calls {
+		a.calls, columns = append(a.calls, in.aggregateCall(c, s)), append(columns, c.Column)
+	}
+	a.out, in.holders = in.newBuffer(len(columns)), append(in.holders, a)
+	return a, columns
+}
+
+func (a *aggregator) open() error {
+	a.Reset()
+	return nil
+}
+
+// Reset implements holder.
+func (a *aggregator) Reset() {
+	for _, part := range slices.Concat(a.waiting, a.aside[:]) {
+		if part != nil {
+			part.Reset()
+		}
+	}
+	a.waiting, a.aside, a.started = nil, [partitions]*rows.Store{}, false
+	a.forget()
+}
+
+func (a *aggregator) forget() {
+	a.groups.Reset()
+	a.account.Reset()
+	a.accumulators, a.full, a.at = nil, false, 0
+	for _, c := range a.calls {
+		if c.sorter != nil {
+			c.sorter.Reset()
+		}
+	}
+}
+
+func (a *aggregator) newGroup() error {
+	for _, c := range a.calls {
+		a.accumulators = append(a.accumulators, c.Func.Func.Aggregate.New(c.call))
+	}
+	a.full = !a.account.Grow(rows.Size(a.key) + accumulatorSize*len(a.calls))
+	return a.groups.Add(a.key)
+}
+
+// readInput groups the input. A set without keys has its group even if there are no rows.
+func (a *aggregator) readInput() error {
+	clear(a.key)
+	for i, set := range a.sets {
+		if a.key[len(a.keys)] = types.NewInt(int64(i)); !slices.Contains(set, true) {
+			if err := a.newGroup(); err != nil {
+				return err
+			}
+		}
+	}
+	if len(a.key) == 0 {
+		if err := a.newGroup(); err != nil {
+			return err
+		}
+		return drain(a.input, func(row Row) error { return a.feed(0, row) })
+	}
+	return drain(a.input, func(row Row) error {
+		if a.sets == nil {
+			if err := a.keys.Into(a.key, row); err != nil {
+				return err
+			}
+			return a.add(row)
+		}
+		err := a.keys.Into(a.values, row)
+		for i := 0; i < len(a.sets) && err == nil; i++ {
+			clear(a.key)
+			for j, has := range a.sets[i] {
+				if has {
+					a.key[j] = a.values[j]
+				}
+			}
+			a.key[len(a.keys)] = types.NewInt(int64(i))
+			err = a.add(row)
+		}
+		return err
+	})
+}
+
+// add gives a row to the group of the present key.
+func (a *aggregator) add(row Row) error {
+	group := a.groups.Find(a.key)
+	switch {
+	case group != rows.None:
+	case a.full:
+		part := &a.aside[a.groups.Hash(a.pass+1, a.key)%partitions]
+		if *part == nil {
+			*part = rows.NewStore(a.account.Budget, a.asideTypes)
+		}
+		return (*part).AddToFile(slices.Concat(a.key, row))
+	default:
+		group = a.groups.Len()
+		if err := a.newGroup(); err != nil {
+			return err
+		}
+	}
+	return a.feed(group, row)
+}
+
+func (a *aggregator) feed(group int, row Row) error {
+	for i, c := range a.calls {
+		ok, err := c.read(row)
+		switch {
+		case !ok:
+		case c.sorter == nil:
+			err = a.accumulators[group*len(a.calls)+i].Add(c.call, c.values)
+		default:
+			c.entry[0] = types.NewInt(int64(group))
+			if err = c.keys.Into(c.entry[1:], row); err == nil {
+				err = c.sorter.Add(c.entry)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// feedSorted gives the aggregate at place i the rows that were gathered for it.
+func (a *aggregator) feedSorted(i int) error {
+	c := a.calls[i]
+	if err := c.sorter.Sort(); err != nil {
+		return err
+	}
+	argTypes, first := exprTypes(c.Args), len(c.entry)-len(c.values)
+	for last := Row(nil); ; {
+		entry, err := c.sorter.Next()
+		if entry == nil || err != nil {
+			return err
+		}
+		if c.Distinct && last != nil && last[0].Int() == entry[0].Int() && rows.Equal(argTypes, last[first:], entry[first:]) {
+			continue
+		}
+		if err := a.accumulators[int(entry[0].Int())*len(a.calls)+i].Add(c.call, entry[first:]); err != nil {
+			return err
+		}
+		if err := a.in.tick(); err != nil {
+			return err
+		}
+		last = entry
+	}
+}
+
+// nextPass groups the input, or else a part that was set aside.
+func (a *aggregator) nextPass() (err error) {
+	if a.forget(); !a.started {
+		a.started, err = true, a.readInput()
+	} else {
+		part := a.waiting[len(a.waiting)-1]
+		a.waiting = a.waiting[:len(a.waiting)-1]
+		err = drain(&storeScan{in: a.in, store: part}, func(row Row) error { return a.add(row[copy(a.key, row):]) })
+		part.Reset()
+	}
+	for i, part := range a.aside {
+		if part != nil {
+			a.waiting, a.aside[i] = append(a.waiting, part), nil
+		}
+	}
+	a.pass++
+	for i, c := range a.calls {
+		if err == nil && c.sorter != nil {
+			err = a.feedSorted(i)
+		}
+	}
+	return err
+}
+
+func (a *aggregator) next(limit int) (_ []Row, err error) {
+	for a.at == a.groups.Len() && (!a.started || len(a.waiting) > 0) {
+		if err := a.nextPass(); err != nil {
+			return nil, err
+		}
+	}
+	for a.out.n = 0; a.out.n < limit && a.at < a.groups.Len(); a.at++ {
+		out := a.out.add()
+		results := out[copy(out, a.groups.At(a.at)):]
+		for i, c := range a.calls {
+			if results[i], err = a.accumulators[a.at*len(a.calls)+i].Result(c.call); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if err := a.groups.Err(); err != nil {
+		return nil, err
+	}
+	return a.out.rows(), a.in.Call.Poll()
+}

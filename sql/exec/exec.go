@@ -1,0 +1,198 @@
+// Package exec prepares statements and runs them, as operators that pull batches of rows from one another.
+//
+// Invariants:
+//   - 1: a Statement never changes, and any session may run it. An Instance belongs to one session,
+//     and runs once at a time.
+//   - 2: an operator is asked for at most so many rows, and computes and locks none beyond them.
+//     So LIMIT spares the effects and errors of the rows that it leaves out.
+//   - 3: a batch is valid until its operator's next call. The values in it stay valid.
+//   - 4: every loop over rows checks for cancellation.
+//   - 5: after Close, an Instance has nothing charged to the memory budget, and no open file.
+package exec
+
+import (
+	"context"
+	"fmt"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"github.com/spandreldb/spandrel/sql/bind"
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/exec/rows"
+	"github.com/spandreldb/spandrel/sql/plan"
+	"github.com/spandreldb/spandrel/sql/table"
+	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
+)
+
+// A Session is what the statements of one client share. Its owner keeps Ctx current, and
+// cancels a statement through that and Call.Interrupted.
+type Session struct {
+	bind.Env
+	Tables *table.Session
+	// Virtual computes the rows of a virtual relation.
+	Virtual func(*catalog.Relation) ([][]types.Value, error)
+	// Memory is the node's budget. A new session has one of its own.
+	Memory *rows.Budget
+
+	domains map[*types.Type][]domainCheck
+}
+
+const defaultMemory = 256 << 20
+
+// NewSession returns a session that evaluates functions in call, and makes that check domains.
+func NewSession(view *catalog.View, call *builtin.Context, functions *builtin.Registry) *Session {
+	s := &Session{
+		Env:    bind.Env{Ctx: context.Background(), Catalog: view, Call: call, Functions: functions},
+		Memory: &rows.Budget{Limit: defaultMemory},
+	}
+	s.Tables, call.CheckDomain = table.NewSession(view, call.Env, s.compileStored), s.checkDomain
+	return s
+}
+
+// Options say what a statement may refer to besides the catalog.
+type Options = bind.Options
+
+// A Column describes a column of a statement's rows.
+type Column = tree.Result
+
+// A Statement is a planned statement.
+type Statement struct {
+	Params  []*types.Type
+	Columns []Column
+	// Command is the first word of the command tag.
+	Command     string
+	ReturnsRows bool
+	// Writes says that the statement changes a table, and Locks that it has a locking clause.
+	Writes, Locks bool
+
+	query   tree.Query
+	explain *explanation
+}
+
+// Prepare plans a SELECT, VALUES, INSERT, UPDATE, DELETE, MERGE or EXPLAIN. It ignores an INTO clause.
+func Prepare(s *Session, node *pg.Node, o Options) (*Statement, error) {
+	if n := node.GetExplainStmt(); n != nil {
+		return prepareExplain(s, n, o)
+	}
+	bound, err := bind.Statement(&s.Env, node, o)
+	if err != nil {
+		return nil, err
+	}
+	return Plan(s, bound)
+}
+
+// Plan plans a bound statement, which it takes over.
+func Plan(s *Session, bound *tree.Statement) (*Statement, error) {
+	if err := plan.Statement(s.Call, bound); err != nil {
+		return nil, err
+	}
+	return &Statement{
+		Params: bound.Params, Columns: bound.Results, Command: bound.Command,
+		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query,
+	}, nil
+}
+
+// An Instance runs a Statement, any number of times.
+type Instance struct {
+	eval.Run
+	session   *Session
+	statement *Statement
+	root      operator
+	// holders are emptied by Close.
+	holders []holder
+	// ctes and work connect readers to the rows that they read, by what the tree knows those as.
+	ctes map[*tree.CTE]*cteRows
+	work map[*tree.Column]operator
+	// counts is set under EXPLAIN ANALYZE.
+	counts map[tree.Rel]*counter
+
+	batch    Batch
+	affected int64
+	opened   bool
+	// ticks counts rows, so that cancellation is not checked for each.
+	ticks uint32
+}
+
+type holder interface{ Reset() }
+
+func newInstance(s *Session) *Instance {
+	in := &Instance{session: s}
+	in.Run = eval.Run{Call: s.Call, Subquery: in.subquery}
+	return in
+}
+
+// NewInstance returns an instance of st for a session.
+func (st *Statement) NewInstance(s *Session) *Instance {
+	in := newInstance(s)
+	if in.statement = st; st.explain != nil {
+		in.root = in.explainer(st)
+	} else {
+		in.root = in.query(&st.query, in.scope())
+	}
+	return in
+}
+
+func (in *Instance) scope() eval.Scope { return eval.Scope{Run: &in.Run} }
+
+// Start begins a run. params must not change until Close.
+func (in *Instance) Start(params []types.Value) error {
+	if len(params) < len(in.statement.Params) {
+		return fmt.Errorf("statement needs %d parameters, and was given %d", len(in.statement.Params), len(params))
+	}
+	in.Params, in.affected = params, 0
+	in.Number++
+	if in.statement.Locks {
+		in.session.Tables.Txn().NoteExplicitLock()
+	}
+	in.opened = true
+	return in.root.open()
+}
+
+// A Batch is some rows of a result.
+type Batch struct{ rows []Row }
+
+// Len returns the number of rows.
+func (b *Batch) Len() int { return len(b.rows) }
+
+// Row returns row i, which must not be changed.
+func (b *Batch) Row(i int) []types.Value { return b.rows[i] }
+
+// Next returns the next rows, which are valid until it is called again, or nil at the end.
+func (in *Instance) Next() (*Batch, error) {
+	var err error
+	if in.batch.rows, err = in.root.next(batchSize); err != nil || len(in.batch.rows) == 0 {
+		return nil, err
+	}
+	if in.statement.Command == "SELECT" {
+		in.affected += int64(len(in.batch.rows))
+	}
+	return &in.batch, nil
+}
+
+// Affected returns the count of the command tag, once Next has returned nil.
+func (in *Instance) Affected() int64 { return in.affected }
+
+// Close ends a run, finished or not.
+func (in *Instance) Close() {
+	if in.opened {
+		in.release()
+	}
+	in.opened, in.Params, in.batch.rows = false, nil, nil
+}
+
+func (in *Instance) release() {
+	for _, h := range in.holders {
+		h.Reset()
+	}
+}
+
+// tick counts a row of work, and now and then returns the error of a cancellation.
+func (in *Instance) tick() error {
+	if in.ticks++; in.ticks%batchSize != 0 {
+		return nil
+	}
+	return in.Call.Poll()
+}

@@ -1,0 +1,283 @@
+package exec
+
+import (
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/exec/rows"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/table"
+	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+type action struct {
+	*tree.Action
+	when      eval.Func
+	shared    eval.List
+	variables Row
+	// values has nil where the tree has.
+	values eval.List
+	checks eval.List
+}
+
+// A modifier makes all of its changes when it is opened, and then yields the rows that RETURNING wants.
+type modifier struct {
+	*tree.Modify
+	in      *Instance
+	input   operator
+	actions []*action
+	key     eval.Func
+	oldRow  eval.List
+	writer  *table.Writer
+	// loads says that nothing stands in the way of a direct load, and bulk is the one under way.
+	loads bool
+	bulk  *table.Bulk
+	// changed has the keys of the rows that were changed, if the input can repeat one.
+	changed *rows.Table
+
+	// old and row are whole rows of the table. They and excluded are variables of the actions.
+	old, row, excluded Row
+	onConflict         *action
+	conflictLock       txn.LockMode
+	reader             *table.Reader
+
+	returned *storeScan
+	entry    Row
+}
+
+func (in *Instance) modify(r *tree.Modify, s eval.Scope) (operator, layout) {
+	input, columns := in.compile(r.Input, s)
+	m := &modifier{Modify: r, in: in, input: input, old: make(Row, len(r.New))}
+	s, m.row = s.Over(columns).Declare(r.New...)
+	m.key, m.oldRow = s.Compile(r.Key), s.CompileList(r.Old)
+	for _, a := range r.Actions {
+		m.actions = append(m.actions, compileAction(a, s))
+	}
+	if c := r.Conflict; c != nil && c.Update != nil {
+		s, m.old = s.Declare(c.Existing...)
+		s, m.excluded = s.Declare(c.Excluded...)
+		m.onConflict, m.conflictLock = compileAction(c.Update, s), table.UpdateLock(r.Table, c.Update.Assigned())
+		m.reader = table.NewReader(r.Table, nil, table.AllColumns(r.Table))
+	}
+	if r.Repeats != tree.NoRepeats {
+		m.changed = in.newTable([]*types.Type{types.Bytea}, nil)
+	}
+	if _, listed := r.Input.(*tree.Values); !listed && r.Key == nil && r.Conflict == nil && r.Counted && !r.Returning && in.ctes == nil {
+		m.loads = !tree.Volatile(r.Input)
+	}
+	if !r.Returning {
+		return m, nil
+	}
+	columns = slices.DeleteFunc(slices.Concat(columns, r.New, layout{r.Verb}), func(c *tree.Column) bool { return c == nil })
+	m.returned = &storeScan{in: in, store: in.newStore(columnTypes(columns))}
+	return m, columns
+}
+
+func compileAction(a *tree.Action, s eval.Scope) *action {
+	columns, exprs := split(a.Shared)
+	c := &action{Action: a, when: s.Compile(a.When), shared: s.CompileList(exprs)}
+	s, c.variables = s.Declare(columns...)
+	c.values = s.CompileList(a.Values)
+	for _, check := range a.Checks {
+		c.checks = append(c.checks, s.Compile(check.Condition))
+	}
+	return c
+}
+
+func (m *modifier) open() (err error) {
+	session := m.in.session
+	if m.writer == nil {
+		if m.writer, err = session.Tables.NewWriter(session.Ctx, m.Table); err != nil {
+			return err
+		}
+	}
+	if m.bulk = nil; m.loads {
+		m.bulk = m.writer.Bulk()
+	}
+	if m.returned != nil {
+		m.returned.at = 0
+	}
+	if err = drain(m.input, m.change); err == nil && m.bulk != nil {
+		err = m.bulk.Finish(session.Ctx)
+	}
+	m.bulk = nil
+	return err
+}
+
+func (m *modifier) next(limit int) ([]Row, error) {
+	if m.returned == nil {
+		return nil, nil
+	}
+	return m.returned.next(limit)
+}
+
+// change takes the first action that applies to a row of the input.
+func (m *modifier) change(source Row) error {
+	for _, a := range m.actions {
+		applies, err := a.when.Holds(source)
+		switch {
+		case err != nil:
+			return err
+		case !applies:
+			continue
+		case a.Event == 0:
+			return nil
+		case a.Event == catalog.OnInsert:
+			return m.insert(a, source)
+		}
+		key, err := m.key(source)
+		if err != nil {
+			return err
+		}
+		if first, err := m.first(key); !first {
+			return err
+		}
+		if err := fillIn(m.old, m.oldRow, source); err != nil {
+			return err
+		}
+		return m.replace(a, key.Bytes(), source)
+	}
+	return nil
+}
+
+// first reports whether a row is yet to be changed.
+func (m *modifier) first(key types.Value) (bool, error) {
+	if m.changed == nil {
+		return true, nil
+	}
+	_, added, err := m.changed.Intern(Row{key})
+	if err == nil && !added && m.Repeats == tree.RefuseRepeats {
+		err = pgerr.New(pgerr.CardinalityViolation, "MERGE command cannot affect row a second time").
+			WithHint("Ensure that not more than one source row matches any one target row.")
+	}
+	return added && err == nil, err
+}
+
+// fillIn sets the values of dst that a list has an expression for.
+func fillIn(dst Row, exprs eval.List, source Row) (err error) {
+	for i, f := range exprs {
+		if f != nil {
+			if dst[i], err = f(source); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// prepare applies the assignments of an action to the new row, and tests what must hold before it is written.
+func (m *modifier) prepare(a *action, source Row) error {
+	if err := a.shared.Into(a.variables, source); err != nil {
+		return err
+	}
+	if err := fillIn(m.row, a.values, source); err != nil {
+		return err
+	}
+	return a.check(source, true)
+}
+
+func (a *action) check(source Row, early bool) error {
+	for i, check := range a.Checks {
+		if check.Early != early {
+			continue
+		}
+		if ok, err := a.checks[i].Holds(source); err != nil {
+			return err
+		} else if !ok {
+			return check.Failure
+		}
+	}
+	return nil
+}
+
+func (m *modifier) insert(a *action, source Row) error {
+	clear(m.row)
+	err := m.prepare(a, source)
+	if err != nil {
+		return err
+	}
+	var attempt table.Attempt
+	switch ctx := m.in.session.Ctx; {
+	case m.Conflict != nil:
+		attempt, err = m.writer.TryInsert(ctx, m.row, m.Conflict.Arbiters)
+	case m.bulk != nil:
+		attempt.Inserted, err = m.bulk.Insert(ctx, m.row)
+	default:
+		attempt.Inserted, err = m.writer.Insert(ctx, m.row)
+	}
+	switch {
+	case err != nil:
+		return err
+	case attempt.Inserted:
+		return m.done(a, source)
+	case attempt.Conflict != nil && m.onConflict != nil:
+		return m.updateInstead(attempt.Conflict, source)
+	}
+	return nil
+}
+
+func (m *modifier) updateInstead(rowKey []byte, source Row) error {
+	session := m.in.session
+	copy(m.excluded, m.row)
+	outcome, err := m.reader.LockRow(session.Ctx, session.Tables.Txn(), rowKey, m.conflictLock, txn.Block, m.old)
+	switch {
+	case err != nil:
+		return err
+	case outcome == table.Touched:
+		return pgerr.New(pgerr.CardinalityViolation, "ON CONFLICT DO UPDATE command cannot affect row a second time").
+			WithHint("Ensure that no rows proposed for insertion within the same command have duplicate constrained values.")
+	case outcome == table.Absent:
+		return txn.ErrSerialization
+	}
+	if applies, err := m.onConflict.when.Holds(source); !applies {
+		return err
+	}
+	return m.replace(m.onConflict, rowKey, source)
+}
+
+// replace updates or deletes the row in old.
+func (m *modifier) replace(a *action, rowKey []byte, source Row) error {
+	copy(m.row, m.old)
+	err := m.prepare(a, source)
+	if err != nil {
+		return err
+	}
+	var counts bool
+	if ctx := m.in.session.Ctx; a.Event == catalog.OnDelete {
+		counts, err = m.writer.Delete(ctx, rowKey, m.old)
+	} else {
+		counts, err = m.writer.Update(ctx, rowKey, m.old, m.row)
+	}
+	if err != nil || !counts {
+		return err
+	}
+	return m.done(a, source)
+}
+
+var verbs = map[catalog.Event]string{catalog.OnInsert: "INSERT", catalog.OnUpdate: "UPDATE", catalog.OnDelete: "DELETE"}
+
+// done counts a row that was changed, and keeps it for RETURNING.
+func (m *modifier) done(a *action, source Row) error {
+	if err := a.check(source, false); err != nil {
+		return err
+	}
+	if m.Counted {
+		m.in.affected++
+	}
+	if m.returned == nil {
+		return nil
+	}
+	m.entry = append(m.entry[:0], source...)
+	for i, c := range m.New {
+		if c != nil {
+			m.entry = append(m.entry, m.row[i])
+		}
+	}
+	if m.Verb != nil {
+		m.entry = append(m.entry, types.NewText(verbs[a.Event]))
+	}
+	return m.returned.store.Add(m.entry)
+}

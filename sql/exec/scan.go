@@ -1,0 +1,357 @@
+package exec
+
+import (
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/table"
+	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// A fetcher reads rows of a table, and lays out those of its columns that a Scan wants.
+type fetcher struct {
+	*tree.Scan
+	in      *Instance
+	reader  *table.Reader
+	wanted  []int
+	columns layout
+	// whole has a place for each column of the table.
+	whole Row
+
+	// prefix computes the values of Path.Prefix into key. It has nil for IS NULL.
+	prefix eval.List
+	key    Row
+	// keys is the block that row keys are being copied to.
+	keys []byte
+}
+
+// newFetcher compiles the path of r over the rows of s.
+func (in *Instance) newFetcher(r *tree.Scan, s eval.Scope) *fetcher {
+	f := &fetcher{Scan: r, in: in, wanted: r.Wanted(), whole: make(Row, len(r.Columns))}
+	for _, place := range f.wanted {
+		f.columns = append(f.columns, r.Columns[place])
+	}
+	if r.Key != nil {
+		f.columns = append(f.columns, r.Key)
+	}
+	var index *catalog.Index
+	if r.Path != nil {
+		index, f.key = r.Path.Index.Index, make(Row, len(r.Path.Prefix))
+		for _, match := range r.Path.Prefix {
+			f.prefix = append(f.prefix, s.Compile(match.Expr))
+		}
+	}
+	if !r.Table.Virtual {
+		f.reader = table.NewReader(r.Table, index, f.wanted)
+	}
+	return f
+}
+
+// locate computes the prefix into key, and reports whether any row can have it.
+func (f *fetcher) locate(key, outer Row) (ok bool, err error) {
+	for i, value := range f.prefix {
+		if value == nil {
+			key[i] = types.Null
+		} else if key[i], err = value(outer); err != nil || key[i].IsNull() {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// lay fills out from a whole row, and from its key, which must stay as it is.
+func (f *fetcher) lay(out, whole Row, rowKey []byte) {
+	for i, place := range f.wanted {
+		out[i] = whole[place]
+	}
+	if f.Key != nil {
+		out[len(f.wanted)] = types.NewBytes(rowKey)
+	}
+}
+
+// keep returns a lasting copy of a row key, if the scan yields it.
+func (f *fetcher) keep(rowKey []byte) []byte {
+	const block = 1024
+	if f.Key == nil {
+		return nil
+	}
+	if cap(f.keys)-len(f.keys) < len(rowKey) {
+		f.keys = make([]byte, 0, max(block, len(rowKey)))
+	}
+	f.keys = append(f.keys, rowKey...)
+	return f.keys[len(f.keys)-len(rowKey):]
+}
+
+func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
+	f := in.newFetcher(r, s)
+	out := in.newBuffer(len(f.columns))
+	switch {
+	case r.Table.Virtual:
+		return f.virtual(out), f.columns
+	case r.Path != nil && r.Path.Single && listPlace(r.Path) < 0:
+		return &pointScan{fetcher: f, out: out}, f.columns
+	}
+	scan := &rangeScan{fetcher: f, list: -1}
+	if r.Path != nil {
+		scan.list, scan.low, scan.high = listPlace(r.Path), s.Compile(r.Path.Low.Expr), s.Compile(r.Path.High.Expr)
+	}
+	if r.Path != nil && r.Path.Single {
+		return &listScan{rangeScan: scan, out: out}, f.columns
+	}
+	return &generator{in: in, start: scan.start, fill: scan.fill, out: out}, f.columns
+}
+
+func listPlace(path *tree.Path) int {
+	return slices.IndexFunc(path.Prefix, func(m tree.KeyMatch) bool { return m.List })
+}
+
+func (f *fetcher) virtual(out *buffer) operator {
+	var (
+		all, pending []Row
+		computed     freshness
+	)
+	return &generator{
+		in: f.in, out: out,
+		start: func() error {
+			err := computed.refresh(f.in, func() (err error) {
+				all, err = f.in.session.Virtual(f.Table)
+				return err
+			})
+			pending = all
+			return err
+		},
+		fill: func(out Row, _ int) (bool, error) {
+			if len(pending) == 0 {
+				return false, nil
+			}
+			f.lay(out, pending[0], nil)
+			pending = pending[1:]
+			return true, nil
+		},
+	}
+}
+
+// A pointScan reads one row by a unique key, and may lock it in the same request.
+type pointScan struct {
+	*fetcher
+	done bool
+	out  *buffer
+}
+
+func (s *pointScan) open() error {
+	s.done = false
+	return nil
+}
+
+func (s *pointScan) next(int) ([]Row, error) {
+	if s.done {
+		return nil, nil
+	}
+	s.done = true
+	ok, err := s.locate(s.key, nil)
+	if !ok {
+		return nil, err
+	}
+	session := s.in.session
+	var rowKey []byte
+	if lock := s.Lock; lock == nil {
+		rowKey, err = s.reader.Get(session.Ctx, session.Tables.Txn(), s.key, s.whole)
+	} else {
+		var outcome table.Outcome
+		if rowKey, outcome, err = s.reader.Lock(session.Ctx, session.Tables.Txn(), s.key, lock.Mode, lock.Wait, s.whole); outcome != table.Locked {
+			rowKey = nil
+		}
+	}
+	if err != nil || rowKey == nil {
+		return nil, err
+	}
+	s.out.n = 0
+	s.lay(s.out.add(), s.whole, s.keep(rowKey))
+	return s.out.rows(), nil
+}
+
+// A rangeScan reads a range of an index, or one for each value of a list.
+type rangeScan struct {
+	*fetcher
+	low, high eval.Func
+	part      table.Range
+	// list is the place in the prefix that takes each of choices in turn, or -1.
+	list    int
+	choices []types.Value
+	seeking bool
+}
+
+func bound(f eval.Func, b tree.KeyBound) (_ table.Bound, ok bool, _ error) {
+	if f == nil {
+		return table.Bound{}, true, nil
+	}
+	v, err := f(nil)
+	return table.Bound{Value: v, Inclusive: b.Inclusive}, err == nil && !v.IsNull(), err
+}
+
+func (s *rangeScan) start() error {
+	if s.Table.Unpopulated {
+		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "materialized view %q has not been populated", s.Table.Name).
+			WithHint("Use the REFRESH MATERIALIZED VIEW command.")
+	}
+	s.choices, s.seeking, s.part.Prefix = s.choices[:0], false, s.key
+	ok, err := s.locate(s.key, nil)
+	if ok && s.Path != nil {
+		if s.part.Low, ok, err = bound(s.low, s.Path.Low); ok {
+			s.part.High, ok, err = bound(s.high, s.Path.High)
+		}
+	}
+	switch {
+	case !ok:
+		return err
+	case s.list < 0:
+		s.choices = append(s.choices, types.Null)
+		return nil
+	}
+	// The choices are taken from the end, and must come in the order of the scan.
+	key := s.Path.Index.Index.Keys[s.list]
+	order := key.Order
+	order.Desc = order.Desc == s.Path.Reverse
+	compare := func(a, b types.Value) int { return key.Type.CompareIn(a, b, order) }
+	s.choices = slices.DeleteFunc(append(s.choices, s.key[s.list].Array().Elems...), types.Value.IsNull)
+	slices.SortFunc(s.choices, compare)
+	s.choices = slices.CompactFunc(s.choices, func(a, b types.Value) bool { return compare(a, b) == 0 })
+	return nil
+}
+
+// advance puts the next choice in the key, and reports whether there was one.
+func (s *rangeScan) advance() bool {
+	last := len(s.choices) - 1
+	if last < 0 {
+		return false
+	}
+	if s.list >= 0 {
+		s.key[s.list] = s.choices[last]
+	}
+	s.choices = s.choices[:last]
+	return true
+}
+
+func (s *rangeScan) fill(out Row, limit int) (bool, error) {
+	session := s.in.session
+	for {
+		if !s.seeking {
+			if s.seeking = s.advance(); !s.seeking {
+				return false, nil
+			}
+			options := txn.ScanOptions{Reverse: s.Path != nil && s.Path.Reverse}
+			if limit < batchSize {
+				options.Hint = limit
+			}
+			s.reader.Seek(session.Tables.Txn(), s.part, options)
+		}
+		rowKey, err := s.reader.Next(session.Ctx, s.whole)
+		if err == nil && rowKey != nil {
+			s.lay(out, s.whole, s.keep(rowKey))
+			return true, nil
+		}
+		if s.seeking = false; err == nil {
+			err = s.in.tick()
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+}
+
+// A listScan reads rows by a list of unique keys, a batch in each request.
+type listScan struct {
+	*rangeScan
+	batch buffer
+	out   *buffer
+}
+
+func (s *listScan) open() error { return s.start() }
+
+func (s *listScan) next(limit int) ([]Row, error) {
+	s.batch.width = len(s.key)
+	for s.out.n = 0; s.out.n == 0 && len(s.choices) > 0; {
+		for s.batch.n = 0; s.batch.n < limit && s.advance(); {
+			copy(s.batch.add(), s.key)
+		}
+		if err := s.getMany(s.batch.rows(), func(int) Row { return s.out.add() }); err != nil {
+			return nil, err
+		}
+	}
+	return s.out.rows(), nil
+}
+
+// getMany reads the rows with some keys. It lays each out where place says, given the number of its key.
+func (f *fetcher) getMany(keys []Row, place func(i int) Row) error {
+	session := f.in.session
+	if err := f.in.Call.Poll(); err != nil {
+		return err
+	}
+	return f.reader.GetMany(session.Ctx, session.Tables.Txn(), keys, f.whole, func(i int, rowKey []byte) error {
+		f.lay(place(i), f.whole, f.keep(rowKey))
+		return nil
+	})
+}
+
+// A locker locks the rows of its input, a batch in each request. A row that has changed since
+// the snapshot makes the statement start again, so those that it yields are as they were read.
+type locker struct {
+	*tree.Lock
+	in    *Instance
+	input operator
+	key   eval.Func
+
+	keys  [][]byte
+	found []txn.Value
+	keyed []bool
+	out   []Row
+}
+
+func (in *Instance) lock(r *tree.Lock, s eval.Scope) (operator, layout) {
+	input, columns := in.compile(r.Input, s)
+	return &locker{Lock: r, in: in, input: input, key: s.Over(columns).Compile(r.Key)}, columns
+}
+
+func (l *locker) open() error { return l.input.open() }
+
+func (l *locker) next(limit int) ([]Row, error) {
+	for l.out = l.out[:0]; len(l.out) == 0; {
+		batch, err := l.input.next(limit)
+		if err != nil || len(batch) == 0 {
+			return nil, err
+		}
+		if err := l.lockAll(batch); err != nil {
+			return nil, err
+		}
+		found := l.found
+		for i, row := range batch {
+			if !l.keyed[i] || found[0].Touched && l.KeepChanged || found[0].Found && !found[0].Touched {
+				l.out = append(l.out, row)
+			}
+			if l.keyed[i] {
+				found = found[1:]
+			}
+		}
+	}
+	return l.out, nil
+}
+
+func (l *locker) lockAll(batch []Row) error {
+	l.keys, l.keyed = l.keys[:0], l.keyed[:0]
+	for _, row := range batch {
+		key, err := l.key(row)
+		if err != nil {
+			return err
+		}
+		if l.keyed = append(l.keyed, !key.IsNull()); !key.IsNull() {
+			l.keys = append(l.keys, key.Bytes())
+		}
+	}
+	l.found = slices.Grow(l.found[:0], len(l.keys))[:len(l.keys)]
+	session := l.in.session
+	return session.Tables.Txn().LockMany(session.Ctx, l.keys, l.Mode, l.Wait, l.found)
+}

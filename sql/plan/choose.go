@@ -1,0 +1,272 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/tree"
+)
+
+// chooseMethods picks the indexes, the order and methods of joins, and drops the sorts that an index makes needless.
+func (p *planner) chooseMethods(q *tree.Query) {
+	q.Rel, _ = p.choose(q.Rel, goal{})
+	tree.Walk(q.Rel, func(r tree.Rel) {
+		rows := rowsOf(r)
+		if inputs := tree.Inputs(r); len(inputs) > 0 {
+			rows = max(rows, rowsOf(*inputs[0]))
+		}
+		tree.EachExpr(r, func(e *tree.Expr) { p.subqueries(e, rows) })
+	})
+	for _, e := range q.Exprs {
+		p.subqueries(e, rowsOf(q.Rel))
+	}
+}
+
+// subqueries plans those in an expression that is evaluated for so many rows.
+func (p *planner) subqueries(e *tree.Expr, rows float64) {
+	e.Walk(func(e *tree.Expr) {
+		if e.Sub == nil || e.Sub.Planned {
+			return
+		}
+		runs := 1.0
+		if len(e.Sub.Free().List) > 0 {
+			runs = p.runs * rows
+		}
+		e.Sub.Planned = true
+		p.query(&e.Sub.Query, runs)
+	})
+}
+
+// repeated plans r as something that runs so many times for each run of the query.
+func (p *planner) repeated(r tree.Rel, times float64) tree.Rel {
+	outer := p.runs
+	p.runs *= times
+	r, _ = p.choose(r, goal{})
+	p.runs = outer
+	return r
+}
+
+// choose plans r, and reports whether its rows come in the goal's order.
+func (p *planner) choose(r tree.Rel, g goal) (planned tree.Rel, ordered bool) {
+	if scan, conditions := filteredScan(r); scan != nil {
+		return p.chooseScan(scan, conditions, g)
+	}
+	switch r := r.(type) {
+	case *tree.Join:
+		if r.Kind == tree.Inner && r.Method != tree.Lateral {
+			return p.orderJoins(r, g)
+		}
+		return p.chooseJoin(r, g)
+	case *tree.Filter:
+		g.rows /= max(selectivity(r.Conditions...), 1/mostRows)
+		r.Input, ordered = p.choose(r.Input, g)
+		return p.chooseFilter(r.Input, r.Conditions), ordered
+	case *tree.Compute:
+		g.order = slices.Clone(g.order)
+		for i, key := range g.order {
+			if e := substitute(key.Expr, r.Bindings); e != nil {
+				g.order[i].Expr = e
+			}
+		}
+		r.Input, ordered = p.choose(r.Input, g)
+		r.Estimate = over(r.Input, rowsOf(r.Input), testCost)
+		return r, ordered
+	case *tree.Sort:
+		if r.Input, ordered = p.choose(r.Input, goal{r.Keys, g.rows}); ordered {
+			return r.Input, false
+		}
+		r.Estimate = estimate(rowsOf(r.Input), goal{r.Keys, g.rows}.cost(*r.Input.Estimated(), false))
+	case *tree.Limit:
+		p.chooseLimit(r)
+	case *tree.Lock:
+		return p.chooseLock(r, g), false
+	case *tree.Aggregate:
+		p.chooseAggregate(r)
+	case *tree.Distinct:
+		r.Input, _ = p.choose(r.Input, goal{})
+		r.Estimate = over(r.Input, groupCount(r.Keys, rowsOf(r.Input)), buildCost)
+	case *tree.Recursive:
+		r.Seed.Rel, r.Step.Rel = p.repeated(r.Seed.Rel, 1), p.repeated(r.Step.Rel, recursiveRuns)
+		r.Estimate = estimate(rowsOf(r.Seed.Rel)+recursiveRuns*rowsOf(r.Step.Rel), costOf(r.Seed.Rel)+recursiveRuns*costOf(r.Step.Rel))
+	case *tree.With:
+		for _, cte := range r.CTEs {
+			cte.Rel, _ = p.choose(cte.Rel, goal{})
+		}
+		r.Input, ordered = p.choose(r.Input, g)
+		r.Estimate = *r.Input.Estimated()
+		return r, ordered
+	default:
+		p.chooseInputs(r)
+	}
+	return r, false
+}
+
+// over returns the estimate of an operator that spends a cost on each row of its input.
+func over(input tree.Rel, rows, costPerRow float64) tree.Estimate {
+	return estimate(rows, costOf(input)+rowsOf(input)*costPerRow)
+}
+
+// chooseInputs plans an operator that has no choice of its own.
+func (p *planner) chooseInputs(r tree.Rel) {
+	var rows, cost float64
+	for _, input := range tree.Inputs(r) {
+		*input, _ = p.choose(*input, goal{})
+		rows, cost = rows+rowsOf(*input), cost+costOf(*input)
+	}
+	switch r := r.(type) {
+	case *tree.Values:
+		rows = float64(len(r.Rows))
+	case *tree.Functions:
+		for _, call := range r.Calls {
+			rows = max(rows, callRows(call.Expr))
+		}
+	case *tree.CTEScan:
+		if rows = rowsOf(r.CTE.Rel); rows == 0 {
+			rows = functionRows
+		}
+	case *tree.WorkScan:
+		rows = listLength
+	}
+	*r.Estimated() = estimate(rows, cost+rows*testCost)
+}
+
+func (p *planner) chooseLimit(r *tree.Limit) {
+	amount := func(e *tree.Expr) float64 {
+		switch {
+		case e == nil || e.IsConstNull():
+			return 0
+		case isConst(e):
+			return float64(max(e.Value.Int(), 1))
+		}
+		return limitRows
+	}
+	var g goal
+	if count := amount(r.Count); count > 0 {
+		g.rows = count + amount(r.Offset)
+	}
+	r.Input, _ = p.choose(r.Input, g)
+	r.Estimate = estimate(rowsOf(r.Input)*g.share(rowsOf(r.Input)), costOf(r.Input))
+}
+
+// chooseLock leaves the lock to a scan of one row by its key, which then needs one request for both.
+func (p *planner) chooseLock(r *tree.Lock, g goal) tree.Rel {
+	r.Input, _ = p.choose(r.Input, goal{rows: g.rows})
+	if scan, _ := filteredScan(r.Input); scan != nil && scan.Key == r.Key.Column && scan.Lock == nil && scan.Path != nil && singleRow(scan.Path) {
+		scan.Lock = &r.RowLock
+		return r.Input
+	}
+	r.Estimate = over(r.Input, rowsOf(r.Input), fetchCost)
+	return r
+}
+
+func (p *planner) chooseAggregate(r *tree.Aggregate) {
+	if first := p.extreme(r); first != nil {
+		r.Input = first
+	} else {
+		r.Input, _ = p.choose(r.Input, goal{})
+	}
+	keys := make([]*tree.Expr, len(r.Keys))
+	for i, k := range r.Keys {
+		keys[i] = k.Expr
+	}
+	r.Estimate = over(r.Input, groupCount(keys, rowsOf(r.Input))*float64(max(1, len(r.Sets))), probeCost)
+}
+
+// extreme returns the one row that decides a lone min or max, if an index leads straight to it.
+func (p *planner) extreme(r *tree.Aggregate) tree.Rel {
+	scan, conditions := filteredScan(r.Input)
+	if scan == nil || len(r.Keys) > 0 || len(r.Calls) != 1 || r.Calls[0].Filter != nil || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
+		return nil
+	}
+	call := r.Calls[0]
+	f := call.Func.Func
+	if f.Schema != "pg_catalog" || f.Name != "min" && f.Name != "max" || !call.Collation.Bytewise() {
+		return nil
+	}
+	key := tree.SortKey{Expr: call.Args[0]}
+	key.Desc, key.NullsFirst = f.Name == "max", f.Name == "max"
+	conditions = append(slices.Clip(conditions), tree.Test(tree.Not, tree.Test(tree.IsNull, key.Expr)))
+	a := p.bestAccess(scan, conditions, goal{[]tree.SortKey{key}, 1})
+	if !a.ordered || !copyable(key.Expr) {
+		return nil
+	}
+	return &tree.Limit{Estimate: estimate(1, a.Cost/a.Rows+requestCost), Input: a.build(scan), Count: oneRow}
+}
+
+// chooseScan plans the read of a table under conditions.
+func (p *planner) chooseScan(scan *tree.Scan, conditions []*tree.Expr, g goal) (tree.Rel, bool) {
+	a := p.bestAccess(scan, conditions, g)
+	if outer, own := partition(conditions, usesOuter(tree.Output(scan))); len(outer) > 0 && p.runs > 1 {
+		once := p.bestAccess(scan, own, goal{})
+		if j := p.decorrelate(once.build(scan), outer); j != nil && j.Cost < a.Cost {
+			return j, false
+		}
+	}
+	if j := p.lookUpList(scan, conditions); j != nil && g.cost(j.Estimate, false) < g.cost(a.Estimate, a.ordered) {
+		return j, false
+	}
+	return a.build(scan), a.ordered
+}
+
+func usesOuter(own *tree.Set) func(*tree.Expr) bool {
+	return func(e *tree.Expr) bool { return !tree.Uses(e).Within(own) || e.Volatile() }
+}
+
+// chooseFilter puts conditions over a planned input.
+func (p *planner) chooseFilter(input tree.Rel, conditions []*tree.Expr) tree.Rel {
+	plain := func(conditions []*tree.Expr) tree.Rel {
+		if len(conditions) == 0 {
+			return input
+		}
+		return &tree.Filter{Estimate: over(input, rowsOf(input)*selectivity(conditions...), testCost), Input: input, Conditions: conditions}
+	}
+	if p.runs > 1 && len(tree.Free(input).List) == 0 && !tree.Volatile(input) {
+		outer, own := partition(conditions, usesOuter(tree.Output(input)))
+		if j := p.decorrelate(plain(own), outer); j != nil {
+			return j
+		}
+	}
+	return plain(conditions)
+}
+
+// decorrelate serves the conditions that tie a subquery to its outer row from a hash table of the
+// input, which is built once for all runs. It returns nil if none of them is an equality.
+func (p *planner) decorrelate(input tree.Rel, conditions []*tree.Expr) *tree.Join {
+	outerRow := tree.OneRow()
+	outerRow.Estimate = estimate(1, 0)
+	j := &tree.Join{Left: outerRow, Right: input}
+	if setKeys(j, conditions); len(j.LeftKeys) == 0 {
+		return nil
+	}
+	rows := rowsOf(input) * selectivity(conditions...)
+	j.Estimate = estimate(rows, (costOf(input)+rowsOf(input)*buildCost)/p.runs+(1+rows)*probeCost)
+	return j
+}
+
+// lookUpList plans "key IN (subquery)" as a look-up in the table for each distinct row of the subquery, or returns nil.
+func (p *planner) lookUpList(scan *tree.Scan, conditions []*tree.Expr) *tree.Join {
+	for i, e := range conditions {
+		if e.Op != tree.Some || len(scan.Indexes) == 0 || len(e.Sub.Free().List) > 0 || e.Volatile() {
+			continue
+		}
+		tests := e.Args[0].Split(tree.And)
+		// Each row of the table must match at most one distinct row, so the test must compare them as Distinct does.
+		if len(tests) != len(e.Sub.Columns) || slices.ContainsFunc(tests, func(test *tree.Expr) bool {
+			return test.Comparison() != builtin.Equal || test.KeyType() == nil || test.Args[1].Bare().Op != tree.Ref ||
+				!sortsAs(test.Args[1].Bare().Type.Base(), test.KeyType())
+		}) {
+			continue
+		}
+		a := p.bestAccess(scan, slices.Concat(conditions[:i], tests, conditions[i+1:]), goal{})
+		if a.path == nil || !tree.Free(a.bare(scan)).Meets(tree.SetOf(e.Sub.Columns...)) {
+			continue
+		}
+		p.subqueries(e, 1)
+		values := &tree.Compute{Estimate: *e.Sub.Rel.Estimated(), Input: e.Sub.Rel, Bindings: bindings(e.Sub.Columns, e.Sub.Exprs)}
+		j := &tree.Join{Left: &tree.Distinct{Estimate: over(values, values.Rows, buildCost), Input: values, Keys: tree.Refs(e.Sub.Columns)}}
+		j.Estimate = estimate(values.Rows*a.Rows, values.Rows*(buildCost+a.repeatCost()))
+		a.attach(j, scan)
+		return j
+	}
+	return nil
+}

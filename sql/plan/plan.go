@@ -1,0 +1,78 @@
+// Package plan rearranges a bound tree into one that gives the same rows at less cost.
+//
+// Invariants:
+//   - 1: a plan is right for every value of its parameters and whatever the tables hold. Estimates
+//     only choose among right plans.
+//   - 2: a volatile expression is evaluated for the rows that it was written over, and no others.
+//   - 3: no condition moves below a Limit, which so serves as a fence.
+//   - 4: planning takes time polynomial in the size of the statement.
+package plan
+
+import (
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/tree"
+)
+
+// passes returns the steps that each query goes through, in order. A subquery goes through
+// them when the last step of the query around it knows how often it will run.
+func passes() []func(*planner, *tree.Query) {
+	return []func(*planner, *tree.Query){
+		(*planner).inlineCTEs,
+		(*planner).foldConstants,
+		(*planner).liftComputes,
+		(*planner).pushFilters,
+		(*planner).pruneColumns,
+		(*planner).chooseMethods,
+	}
+}
+
+type planner struct {
+	call *builtin.Context
+	// runs is how often the query being planned is expected to run in one statement.
+	runs float64
+	// err is the first error. Planning goes on to its end after it, and folds nothing more.
+	err error
+}
+
+// Statement plans s in place. Like PostgreSQL, it reports an error in a constant expression now.
+func Statement(call *builtin.Context, s *tree.Statement) error {
+	p := &planner{call: call}
+	p.query(&s.Query, 1)
+	return p.err
+}
+
+func (p *planner) query(q *tree.Query, runs float64) {
+	outer := p.runs
+	p.runs = runs
+	for _, pass := range passes() {
+		pass(p, q)
+	}
+	p.runs = outer
+}
+
+// rewrite replaces each operator under place by f of it, from the bottom up.
+func rewrite(place *tree.Rel, f func(tree.Rel) tree.Rel) {
+	for _, input := range tree.Inputs(*place) {
+		rewrite(input, f)
+	}
+	*place = f(*place)
+}
+
+// partition splits conditions into those that pass a test and the rest.
+func partition(conditions []*tree.Expr, test func(*tree.Expr) bool) (yes, no []*tree.Expr) {
+	for _, c := range conditions {
+		if test(c) {
+			yes = append(yes, c)
+		} else {
+			no = append(no, c)
+		}
+	}
+	return yes, no
+}
+
+func filter(input tree.Rel, conditions []*tree.Expr) tree.Rel {
+	if len(conditions) == 0 {
+		return input
+	}
+	return &tree.Filter{Input: input, Conditions: conditions}
+}
