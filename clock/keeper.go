@@ -174,10 +174,10 @@ func (k *Keeper) Tick() {
 		k.join(Member{k.self.Node, max(k.self.Epoch, k.roster.epoch(k.self.Node)) + 1})
 	}
 	k.steer()
-	// The ceiling nears about as fast as the expiry, and faster when the clock is pushed.
-	if left := k.asked.Ceiling.Sub(k.clock.Now()); left < Term-renewAfter {
+	// Each heartbeat carries a fresh claim, and the leader chooses when to log one.
+	if left := k.asked.Ceiling.Sub(k.clock.Now()); left < Term-Beat/2 {
 		k.claim()
-		k.news = k.news || left < Term/2
+		k.news = k.news || left < Term/2 // The clock was pushed, or the process paused.
 	}
 }
 
@@ -247,13 +247,17 @@ func (k *Keeper) Proposals() []Change {
 		return nil
 	}
 	var changes []Change
-	for i, r := range k.requests {
-		if !r.proposed {
-			k.requests[i].proposed = true
-			changes = append(changes, r.Change)
+	mono, now := k.mono(), k.clock.Now()
+	if slices.ContainsFunc(k.requests, k.due) {
+		for i, r := range k.requests {
+			// Fresh claims ride along, so that all members come to share one entry. An
+			// old one would only put off the lapse of a node that has died since.
+			if k.due(r) || !r.proposed && r.Ceiling > now.Add(Term-2*Beat) {
+				k.requests[i].proposed = true
+				changes = append(changes, r.Change)
+			}
 		}
 	}
-	mono, now := k.mono(), k.clock.Now()
 	for i, s := range k.roster.seats {
 		v := &k.views[i]
 		// A superseded member has stopped, and is kept only because its ceiling would push time.
@@ -263,6 +267,11 @@ func (k *Keeper) Proposals() []Change {
 		}
 	}
 	return changes
+}
+
+func (k *Keeper) due(r request) bool {
+	i := k.roster.find(r.Member)
+	return !r.proposed && (i < 0 || r.Kind == Release || r.Ceiling.Sub(k.roster.seats[i].Ceiling) >= renewAfter)
 }
 
 // Learn adopts a committed roster, unless it knows a later one.
