@@ -19,7 +19,7 @@ func TestCases(t *testing.T) {
 	}
 	url, run := *rewrite, sqltest.Rewrite
 	if url == "" {
-		t.Skip("there is no server to run them on")
+		url, run = sqltest.Start(t), sqltest.Check
 	}
 	for _, path := range paths {
 		t.Run(strings.TrimSuffix(strings.TrimPrefix(path, "testdata/"), ".test"), func(t *testing.T) { run(t, url, path) })

@@ -224,14 +224,7 @@ func resultLines(result *pgconn.ResultReader, c *testCase) ([]string, error) {
 		header = append(header, fmt.Sprintf("%s:%d", field.Name, field.DataTypeOID))
 	}
 	for result.NextRow() {
-		var row []string
-		for _, value := range result.Values() {
-			if value == nil {
-				value = []byte("NULL")
-			}
-			row = append(row, string(value))
-		}
-		lines = append(lines, strings.Join(row, "|"))
+		lines = append(lines, rowText(result.Values()))
 	}
 	tag, err := result.Close()
 	if err != nil {
@@ -247,6 +240,16 @@ func resultLines(result *pgconn.ResultReader, c *testCase) ([]string, error) {
 		lines = slices.Insert(lines, 0, strings.Join(header, "|"))
 	}
 	return lines, nil
+}
+
+func rowText(values [][]byte) string {
+	row := make([]string, len(values))
+	for i, value := range values {
+		if row[i] = string(value); value == nil {
+			row[i] = "NULL"
+		}
+	}
+	return strings.Join(row, "|")
 }
 
 func errorLines(e *pgconn.PgError, verbose bool) []string {

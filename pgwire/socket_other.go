@@ -1,0 +1,7 @@
+//go:build !linux
+
+package pgwire
+
+import "net"
+
+func tune(conn net.Conn) net.Conn { return conn }
