@@ -3,12 +3,16 @@ package library
 
 import (
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/builtin/aggregate"
 	"github.com/spandreldb/spandrel/sql/builtin/compare"
+	"github.com/spandreldb/spandrel/sql/builtin/number"
 )
 
 // Registry returns the functions that need no catalog or session, and those that extra declare.
 func Registry(extra ...func(*builtin.Table)) *builtin.Registry {
 	return builtin.NewRegistry(append([]func(*builtin.Table){
 		compare.Declare,
+		number.Declare,
+		aggregate.Declare,
 	}, extra...)...)
 }
