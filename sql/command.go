@@ -230,6 +230,9 @@ func (s *Session) discard(target pg.DiscardMode) (command string, err error) {
 	if all || target == pg.DiscardMode_DISCARD_PLANS {
 		s.plans.entries, s.plans.size = nil, 0
 	}
+	if all || target == pg.DiscardMode_DISCARD_SEQUENCES {
+		s.sysview.ForgetSequences()
+	}
 	if all || target == pg.DiscardMode_DISCARD_TEMP {
 		return command, s.ddl.DropTemporary(s.Context())
 	}

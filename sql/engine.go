@@ -26,6 +26,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/notify"
 	"github.com/spandreldb/spandrel/sql/password"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/sysview"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/datetime"
 	"github.com/spandreldb/spandrel/txn"
@@ -71,7 +72,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan []sighting{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
-	e.functions = library.Registry(declareFunctions)
+	e.functions = library.Registry(sysview.Declare, declareFunctions)
 	var verifier string
 	var err error
 	if config.InitialPassword != "" {
@@ -79,7 +80,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 			return nil, err
 		}
 	}
-	if e.catalog, err = catalog.Open(ctx, db, catalog.Config{Verifier: verifier}); err != nil {
+	if e.catalog, err = catalog.Open(ctx, db, catalog.Config{Verifier: verifier, System: systemRelations()}); err != nil {
 		return nil, err
 	}
 	e.ctx, e.close = context.WithCancelCause(context.Background())

@@ -15,6 +15,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/routine"
 	"github.com/spandreldb/spandrel/sql/settings"
+	"github.com/spandreldb/spandrel/sql/sysview"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/datetime"
@@ -33,6 +34,7 @@ type Session struct {
 	tables   *table.Session
 	exec     *exec.Session
 	ddl      *ddl.Session
+	sysview  *sysview.Session
 	mailbox  *notify.Mailbox
 	call     *builtin.Context
 	settings *settings.Values
@@ -84,6 +86,8 @@ func newSession(e *Engine, client Client, view *catalog.View, options ConnectOpt
 	s.tables = s.exec.Tables
 	s.exec.Routine, s.exec.Memory = s.declareRoutine, e.memory
 	s.ddl = ddl.NewSession(ddlHost{s}, s.tables, &s.exec.Env)
+	s.sysview = sysview.NewSession(s.tables, &s.exec.Env)
+	s.call.Catalog, s.exec.Virtual = s.sysview, s.virtualRows
 	s.routines.Runtime = routine.NewRuntime(routineHost{s})
 	s.mailbox = e.notifications.Open(uint32(s.database), &s.key.Process, s.mailArrived)
 	s.renewContext()

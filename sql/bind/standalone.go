@@ -111,3 +111,17 @@ func (b *binder) defaultOf(c *catalog.Column) *tree.Expr {
 	}
 	return b.assign(b.storedExpr(&scope{}, inDefault, source), c.Name, c.Type, c.Typmod)
 }
+
+// Updatable reports whether a view passes an event on to a table by itself, and which of its columns can be assigned.
+func Updatable(env *Env, view *catalog.Relation, event catalog.Event) (columns []bool, ok bool) {
+	err := run(env, Options{}, func(b *binder) {
+		levels := b.targetOf(view, event).levels()
+		for _, c := range view.Columns {
+			for i := len(levels) - 1; i > 0 && c != nil; i-- {
+				c = levels[i].sources[c.Num-1]
+			}
+			columns = append(columns, c != nil)
+		}
+	})
+	return columns, err == nil
+}

@@ -164,3 +164,25 @@ func (s *Snapshot) OwnedSequences(column Ref) []*Relation {
 		return r.Sequence != nil && (column.Column == 0 || r.Sequence.OwnedBy == column)
 	})
 }
+
+// IndexComplete reports whether an index covers all of its table, which a partitioned table's does once each partition has one for it.
+func (s *Snapshot) IndexComplete(r *Relation, x *Index) bool {
+	if r.Partitioning == nil {
+		return true
+	}
+	for _, partition := range s.Partitions(r.OID) {
+		if own := find(partition.Indexes, func(own *Index) bool { return own.Parent == x.OID }); own == nil || !s.IndexComplete(partition, own) {
+			return false
+		}
+	}
+	return true
+}
+
+// WithPartitions returns r and the partitions under it, each before its own.
+func (s *Snapshot) WithPartitions(r *Relation) []*Relation {
+	all := []*Relation{r}
+	for i := 0; i < len(all); i++ {
+		all = append(all, s.Partitions(all[i].OID)...)
+	}
+	return all
+}

@@ -184,7 +184,9 @@ type Function struct {
 	ReturnsSet bool `json:",omitzero"`
 	Body       string
 	// SQLBody says that Body was given as RETURN or BEGIN ATOMIC, not as a string.
-	SQLBody    bool `json:",omitzero"`
+	SQLBody bool `json:",omitzero"`
+	// Returns says that it was RETURN, in which case Body is a SELECT of that expression.
+	Returns    bool `json:",omitzero"`
 	Volatility byte // as pg_proc.provolatile
 	Parallel   byte // as pg_proc.proparallel
 

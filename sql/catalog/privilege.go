@@ -295,3 +295,50 @@ func AddGrant(acl []Grant, g Grant) []Grant {
 	}
 	return append(acl, g)
 }
+
+// PrivilegeNamed returns the privilege that has a name in upper case, or zero.
+func PrivilegeNamed(name string) Privilege {
+	if name == "TEMP" {
+		return CreateTemp
+	}
+	if i := slices.Index(PrivilegeNames, name); i >= 0 {
+		return 1 << i
+	}
+	return 0
+}
+
+// Specimen returns an object of a DefaultACL.Kind, or a database for 'd', that has only an owner.
+func Specimen(kind byte, owner OID) Object {
+	h := Header{Owner: owner}
+	switch kind {
+	case 'd':
+		return &Database{Header: h}
+	case 'n':
+		return &Schema{Header: h}
+	case 'f':
+		return &Function{Header: h}
+	case 'r', 'S':
+		return &Relation{Header: h, Kind: RelationKind(kind)}
+	}
+	return &Type{Header: h}
+}
+
+func anyMembership(Membership) bool { return true }
+
+// IsMember reports whether a role is another, or is a member of it by any path.
+func (v *View) IsMember(role, other OID) bool {
+	return slices.Contains(v.Reach(role, anyMembership), other)
+}
+
+// Administrator returns the role through which one has the ADMIN option on another, or zero. Superusers have it through postgres.
+func (v *View) Administrator(role, of OID) OID {
+	if v.IsSuperuser(role) {
+		return PostgresRole
+	}
+	for _, oid := range v.Reach(role, inherited) {
+		if r := Get[*Role](v.Snapshot, oid); r != nil && slices.ContainsFunc(r.MemberOf, func(m Membership) bool { return m.Role == of && m.Admin }) {
+			return oid
+		}
+	}
+	return 0
+}

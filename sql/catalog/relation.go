@@ -174,15 +174,24 @@ func (r *Relation) StorageIDs() []StorageID {
 	return ids
 }
 
-// EstimateRows guesses the number of rows from the last count and from what this
-// node has inserted and deleted since. A table that was never counted is taken not
+// KnownRows returns the last count of the rows, with what this node has inserted and deleted since.
+func (r *Relation) KnownRows() int64 {
+	if r.growth == nil {
+		return r.Rows
+	}
+	return max(r.Rows+r.growth.Load(), 0)
+}
+
+// HasTrigger reports whether a trigger that is not disabled fires at a time, on any of some events.
+func (r *Relation) HasTrigger(timing Timing, events Event) bool {
+	return slices.ContainsFunc(r.Triggers, func(t *Trigger) bool { return t.Timing == timing && t.Events&events != 0 && t.Enabled != 'D' })
+}
+
+// EstimateRows is KnownRows for the planner. A table that was never counted is taken not
 // to be tiny, so that a plan made while it is empty stays good as it fills.
 func (r *Relation) EstimateRows() float64 {
 	const uncounted = 1000
-	rows := r.Rows
-	if r.growth != nil {
-		rows += r.growth.Load()
-	}
+	rows := r.KnownRows()
 	if !r.Analyzed {
 		rows = max(rows, uncounted)
 	}
@@ -405,8 +414,7 @@ type Trigger struct {
 	OldTable   string `json:",omitzero"`
 	NewTable   string `json:",omitzero"`
 
-	// ConstraintOID is not zero for a constraint trigger.
-	ConstraintOID     OID    `json:",omitzero"`
+	Constraint        bool   `json:",omitzero"`
 	Deferrable        bool   `json:",omitzero"`
 	InitiallyDeferred bool   `json:",omitzero"`
 	Parent            OID    `json:",omitzero"`

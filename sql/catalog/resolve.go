@@ -335,6 +335,9 @@ func (v *View) TypeVisible(oid OID) bool {
 
 // FunctionVisible reports whether the search path finds a function by its name and argument types.
 func (v *View) FunctionVisible(f *Function) bool {
+	if f.OID < FirstUserOID {
+		return slices.ContainsFunc(v.SearchPath(true), func(s *Schema) bool { return s.OID == f.Parent })
+	}
 	found, err := v.FindFunctions(Name{Name: f.Name})
 	return err == nil && find(found, func(g *Function) bool { return slices.Equal(f.Inputs(), g.Inputs()) }) == f
 }

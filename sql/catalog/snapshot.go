@@ -229,7 +229,7 @@ func partOIDs(object Object) []OID {
 			oids = append(oids, c.OID)
 		}
 		for _, t := range o.Triggers {
-			oids = append(oids, t.OID, t.ConstraintOID)
+			oids = append(oids, t.OID)
 		}
 		for _, p := range o.Policies {
 			oids = append(oids, p.OID)

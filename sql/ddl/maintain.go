@@ -106,15 +106,6 @@ func (s *Session) storedIn(schemas ...*catalog.Schema) []*catalog.Relation {
 	return slices.DeleteFunc(all, func(r *catalog.Relation) bool { return r.Virtual || r.Storage == 0 })
 }
 
-// withPartitions returns r and the partitions under it, each before its own.
-func (s *Session) withPartitions(r *catalog.Relation) []*catalog.Relation {
-	all := []*catalog.Relation{r}
-	for i := 0; i < len(all); i++ {
-		all = append(all, s.view.Partitions(all[i].OID)...)
-	}
-	return all
-}
-
 var vacuumOptions = oneOf("analyze", "verbose", "full", "freeze", "disable_page_skipping", "skip_locked", "index_cleanup", "process_main",
 	"process_toast", "truncate", "parallel", "skip_database_stats", "only_database_stats", "buffer_usage_limit")
 
@@ -149,7 +140,7 @@ func (s *Session) vacuum(ctx context.Context, n *pg.VacuumStmt) (tag string, err
 		if _, err := columnNumbers(r, node.GetVacuumRelation().VaCols); err != nil {
 			return "", err
 		}
-		targets = append(targets, s.withPartitions(r)...)
+		targets = append(targets, s.view.WithPartitions(r)...)
 	}
 	for _, r := range targets {
 		switch {
@@ -199,7 +190,7 @@ func (s *Session) reindex(ctx context.Context, n *pg.ReindexStmt) error {
 		if err != nil {
 			return err
 		}
-		targets = s.withPartitions(r)
+		targets = s.view.WithPartitions(r)
 	case pg.ReindexObjectType_REINDEX_OBJECT_SCHEMA:
 		ref, err := s.address(ctx, pg.ObjectType_OBJECT_SCHEMA, pg.MakeStrNode(n.Name), txn.AccessShare)
 		if err != nil {

@@ -104,18 +104,14 @@ func (p *printer) constant(value types.Value, t *types.Type, typmod int32) piece
 	if now := p.View.TypeByOID(t.OID); now != nil {
 		t = now
 	}
-	text := t.Text(p.values, value)
-	switch unsigned := text != "" && text[0] >= '0' && text[0] <= '9'; {
-	case t == types.Unknown:
-		return piece{text: Literal(text)}
-	case t == types.Bool:
-		return piece{text: strconv.FormatBool(value.Bool())}
-	case typmod < 0 && unsigned && (t == types.Int4 || t == types.Numeric && strings.Contains(text, ".")):
+	text, typed := Constant(p.values, t, value)
+	switch {
+	case typed && typmod < 0:
 		return piece{text: text}
 	case t == types.RegClass && p.Qualify:
-		text = strconv.Itoa(int(value.OID()))
+		text = Literal(strconv.Itoa(int(value.OID())))
 	}
-	return piece{text: Literal(text) + "::" + p.typeName(t, typmod)}
+	return piece{text: text + "::" + p.typeName(t, typmod)}
 }
 
 func (p *printer) bare(node *pg.Node) piece {

@@ -2,6 +2,7 @@ package deparse
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -46,6 +47,12 @@ func (n Namer) name(schema catalog.OID, name string, visible func() bool) string
 	if n.Qualify && schema == catalog.PgCatalog || !n.Qualify && visible() {
 		return Quote(name)
 	}
+	return n.Qualified(&catalog.Header{Parent: schema, Name: name})
+}
+
+// Qualified names an object with its schema.
+func (n Namer) Qualified(h *catalog.Header) string {
+	schema, name := h.Parent, h.Name
 	qualifier := n.View.NameOf(schema)
 	if temp := n.View.TempSchema(); temp != nil && temp.OID == schema && !n.Qualify {
 		qualifier = "pg_temp"
@@ -80,4 +87,24 @@ func (n Namer) Type(t *types.Type, typmod int32) string {
 		return Quote(t.Name)
 	}
 	return t.Format(typmod)
+}
+
+// PlainType names a type where no modifier can be given.
+func (n Namer) PlainType(t *types.Type) string {
+	if t.OID < catalog.FirstUserOID && n.View.Object(t.OID) == nil {
+		return t.String()
+	}
+	return n.Type(t, types.NoTypmod)
+}
+
+// Constant prints a value, and reports whether the text has its type without a cast.
+func Constant(env *types.Env, t *types.Type, value types.Value) (text string, typed bool) {
+	text = t.Text(env, value)
+	switch unsigned := text != "" && text[0] >= '0' && text[0] <= '9'; {
+	case t == types.Bool:
+		return strconv.FormatBool(value.Bool()), true
+	case unsigned && (t == types.Int4 || t == types.Numeric && strings.Contains(text, ".")):
+		return text, true
+	}
+	return Literal(text), t == types.Unknown
 }

@@ -1,0 +1,254 @@
+// Package sysview shows the catalog and the cluster to SQL: the relations of pg_catalog,
+// information_schema and spandrel, and the functions that look objects up or describe them.
+//
+// Invariants:
+//   - 1: every row is derived, when it is read, from the catalog or from the tables of built-in types and functions.
+//   - 2: a session sees its own uncommitted changes, and only its own database.
+//   - 3: the relations have the columns of PostgreSQL 17, whose grammar Spandrel reads.
+package sysview
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"weak"
+
+	"github.com/spandreldb/spandrel/sql/bind"
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/deparse"
+	"github.com/spandreldb/spandrel/sql/table"
+	"github.com/spandreldb/spandrel/sql/types"
+)
+
+// A Host is what builtin.Context.Session must be.
+type Host interface {
+	// Context is that of the running statement.
+	Context() context.Context
+	Sysview() *Session
+	// CheckWritable fails in a read-only transaction.
+	CheckWritable(action string) error
+}
+
+// A Session serves one client.
+type Session struct {
+	tables *table.Session
+	view   *catalog.View
+	sql    deparse.Env
+	names  deparse.Namer
+	drawn  drawn
+	// cache spares a relation that a query reads many times from being derived each time.
+	cache map[catalog.OID]weak.Pointer[derived]
+}
+
+type derived struct {
+	snapshot *catalog.Snapshot
+	scope    catalog.Scope
+	rows     [][]types.Value
+}
+
+// NewSession returns a session that works in the transactions of tables.
+func NewSession(tables *table.Session, env *bind.Env) *Session {
+	return &Session{
+		tables: tables, view: tables.View, sql: deparse.Env{Env: env}, names: deparse.Namer{View: tables.View},
+		cache: map[catalog.OID]weak.Pointer[derived]{},
+	}
+}
+
+// A source declares a system relation.
+type source struct {
+	// oid is zero for a view, which is given one.
+	oid  catalog.OID
+	name string
+	// columns is a list of "name type" for those that rows supplies, and of "name type = text" for
+	// those that are constant. The type is name if left out, and the text null is NULL.
+	columns string
+	// rows is nil for a relation that is always empty.
+	rows func(*output)
+	// live says that the rows depend on more than the catalog, and private that only superusers may read them.
+	live, private bool
+}
+
+type relation struct {
+	source
+	*catalog.Relation
+	template []types.Value
+	supplied []int
+}
+
+const firstViewOID = 12000
+
+var relations = sync.OnceValue(func() map[catalog.OID]*relation {
+	all := map[catalog.OID]*relation{}
+	for i, s := range slices.Concat(relationSources(), typeSources(), routineSources(), clusterSources(), viewSources(), standardSources(), emptySources()) {
+		r := define(s, catalog.OID(firstViewOID+i))
+		all[r.OID] = r
+	}
+	return all
+})
+
+func define(s source, viewOID catalog.OID) *relation {
+	schema, name, qualified := strings.Cut(s.name, ".")
+	if !qualified {
+		schema, name = "pg_catalog", s.name
+	}
+	r := &relation{source: s, Relation: &catalog.Relation{Kind: catalog.KindTable, Persistence: catalog.Permanent, Virtual: true}}
+	r.Header = catalog.Header{OID: s.oid, Name: name, Parent: systemSchemas[schema], Owner: catalog.PostgresRole}
+	if s.oid == 0 {
+		r.OID, r.Kind = viewOID, catalog.KindView
+	}
+	if r.ACL = catalog.EffectiveACL(r.Relation); !s.private {
+		r.ACL = append(r.ACL, catalog.Grant{Grantor: catalog.PostgresRole, Privileges: catalog.Select})
+	}
+	for i, declaration := range strings.Split(s.columns, ",") {
+		words := append(strings.Fields(declaration), "name")
+		t := typeNamed(words[1])
+		r.Columns = append(r.Columns, &catalog.Column{Name: words[0], Num: i + 1, Type: t, TypeOID: t.OID, Typmod: types.NoTypmod})
+		value := types.Null
+		if len(words) <= 3 {
+			r.supplied = append(r.supplied, i)
+		} else if words[3] != "null" {
+			var err error
+			if value, err = t.Parse(types.NewEnv(), strings.Trim(words[3], "'"), types.NoTypmod); err != nil {
+				panic(fmt.Sprintf("%s.%s: %v", name, words[0], err))
+			}
+		}
+		r.template = append(r.template, value)
+	}
+	r.DeriveRowType()
+	return r
+}
+
+var systemSchemas = map[string]catalog.OID{
+	"pg_catalog": catalog.PgCatalog, "information_schema": catalog.InformationSchema, "spandrel": catalog.SpandrelSchema,
+}
+
+func typeNamed(name string) *types.Type {
+	if element, ok := strings.CutSuffix(name, "[]"); ok {
+		return typeNamed(element).Array
+	}
+	t := types.ByName(name)
+	if t == nil {
+		panic("a system relation has a column of the unknown type " + name)
+	}
+	return t
+}
+
+// Relations returns the system relations, for catalog.Config.
+func Relations() []*catalog.Relation {
+	var all []*catalog.Relation
+	for _, r := range relations() {
+		all = append(all, r.Relation)
+	}
+	return all
+}
+
+// Define returns a system view whose rows another package serves. Its columns are a list of "name type".
+func Define(oid catalog.OID, name, columns string) *catalog.Relation {
+	return define(source{name: name, columns: columns}, oid).Relation
+}
+
+// An output collects the rows of a relation. The first error ends it.
+type output struct {
+	*Session
+	ctx      context.Context
+	relation *relation
+	rows     [][]types.Value
+	err      error
+}
+
+// add adds a row of the values that are not constant.
+func (o *output) add(values ...types.Value) {
+	if len(values) != len(o.relation.supplied) {
+		o.fail(fmt.Errorf("%s takes %d values, not %d", o.relation.name, len(o.relation.supplied), len(values)))
+		return
+	}
+	row := slices.Clone(o.relation.template)
+	for i, place := range o.relation.supplied {
+		row[place] = values[i]
+	}
+	o.rows = append(o.rows, row)
+}
+
+func (o *output) fail(err error) {
+	if o.err == nil {
+		o.err = err
+	}
+}
+
+// must returns text as a value, or NULL if it is empty.
+func (o *output) must(s string, err error) types.Value {
+	o.fail(err)
+	return optional(s)
+}
+
+// Rows returns the rows of a relation that is Virtual. They must not be changed.
+func (s *Session) Rows(ctx context.Context, r *catalog.Relation) ([][]types.Value, error) {
+	if r.Sequence != nil {
+		state, err := s.view.Catalog().DB().LastValue(ctx, r.CounterKey(), r.Sequence.Sequence)
+		return [][]types.Value{{integer(state.Last), integer(0), boolean(state.Called)}}, err
+	}
+	if d := s.cache[r.OID].Value(); d != nil && d.snapshot == s.view.Snapshot && d.scope == s.view.Scope() {
+		return d.rows, nil
+	}
+	o := &output{Session: s, ctx: ctx, relation: relations()[r.OID]}
+	if o.relation.rows == nil {
+		return nil, nil
+	}
+	snapshot := s.view.Snapshot
+	if o.relation.rows(o); o.err == nil && !o.relation.live {
+		s.cache[r.OID] = weak.Make(&derived{snapshot, s.view.Scope(), o.rows})
+	}
+	return o.rows, o.err
+}
+
+// Declare declares the functions.
+func Declare(t *builtin.Table) {
+	for _, declare := range []func(declarer){declareNames, declareDefinitions, declareInquiries, declarePrivileges, declareSequences, declareCluster} {
+		declare(declarer{t})
+	}
+}
+
+// A call is a call of one of this package's functions.
+type call struct {
+	*Session
+	host  Host
+	ctx   context.Context
+	types []*types.Type
+	args  []types.Value
+}
+
+func newCall(c *builtin.Call, args []types.Value) call {
+	host := c.Session.(Host)
+	return call{host.Sysview(), host, host.Context(), c.Args, args}
+}
+
+type declarer struct{ table *builtin.Table }
+
+func (d declarer) function(signature string, f func(call) (types.Value, error)) {
+	d.table.Func(signature, func(c *builtin.Call, args []types.Value) (types.Value, error) { return f(newCall(c, args)) })
+}
+
+// lookup declares a function that cannot fail.
+func (d declarer) lookup(signature string, f func(call) types.Value) {
+	d.function(signature+" stable", func(c call) (types.Value, error) { return f(c), nil })
+}
+
+// set declares a function that returns rows.
+func (d declarer) set(signature string, f func(call) ([][]types.Value, error)) {
+	d.table.Set(signature, func(c *builtin.Call, args []types.Value) (builtin.Iterator, error) {
+		rows, err := f(newCall(c, args))
+		return func() (types.Value, bool, error) {
+			if len(rows) == 0 {
+				return types.Null, false, nil
+			}
+			row := rows[0]
+			if rows = rows[1:]; len(row) == 1 {
+				return row[0], true, nil
+			}
+			return types.NewRecord(c.Result, row), true, nil
+		}, err
+	})
+}

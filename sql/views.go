@@ -1,0 +1,148 @@
+package sql
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/settings"
+	"github.com/spandreldb/spandrel/sql/sysview"
+	"github.com/spandreldb/spandrel/sql/types"
+)
+
+// firstViewOID is that of the first of sessionViews. The others follow.
+const firstViewOID = 12900
+
+// sessionViews are the system views that show sessions, rather than the catalog.
+var sessionViews = []struct {
+	name, columns string
+	rows          func(s *Session) ([][]types.Value, error)
+}{
+	{"pg_settings", "name text, setting text, unit text, category text, short_desc text, extra_desc text, context text, vartype text, " +
+		"source text, min_val text, max_val text, enumvals text[], boot_val text, reset_val text, sourcefile text, sourceline int4, pending_restart bool",
+		(*Session).settingRows},
+	{"pg_prepared_statements", "name text, statement text, prepare_time timestamptz, parameter_types regtype[], result_types regtype[], " +
+		"from_sql bool, generic_plans int8, custom_plans int8",
+		(*Session).preparedRows},
+	{"pg_cursors", "name text, statement text, is_holdable bool, is_binary bool, is_scrollable bool, creation_time timestamptz",
+		(*Session).cursorRows},
+	{"pg_stat_activity", "datid oid, datname name, pid int4, leader_pid int4, usesysid oid, usename name, application_name text, " +
+		"client_addr inet, client_hostname text, client_port int4, backend_start timestamptz, xact_start timestamptz, query_start timestamptz, " +
+		"state_change timestamptz, wait_event_type text, wait_event text, state text, backend_xid xid, backend_xmin xid, query_id int8, " +
+		"query text, backend_type text",
+		(*Session).activityRows},
+}
+
+func systemRelations() []*catalog.Relation {
+	relations := slices.Clone(sysview.Relations())
+	for i, view := range sessionViews {
+		relations = append(relations, sysview.Define(firstViewOID+catalog.OID(i), "pg_catalog."+view.name, view.columns))
+	}
+	return relations
+}
+
+// Sysview returns what the functions on the catalog need of a session.
+func (s *Session) Sysview() *sysview.Session { return s.sysview }
+
+func (s *Session) virtualRows(r *catalog.Relation) ([][]types.Value, error) {
+	if i := int(r.OID) - firstViewOID; i >= 0 && i < len(sessionViews) {
+		return sessionViews[i].rows(s)
+	}
+	return s.sysview.Rows(s.Context(), r)
+}
+
+func textOrNull(text string) types.Value {
+	if text == "" {
+		return types.Null
+	}
+	return types.NewText(text)
+}
+
+func timeOrNull(at int64) types.Value {
+	if at == 0 {
+		return types.Null
+	}
+	return types.NewInt(at)
+}
+
+func listOf[T any](items []T, value func(T) types.Value) types.Value {
+	values := make([]types.Value, len(items))
+	for i, item := range items {
+		values[i] = value(item)
+	}
+	return types.NewList(values)
+}
+
+func (s *Session) settingRows() (rows [][]types.Value, _ error) {
+	for _, setting := range settings.All() {
+		value, reset := s.settings.Get(setting), s.settings.ResetValue(setting)
+		source := "default"
+		if value != reset {
+			source = "session"
+		} else if value != setting.Default {
+			source = "client"
+		}
+		var low, high, options types.Value
+		switch setting.Kind {
+		case settings.Integer, settings.Real:
+			low, high = types.NewText(setting.FormatNumber(setting.Min)), types.NewText(setting.FormatNumber(setting.Max))
+		case settings.Enum:
+			options = listOf(setting.Options, types.NewText)
+		}
+		rows = append(rows, []types.Value{
+			types.NewText(setting.Name), types.NewText(value), textOrNull(setting.Unit), types.Null, types.Null, types.Null,
+			types.NewText(string(setting.Context)), types.NewText(string(setting.Kind)), types.NewText(source), low, high, options,
+			types.NewText(setting.Default), types.NewText(reset), types.Null, types.Null, types.NewBool(false),
+		})
+	}
+	return rows, nil
+}
+
+func (s *Session) preparedRows() (rows [][]types.Value, _ error) {
+	regtype := func(t *types.Type) types.Value { return types.NewOID(t.OID) }
+	for _, name := range slices.Sorted(maps.Keys(s.prepared.named)) {
+		p, results := s.prepared.named[name], types.Null
+		if p.promised != nil && p.promised.ReturnsRows {
+			results = listOf(columnTypes(p.promised.Columns), regtype)
+		}
+		rows = append(rows, []types.Value{
+			types.NewText(name), types.NewText(p.statement.Text), types.NewInt(p.created), listOf(p.params, regtype), results,
+			types.NewBool(p.fromSQL), types.Null, types.Null,
+		})
+	}
+	return rows, nil
+}
+
+func (s *Session) cursorRows() (rows [][]types.Value, _ error) {
+	for _, name := range slices.Sorted(maps.Keys(s.portals.named)) {
+		p := s.portals.named[name]
+		rows = append(rows, []types.Value{
+			types.NewText(name), types.NewText(p.statement.Text),
+			types.NewBool(p.holdable), types.NewBool(p.binary), types.NewBool(p.scroll), timeOrNull(p.cursor.created),
+		})
+	}
+	return rows, nil
+}
+
+var activityStates = map[byte]string{0: "active", 'I': "idle", 'T': "idle in transaction", 'E': "idle in transaction (aborted)"}
+
+func (s *Session) activityRows() (rows [][]types.Value, _ error) {
+	all, err := s.census()
+	for _, other := range all {
+		row := []types.Value{
+			0: types.NewOID(other.database), 1: textOrNull(s.view.NameOf(other.database)), 2: types.NewInt(int64(other.process)),
+			4: types.NewOID(other.login), 5: textOrNull(s.view.NameOf(other.login)), 6: types.NewText(other.application),
+			20: types.NewText("<insufficient privilege>"), 21: types.NewText("client backend"),
+		}
+		if s.view.ActsAs(s.view.User(), other.login) {
+			row[7], row[9], row[10] = hostOf(other.address), portOf(other.address), types.NewInt(other.connected)
+			row[11], row[12] = timeOrNull(other.transactionStart), timeOrNull(other.queryStart)
+			row[16], row[20] = types.NewText(activityStates[other.status]), types.NewText(other.query)
+		}
+		rows = append(rows, row)
+	}
+	return rows, err
+}
+
+// CheckWritable fails in a read-only transaction.
+func (s *Session) CheckWritable(action string) error { return s.checkWritable(action) }
