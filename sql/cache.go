@@ -1,6 +1,8 @@
 package sql
 
 import (
+	pg "github.com/pganalyze/pg_query_go/v6"
+
 	"github.com/spandreldb/spandrel/sql/parse"
 )
 
@@ -16,6 +18,7 @@ const (
 type planCache struct {
 	entries map[string]*cacheEntry
 	size    int
+	steers  func(table *pg.RangeVar, column string) bool
 
 	// These are reused by each lookup.
 	shape parse.Shape

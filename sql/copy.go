@@ -228,7 +228,9 @@ func (s *Session) copyFilter(where *pg.Node, relation *catalog.Relation, columns
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(bound.Uses, func(use catalog.Ref) bool { return use.OID == relation.OID && use.Column != 0 && !slices.Contains(columns, use.Column) }) {
+	if slices.ContainsFunc(bound.Uses, func(use catalog.Ref) bool {
+		return use.OID == relation.OID && use.Column != 0 && !slices.Contains(columns, use.Column)
+	}) {
 		return nil, pgerr.Unsupported("a COPY condition on a column that is not copied")
 	}
 	row := make([]types.Value, len(relation.Columns))

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -100,6 +103,19 @@ func (c *planCache) pinnedKey(family *cacheEntry) []byte {
 	return c.key
 }
 
+// steersPlan reports whether a constant compared with a column could let a partial index be used.
+// It takes no lock, as a wrong answer costs only speed.
+func (s *Session) steersPlan(table *pg.RangeVar, column string) bool {
+	oid, _ := s.view.Find(catalog.Relations, catalog.Name{Schema: table.Schemaname, Name: table.Relname}) // Planning reports any error.
+	r := s.view.RelationByOID(oid)
+	if r == nil || r.Column(column) == nil {
+		return false
+	}
+	return slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool {
+		return x.Predicate != nil && slices.Contains(x.Predicate.Uses, catalog.Ref{OID: oid, Column: r.Column(column).Num})
+	})
+}
+
 var classTypes = map[parse.Class]*types.Type{parse.Int4: types.Int4, parse.Int8: types.Int8, parse.Numeric: types.Numeric}
 
 func (c *planCache) parameterize(text string, lift bool) (*cacheEntry, error) {
@@ -109,7 +125,7 @@ func (c *planCache) parameterize(text string, lift bool) (*cacheEntry, error) {
 	}
 	entry := &cacheEntry{statement: simpleStatement(parsed)}
 	if lift && entry.statement.class == classQuery {
-		entry.slots = c.shape.Parameterize(text, parsed.Node)
+		entry.slots = c.shape.Parameterize(text, parsed.Node, c.steers)
 	}
 	isSlot := make([]bool, len(c.shape.Literals))
 	for _, slot := range entry.slots {

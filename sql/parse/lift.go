@@ -16,12 +16,13 @@ type Slot struct {
 // Parameterize changes node, which is the tree of the text that has this shape, and is not yet shared.
 // It replaces with $1, $2... the literals that mean the same as a parameter would: values stored by INSERT
 // and UPDATE, and values that WHERE compares with. Any other may steer binding or planning, and stays.
-func (s *Shape) Parameterize(text string, node *pg.Node) []Slot {
-	l := lifter{shape: s, text: text}
+// So does one that is compared with a column whose values, by steers, decide how its table is read.
+func (s *Shape) Parameterize(text string, node *pg.Node, steers func(table *pg.RangeVar, column string) bool) []Slot {
+	l := lifter{shape: s, text: text, steers: steers}
 	switch n := node.Node.(type) {
 	case *pg.Node_SelectStmt:
-		from := n.SelectStmt.FromClause
-		l.condition(n.SelectStmt.WhereClause, len(from) == 1 && from[0].GetRangeVar() != nil)
+		l.from(n.SelectStmt.FromClause...)
+		l.condition(n.SelectStmt.WhereClause)
 	case *pg.Node_InsertStmt:
 		for _, row := range n.InsertStmt.SelectStmt.GetSelectStmt().GetValuesLists() {
 			for _, item := range row.GetList().Items {
@@ -31,17 +32,41 @@ func (s *Shape) Parameterize(text string, node *pg.Node) []Slot {
 		l.assignments(n.InsertStmt.OnConflictClause.GetTargetList())
 	case *pg.Node_UpdateStmt:
 		l.assignments(n.UpdateStmt.TargetList)
-		l.condition(n.UpdateStmt.WhereClause, len(n.UpdateStmt.FromClause) == 0)
+		l.tables = append(l.tables, n.UpdateStmt.Relation)
+		l.from(n.UpdateStmt.FromClause...)
+		l.condition(n.UpdateStmt.WhereClause)
 	case *pg.Node_DeleteStmt:
-		l.condition(n.DeleteStmt.WhereClause, len(n.DeleteStmt.UsingClause) == 0)
+		l.tables = append(l.tables, n.DeleteStmt.Relation)
+		l.from(n.DeleteStmt.UsingClause...)
+		l.condition(n.DeleteStmt.WhereClause)
 	}
 	return l.slots
 }
 
 type lifter struct {
-	shape *Shape
-	text  string
-	slots []Slot
+	shape  *Shape
+	text   string
+	steers func(table *pg.RangeVar, column string) bool
+	tables []*pg.RangeVar // nil for a source that is not a table
+	slots  []Slot
+}
+
+func (l *lifter) from(sources ...*pg.Node) {
+	for _, source := range sources {
+		if join := source.GetJoinExpr(); join != nil {
+			l.from(join.Larg, join.Rarg)
+		} else {
+			l.tables = append(l.tables, source.GetRangeVar())
+		}
+	}
+}
+
+// isPlainColumn reports whether node is a column whose values do not decide how it is read.
+func (l *lifter) isPlainColumn(node *pg.Node) bool {
+	parts := node.GetColumnRef().GetFields()
+	return len(parts) > 0 && !slices.ContainsFunc(l.tables, func(table *pg.RangeVar) bool {
+		return table != nil && l.steers(table, parts[len(parts)-1].GetString_().GetSval())
+	})
 }
 
 func (l *lifter) assignments(targets []*pg.Node) {
@@ -54,13 +79,13 @@ func (l *lifter) assignments(targets []*pg.Node) {
 	}
 }
 
-// condition lifts the bounds of ranges only if asked, since the order of a join rests on them.
-func (l *lifter) condition(node *pg.Node, ranges bool) {
+// condition lifts the bounds of ranges only for a lone table, since the order of a join rests on them.
+func (l *lifter) condition(node *pg.Node) {
 	for _, arg := range node.GetBoolExpr().GetArgs() {
-		l.condition(arg, ranges)
+		l.condition(arg)
 	}
-	e := node.GetAExpr()
-	if e == nil || e.Lexpr.GetColumnRef() == nil || len(e.Name) != 1 {
+	e, ranges := node.GetAExpr(), len(l.tables) == 1 && l.tables[0] != nil
+	if e == nil || !l.isPlainColumn(e.Lexpr) || len(e.Name) != 1 {
 		return
 	}
 	switch name := e.Name[0].GetString_().GetSval(); e.Kind {

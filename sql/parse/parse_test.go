@@ -155,6 +155,7 @@ func TestParameterize(t *testing.T) {
 	for text, want := range map[string]string{
 		"SELECT 1 FROM t WHERE a = -2 AND b > 3 AND c+4 = 5 ORDER BY 1 LIMIT 6": "SELECT 1 FROM t WHERE a = $1 AND b > $2 AND (c + 4) = 5 ORDER BY 1 LIMIT 6",
 		"SELECT FROM t, u WHERE a IN (1, 2) AND b > 3 AND 4 = 4":                "SELECT FROM t, u WHERE a IN ($1, $2) AND b > 3 AND 4 = 4",
+		"DELETE FROM t WHERE t.state = 1 AND a = 2":                             "DELETE FROM t WHERE t.state = 1 AND a = $1",
 		"UPDATE t SET a = a + -1, b = 1/0 WHERE c = - -2":                       "UPDATE t SET a = a + $1, b = 1 / 0 WHERE c = 2",
 		"INSERT INTO t VALUES ('a', 'b'::uuid, 'c'::varchar(1), NULL, true)":    "INSERT INTO t VALUES ($1, $2::uuid, 'c'::varchar(1), NULL, true)",
 	} {
@@ -164,7 +165,7 @@ func TestParameterize(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.Parameterize(text, node)
+		s.Parameterize(text, node, func(_ *pg.RangeVar, column string) bool { return column == "state" })
 		if got, err := pg.Deparse(&pg.ParseResult{Version: 170007, Stmts: []*pg.RawStmt{{Stmt: node}}}); got != want {
 			t.Errorf("%s became %s (%v)", text, got, err)
 		}

@@ -79,7 +79,7 @@ func Check(t *testing.T, url, path string) {
 	r := newRunner(t, url, path)
 	for _, c := range r.cases {
 		if got := r.run(c); !slices.Equal(got, c.want) {
-			t.Errorf("\n%s:%d: %s\ngot:\n%s\nwant:\n%s\n%s", path, c.line, c.sql, strings.Join(got, "\n"), strings.Join(c.want, "\n"), r.message)
+			t.Errorf("%s:%d: %s got: %s %s\nwant: %s", path, c.line, c.sql, strings.Join(got, "\n      "), r.message, strings.Join(c.want, "\n      "))
 		}
 	}
 }
