@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 	"sync"
+	"unicode"
 
 	"golang.org/x/text/collate"
 	"golang.org/x/text/language"
@@ -84,4 +85,19 @@ func (c *Collation) appendKey(dst []byte, s string) []byte {
 		dst = escapeKey(append(dst, collator.KeyFromString(new(collate.Buffer), s)...), len(dst))
 	}
 	return append(dst, s...)
+}
+
+// Lower returns s in lower case. c may be nil.
+func (c *Collation) Lower(s string) string { return c.mapCase(s, unicode.ToLower) }
+
+// Upper returns s in upper case. c may be nil.
+func (c *Collation) Upper(s string) string { return c.mapCase(s, unicode.ToUpper) }
+
+func (c *Collation) mapCase(s string, to func(rune) rune) string {
+	return strings.Map(func(r rune) rune {
+		if r > unicode.MaxASCII && c != nil && c.ASCII {
+			return r
+		}
+		return to(r)
+	}, s)
 }

@@ -55,7 +55,7 @@ func Declare(t *builtin.Table) {
 	declareMoments(t)
 	declareOrdered(t)
 	for signature := range strings.SplitSeq(windowFunctions, "\n") {
-		t.Add(signature, builtin.Func{Kind: builtin.KindWindow})
+		t.Add(signature+" nonstrict", builtin.Func{Kind: builtin.KindWindow})
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin/aggregate"
 	"github.com/spandreldb/spandrel/sql/builtin/compare"
 	"github.com/spandreldb/spandrel/sql/builtin/number"
+	"github.com/spandreldb/spandrel/sql/builtin/temporal"
+	"github.com/spandreldb/spandrel/sql/builtin/text"
 )
 
 // Registry returns the functions that need no catalog or session, and those that extra declare.
@@ -14,5 +16,7 @@ func Registry(extra ...func(*builtin.Table)) *builtin.Registry {
 		compare.Declare,
 		number.Declare,
 		aggregate.Declare,
+		text.Declare,
+		temporal.Declare,
 	}, extra...)...)
 }
