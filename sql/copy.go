@@ -178,6 +178,9 @@ func (s *Session) checkCopyFrom(relation *catalog.Relation, columns []int) error
 	if s.view.PoliciesApply(s.view.User(), relation) {
 		return pgerr.Unsupported("COPY FROM with row-level security").WithHint("Use INSERT statements instead.")
 	}
+	if relation.Persistence == catalog.Temporary {
+		return nil
+	}
 	return s.checkWritable("COPY FROM")
 }
 

@@ -74,7 +74,7 @@ func (s *Session) findCursor(name string) (*portal, error) {
 	case p == nil:
 		return nil, pgerr.New(pgerr.InvalidCursorName, `cursor "%s" does not exist`, name)
 	case p.busy:
-		return nil, pgerr.New(pgerr.ObjectNotInPrerequisiteState, `portal "%s" cannot be run`, name)
+		return nil, cannotRun(name)
 	}
 	return p, nil
 }
@@ -118,6 +118,9 @@ func (s *Session) fetch(stmt *pg.FetchStmt, r *result) error {
 	p, err := s.findCursor(stmt.Portalname)
 	if err != nil {
 		return err
+	}
+	if p.failed {
+		return cannotRun(stmt.Portalname)
 	}
 	if !p.started {
 		return pgerr.Unsupported("FETCH from a portal that has not been executed")

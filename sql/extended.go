@@ -318,8 +318,8 @@ func (s *Session) Execute(name string, limit int64) (suspended bool, err error) 
 	if err != nil {
 		return false, err
 	}
-	if p.started && !p.ReturnsRows {
-		return false, pgerr.New(pgerr.ObjectNotInPrerequisiteState, `portal "%s" cannot be run`, name)
+	if p.started && !p.ReturnsRows || p.failed {
+		return false, cannotRun(name)
 	}
 	s.tx.repeatable = s.tx.repeatable && !p.committed
 	suspended, err = s.submit(p, limit, func() error { return s.openPrepared(&p.prepared, p.args, &p.result) })

@@ -17,6 +17,7 @@ type portal struct {
 	result
 
 	started bool
+	failed  bool // it has raised err
 	busy    bool // it is computing a row, or being sent to the client
 	// position counts from 1 to the current row. It is 0 before the first, and one more than their number after the last.
 	position int64
@@ -112,11 +113,16 @@ func (p *portal) seek(n int64) (row []types.Value, ok bool, err error) {
 	for p.produced < n {
 		if row, ok = p.pull(); !ok {
 			p.position = p.produced + 1
+			p.failed = p.err != nil
 			return nil, false, p.err
 		}
 	}
 	p.position = max(0, n)
 	return row, ok, nil
+}
+
+func cannotRun(portal string) error {
+	return pgerr.New(pgerr.ObjectNotInPrerequisiteState, `portal "%s" cannot be run`, portal)
 }
 
 var errForwardOnly = pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cursor can only scan forward").

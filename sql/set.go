@@ -88,6 +88,9 @@ func (s *Session) Set(name string, value *string, scope settings.Scope) error {
 		return err
 	}
 	if value == nil {
+		if setting == settings.TransactionIsolation || setting == settings.TransactionReadOnly || setting == settings.TransactionDeferrable {
+			return pgerr.New(pgerr.FeatureNotSupported, `parameter "%s" cannot be reset`, setting.Name)
+		}
 		value = new(s.settings.ResetValue(setting))
 	}
 	if err := s.checkSet(setting, *value); err != nil {

@@ -134,7 +134,7 @@ type result struct {
 // start starts a query that has just been planned.
 func (s *Session) start(st *statement, args []types.Value, r *result) error {
 	plan := st.plan
-	if plan.Writes || plan.Locks {
+	if s.settings.Transaction.ReadOnly && (plan.Writes || plan.Locks) && s.view.ChangesShared(st.stamp) {
 		if err := s.checkWritable(plan.Command); err != nil {
 			return err
 		}

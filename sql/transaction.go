@@ -59,13 +59,14 @@ func (s *Session) restore(m mark) {
 }
 
 type savepoint struct {
-	name   string
-	tables table.Savepoint
+	name     string
+	readOnly bool // as it was then, and will be again after a release
+	tables   table.Savepoint
 	mark
 }
 
 func (s *Session) savepoint(name string) savepoint {
-	return savepoint{name, s.tables.Savepoint(), s.mark()}
+	return savepoint{name, s.settings.Transaction.ReadOnly, s.tables.Savepoint(), s.mark()}
 }
 
 func (s *Session) rollbackTo(point savepoint) {
@@ -228,7 +229,7 @@ func (s *Session) control(stmt *pg.TransactionStmt) (command string, err error) 
 	case pg.TransactionStmtKind_TRANS_STMT_RELEASE:
 		i, err := s.findSavepoint("RELEASE SAVEPOINT", stmt.SavepointName)
 		if err == nil {
-			s.tx.savepoints = s.tx.savepoints[:i]
+			s.settings.Transaction.ReadOnly, s.tx.savepoints = s.tx.savepoints[i].readOnly, s.tx.savepoints[:i]
 		}
 		return "RELEASE", err
 	case pg.TransactionStmtKind_TRANS_STMT_ROLLBACK_TO:

@@ -340,3 +340,10 @@ func (v *View) Acquire(ctx context.Context, s *Stamp) (bool, error) {
 	}
 	return err == nil, err
 }
+
+// ChangesShared reports whether a plan may write or lock the rows of a table that is not temporary.
+func (v *View) ChangesShared(s *Stamp) bool {
+	return slices.ContainsFunc(s.locks, func(l stampLock) bool {
+		return l.mode != txn.AccessShare && v.RelationByOID(l.oid).Persistence != Temporary
+	})
+}

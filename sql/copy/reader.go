@@ -109,6 +109,9 @@ func (r *Reader) startText() error {
 	if err := r.splitChecked(line); err != nil {
 		return err
 	}
+	if len(r.fields) < len(r.Columns) {
+		return r.explainShortLine(malformed("wrong number of fields in header line: got %d, expected %d", len(r.fields), len(r.Columns)), line)
+	}
 	for i, f := range r.fields {
 		if f.text != r.Columns[i].Name {
 			return malformed(`column name mismatch in header line field %d: got "%s", expected "%s"`, i+1, f.text, r.Columns[i].Name)
@@ -117,7 +120,7 @@ func (r *Reader) startText() error {
 	return nil
 }
 
-// splitChecked splits a line into one field for each column.
+// splitChecked splits a line into at most one field for each column.
 func (r *Reader) splitChecked(line string) error {
 	if err := types.CheckText(line); err != nil {
 		return pgerr.From(err).WithHint("Save the file as UTF-8, or name its encoding, as in ENCODING 'win1252'.")
@@ -129,19 +132,25 @@ func (r *Reader) splitChecked(line string) error {
 		r.fields = nil
 	case len(r.fields) > len(r.Columns):
 		err = malformed("extra data after last expected column")
-	case len(r.fields) < len(r.Columns):
-		missing := malformed(`missing data for column "%s"`, r.Columns[len(r.fields)].Name)
-		if other := strings.IndexAny(line, ",;|\t"); strings.TrimSpace(line) == "" {
-			missing.Hint = "The line is blank."
-		} else if len(r.fields) == 1 && other >= 0 && line[other] != r.delimiter {
-			missing.Hint = fmt.Sprintf("The delimiter is %q, but the line seems to use %q. Give the option DELIMITER.", r.delimiter, line[other])
-		}
-		err = missing
 	}
 	if err != nil {
 		return r.locate(err, excerpt(line))
 	}
 	return nil
+}
+
+// explainShortLine adds the likely cause to the error of a line with too few fields.
+func (r *Reader) explainShortLine(err error, line string) error {
+	e, ok := errors.AsType[*pgerr.Error](err)
+	switch other := strings.IndexAny(line, ",;|\t"); {
+	case !ok || len(r.fields) == len(r.Columns):
+		return err
+	case strings.TrimSpace(line) == "":
+		return e.WithHint("The line is blank.")
+	case other >= 0 && line[other] != r.delimiter:
+		return e.WithHint("The delimiter is %q, but the line seems to use %q. Give the option DELIMITER.", r.delimiter, line[other])
+	}
+	return e.WithHint("The line has %d of %d fields.", len(r.fields), len(r.Columns))
 }
 
 func (r *Reader) readText() (bool, error) {
@@ -153,13 +162,17 @@ func (r *Reader) readText() (bool, error) {
 		if err := r.splitChecked(line); err != nil {
 			return false, err
 		}
-		bad, err := r.convert()
-		if err == nil {
-			return true, nil
+		if bad, err := r.convert(); err != nil {
+			if err = r.reject(bad, err); err == nil {
+				continue
+			}
+			return false, r.locate(r.explainShortLine(err, line), ", column "+r.Columns[bad].Name+excerpt(r.fields[bad].text))
 		}
-		if err := r.reject(bad, err); err != nil {
-			return false, r.locate(err, ", column "+r.Columns[bad].Name+excerpt(r.fields[bad].text))
+		if len(r.fields) < len(r.Columns) {
+			missing := malformed(`missing data for column "%s"`, r.Columns[len(r.fields)].Name)
+			return false, r.locate(r.explainShortLine(missing, line), excerpt(line))
 		}
+		return true, nil
 	}
 }
 
