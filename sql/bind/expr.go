@@ -96,8 +96,11 @@ func (b *binder) exprOf(s *scope, node *pg.Node) *tree.Expr {
 	case *pg.Node_CurrentOfExpr:
 		b.unsupported(nowhere, "WHERE CURRENT OF")
 	}
-	b.unsupported(nowhere, "the expression %s", nodeName(node))
-	return nil
+	e := b.sqlJSON(s, node)
+	if e == nil {
+		b.unsupported(nowhere, "the expression %s", nodeName(node))
+	}
+	return e
 }
 
 // placed gives a new expression its location.

@@ -76,6 +76,12 @@ func (b *binder) fromItem(s *scope, node *pg.Node) (tree.Rel, []*item) {
 	case *pg.Node_RangeFunction:
 		rel, it = b.rangeFunction(s, n.RangeFunction)
 		alias = n.RangeFunction.Alias
+	case *pg.Node_JsonTable:
+		rel, it = b.jsonTable(s, n.JsonTable)
+		alias = n.JsonTable.Alias
+	case *pg.Node_RangeTableSample:
+		rel, it = b.tableSample(s, n.RangeTableSample)
+		alias = n.RangeTableSample.Relation.GetRangeVar().Alias
 	default:
 		b.unsupported(nowhere, "%s in FROM", nodeName(node))
 	}
@@ -298,6 +304,11 @@ func (b *binder) defineRecord(e *tree.Expr, definitions []*pg.Node) *tree.Expr {
 		t, typmod := b.typeName(d.TypeName)
 		fields = append(fields, types.Field{Name: d.Colname, Type: t, Typmod: typmod, Collation: t.Collation})
 	}
+	return withResult(e, fields)
+}
+
+// withResult returns a call whose records have the given fields.
+func withResult(e *tree.Expr, fields []types.Field) *tree.Expr {
 	defined := *e
 	if defined.Type = types.RecordOf(fields); e.Func != nil {
 		match := *e.Func

@@ -133,6 +133,9 @@ func (t *target) onConflict(parent *scope, n *pg.OnConflictClause) *tree.Conflic
 		t.check(n.Location, pgerr.New(pgerr.SyntaxError, "ON CONFLICT DO UPDATE requires inference specification or constraint name").
 			WithHint("For example, ON CONFLICT (column_name)."))
 	}
+	if t.scan == nil {
+		t.unsupported(n.Location, "ON CONFLICT on a view with an INSTEAD OF trigger")
+	}
 	c := &tree.Conflict{Arbiters: t.arbiters(n.Infer)}
 	if updates {
 		c.Existing, c.Excluded = t.tableColumns(t.table), t.tableColumns(t.table)
@@ -165,7 +168,7 @@ func (t *target) arbiters(n *pg.InferClause) []*catalog.Index {
 		}
 		return []*catalog.Index{t.table.Index(c.Index)}
 	}
-	it, _ := t.expose(t.scan.Columns)
+	it, _ := t.expose(t.columns)
 	s := scopeOf(nil, it)
 	var keys []*tree.Expr
 	for _, node := range n.GetIndexElems() {
@@ -219,7 +222,7 @@ func (t *target) finishMatching() {
 func (b *binder) update(parent *scope, n *pg.UpdateStmt) *result {
 	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnUpdate)
 	it := t.matching(s, updatePolicy, n.FromClause, n.WhereClause)
-	t.node.Actions = []*tree.Action{t.updating(s, n.TargetList, t.scan.Columns)}
+	t.node.Actions = []*tree.Action{t.updating(s, n.TargetList, t.columns)}
 	r := t.returning(s, it, n.ReturningList, "UPDATE")
 	t.finishMatching()
 	return r
@@ -234,12 +237,27 @@ func (b *binder) delete(parent *scope, n *pg.DeleteStmt) *result {
 	return r
 }
 
+var mergeEvents = map[pg.CmdType]catalog.Event{
+	pg.CmdType_CMD_INSERT: catalog.OnInsert,
+	pg.CmdType_CMD_UPDATE: catalog.OnUpdate,
+	pg.CmdType_CMD_DELETE: catalog.OnDelete,
+}
+
 func (b *binder) merge(parent *scope, n *pg.MergeStmt) *result {
 	if n.WithClause.GetRecursive() {
 		b.fail(nowhere, pgerr.SyntaxError, "WITH RECURSIVE is not supported for MERGE statement")
 	}
 	join := &tree.Join{Kind: b.mergeJoin(n.MergeWhenClauses)}
-	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnUpdate)
+	var events catalog.Event
+	for _, node := range n.MergeWhenClauses {
+		events |= mergeEvents[node.GetMergeWhenClause().CommandType]
+	}
+	s, t := b.changing(parent, n.WithClause, n.Relation, events)
+	for _, event := range mergeEvents {
+		if t.scan == nil && events&event != 0 && !t.table.HasTrigger(catalog.InsteadOf, event) {
+			b.unsupported(nowhere, "MERGE into a view that has INSTEAD OF triggers for only some of its actions")
+		}
+	}
 	var it *item
 	join.Right, it = t.rows(selectPolicy)
 	s.own(it)
@@ -303,14 +321,14 @@ func (t *target) mergeWhen(s *scope, n *pg.MergeWhenClause) *tree.Action {
 		s.clause = inValues
 		return t.insertion(s, t.pair(t.insertColumns(n.TargetList), len(n.TargetList) > 0, t.valuesOrDefaults(s, n.Values)), n.Override)
 	case pg.CmdType_CMD_UPDATE:
-		action, command = t.updating(s, n.TargetList, t.scan.Columns), updatePolicy
+		action, command = t.updating(s, n.TargetList, t.columns), updatePolicy
 	case pg.CmdType_CMD_DELETE:
 		action, command = t.deletion(), deletePolicy
 	default:
 		t.access.needs |= catalog.Select
 		return &tree.Action{}
 	}
-	action.Checks = append(action.Checks, t.policyChecks(t.visible(t.scan.Columns, command))...)
+	action.Checks = append(action.Checks, t.policyChecks(t.visible(t.columns, command))...)
 	return action
 }
 

@@ -2,6 +2,7 @@ package bind
 
 import (
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 )
@@ -59,6 +60,22 @@ func guessName(node *pg.Node) (name string, strong bool) {
 		name = "grouping"
 	case *pg.Node_MergeSupportFunc:
 		name = "merge_action"
+	case *pg.Node_JsonObjectConstructor:
+		name = "json_object"
+	case *pg.Node_JsonArrayConstructor, *pg.Node_JsonArrayQueryConstructor:
+		name = "json_array"
+	case *pg.Node_JsonObjectAgg:
+		name = "json_objectagg"
+	case *pg.Node_JsonArrayAgg:
+		name = "json_arrayagg"
+	case *pg.Node_JsonParseExpr:
+		name = "json"
+	case *pg.Node_JsonScalarExpr:
+		name = "json_scalar"
+	case *pg.Node_JsonSerializeExpr:
+		name = "json_serialize"
+	case *pg.Node_JsonFuncExpr:
+		name = strings.ToLower(strings.TrimSuffix(n.JsonFuncExpr.Op.String(), "_OP"))
 	}
 	return name, name != ""
 }

@@ -44,7 +44,7 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 	if r.Kind == catalog.KindView && !r.Virtual {
 		return b.view(access)
 	}
-	scan := b.scan(r, n.Alias.GetAliasname())
+	scan := b.newScan(r, n.Alias.GetAliasname())
 	it := tableItem(access, scan.Columns)
 	switch {
 	case r.Kind == catalog.KindTable && !r.Virtual:
@@ -53,6 +53,24 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 		b.fail(n.Location, pgerr.WrongObjectType, "cannot lock rows in %s %q", r.Noun(), r.Name)
 	}
 	return filter(scan, b.policies(access, scan.Columns, selectPolicy, false)), it
+}
+
+// tableSample keeps each row by chance, whichever the method: rows are not stored in pages.
+func (b *binder) tableSample(s *scope, n *pg.RangeTableSample) (tree.Rel, *item) {
+	rel, it := b.rangeVar(s, n.Relation.GetRangeVar())
+	switch method := lastName(n.Method); {
+	case it.relation == nil || it.relation.Kind == catalog.KindView:
+		b.fail(n.Location, pgerr.FeatureNotSupported, "TABLESAMPLE clause can only be applied to tables and materialized views")
+	case method != "bernoulli" && method != "system":
+		b.fail(n.Location, pgerr.UndefinedObject, "tablesample method %s does not exist", method)
+	case len(n.Args) != 1:
+		b.fail(n.Location, pgerr.InvalidTablesampleArgument, "tablesample method %s requires 1 argument, not %d", method, len(n.Args))
+	case n.Repeatable != nil:
+		b.unsupported(n.Location, "TABLESAMPLE with REPEATABLE")
+	}
+	percent := b.require(b.exprIn(s, clause{name: "TABLESAMPLE"}, n.Args[0]), types.Float8, "TABLESAMPLE")
+	draw := b.operator("*", b.builtin("random", n.Location), integer(100), n.Location)
+	return filter(rel, []*tree.Expr{b.predicate("<", draw, percent, n.Location)}), it
 }
 
 // tableColumns returns new columns for those of r, with nil for the dropped ones.
@@ -101,7 +119,7 @@ func scopeOf(parent *scope, items ...*item) *scope {
 	return s
 }
 
-func (b *binder) scan(r *catalog.Relation, alias string) *tree.Scan {
+func (b *binder) newScan(r *catalog.Relation, alias string) *tree.Scan {
 	scan := &tree.Scan{Table: r, Alias: alias, Columns: b.tableColumns(r)}
 	for _, index := range r.Indexes {
 		if index.Scannable() {

@@ -77,6 +77,8 @@ type item struct {
 	nullable bool
 	// scalar says that the item's name means its only column.
 	scalar bool
+	// unstarred counts the last columns, which * leaves out.
+	unstarred int
 
 	relation *catalog.Relation
 	access   *access
@@ -362,7 +364,7 @@ func (b *binder) expand(s *scope, node *pg.Node) (outputs []output, ok bool) {
 		b.fail(n.Location, pgerr.SyntaxError, "SELECT * with no tables specified is not valid")
 	}
 	for _, it := range items {
-		for _, c := range it.columns {
+		for _, c := range it.columns[:len(it.columns)-it.unstarred] {
 			outputs = append(outputs, output{c.name, b.read(c, n.Location)})
 		}
 	}

@@ -146,7 +146,7 @@ func (b *binder) selection(s *scope, n *pg.SelectStmt) *result {
 		r.rel = filter(r.rel, having)
 	}
 	if len(s.windows) > 0 {
-		r.rel, r.unlockable = b.addWindows(s, r.rel), "window functions"
+		r.rel, r.unlockable = b.addWindows(s, r.rel, order), "window functions"
 	}
 	b.arrange(r, late, order, distinct)
 	for _, it := range s.all {

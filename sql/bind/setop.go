@@ -46,7 +46,8 @@ func (b *binder) setOperation(self *cte, s *scope, n *pg.SelectStmt) *result {
 	}
 	op.Arms = []*tree.Query{&first, &second}
 	switch {
-	case self != nil && self.recurs:
+	case self != nil && self.reader != nil:
+		b.extendTrails(self, n, op, r)
 		r.rel = b.recursive(self, n, op)
 	case op.Kind == tree.Append && !n.All:
 		r.rel = &tree.Distinct{Input: op, Keys: tree.Refs(op.Columns)}
@@ -62,9 +63,11 @@ type cte struct {
 	state cteState
 	// columns describe its rows, and are nil for a change without RETURNING.
 	columns []*tree.Column
-	// work stands for the last round while the recursive term is bound, and recurs says that it was read.
+	// work stands for the last round while the recursive term is bound, and reader is what reads that.
 	work   *tree.Column
-	recurs bool
+	reader *tree.WorkScan
+	// trails compute the last of its columns.
+	trails []trail
 	// barriers is how many the binder had when it began the query.
 	barriers int
 	// waiting says that the query is held up by another of the same clause, which it refers to.
@@ -124,11 +127,8 @@ func (b *binder) bindCTE(c *cte, recursive bool) {
 	} else {
 		r = b.query(c.scope, query)
 	}
-	if (n.SearchClause != nil || n.CycleClause != nil) && !c.recurs {
+	if (n.SearchClause != nil || n.CycleClause != nil) && c.reader == nil {
 		b.fail(n.Location, pgerr.SyntaxError, "WITH query is not recursive")
-	}
-	if n.SearchClause != nil || n.CycleClause != nil {
-		b.unsupported(n.Location, "SEARCH and CYCLE")
 	}
 	b.resolveUnknowns(r)
 	c.CTE = &tree.CTE{Query: r.query(), Name: n.Ctename, Writes: r.modify != nil}
@@ -159,6 +159,7 @@ func (b *binder) cteColumns(n *pg.CommonTableExpr, outputs []output) []*tree.Col
 func (b *binder) beginStep(c *cte, seed *result) {
 	c.state, c.columns = inStep, b.cteColumns(c.node, seed.outputs)
 	c.work = b.out.Column(c.node.Ctename, types.Void, types.NoTypmod)
+	b.addTrails(c)
 }
 
 func (b *binder) recursive(c *cte, n *pg.SelectStmt, union *tree.SetOp) tree.Rel {
@@ -220,7 +221,7 @@ func (b *binder) readCTE(c *cte, at int32) (tree.Rel, *item) {
 		b.fail(at, pgerr.InvalidRecursion, "recursive query %q does not have the form non-recursive-term UNION [ALL] recursive-term", name)
 	case len(b.barriers) > c.barriers:
 		b.fail(at, pgerr.InvalidRecursion, "recursive reference to query %q must not appear within %s", name, b.barriers[c.barriers])
-	case c.recurs:
+	case c.reader != nil:
 		b.fail(at, pgerr.InvalidRecursion, "recursive reference to query %q must not appear more than once", name)
 	}
 	it := &item{name: name, unlockable: "a WITH query"}
@@ -230,8 +231,8 @@ func (b *binder) readCTE(c *cte, at int32) (tree.Rel, *item) {
 		columns, it.columns = append(columns, column), append(it.columns, itemColumn{name: column.Name, expr: column.Ref()})
 	}
 	if c.state == inStep {
-		c.recurs, it.unlockable = true, workTable
-		return &tree.WorkScan{Work: c.work, Columns: columns}, it
+		c.reader, it.unlockable, it.unstarred = &tree.WorkScan{Work: c.work, Columns: columns}, workTable, len(c.trails)
+		return c.reader, it
 	}
 	if c.Writes && len(columns) == 0 {
 		b.fail(at, pgerr.FeatureNotSupported, "WITH query %q does not have a RETURNING clause", name)

@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"cmp"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -9,6 +10,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -18,15 +20,23 @@ type target struct {
 	relation *catalog.Relation
 	access   *access
 	alias    *pg.Alias
-	// table is the table at the bottom, and scan reads it. node is the change, once it is made.
-	table *catalog.Relation
-	scan  *tree.Scan
-	node  *tree.Modify
+	*base
+	// node is the change, once it is made.
+	node *tree.Modify
 
 	// For a view, below is what its query reads, and sources has the column of that behind each of its own, or nil.
 	below   *target
 	query   *pg.SelectStmt
 	sources []*catalog.Column
+}
+
+// A base is what takes the changes in the end: a table, or a view whose triggers act instead.
+type base struct {
+	table   *catalog.Relation
+	columns []*tree.Column
+	// scan reads a table, and is nil for a view.
+	scan *tree.Scan
+	key  *tree.Expr
 }
 
 // An assignment gives a value to a column, or to the part of it that steps lead to.
@@ -47,16 +57,19 @@ func (b *binder) target(n *pg.RangeVar, event catalog.Event) *target {
 
 func (b *binder) targetOf(r *catalog.Relation, event catalog.Event) *target {
 	b.out.Writes = true
-	t := &target{binder: b, relation: r, access: b.access(r, 0), table: r}
+	t := &target{binder: b, relation: r, access: b.access(r, 0)}
 	switch {
 	case r.Kind == catalog.KindSequence:
 		b.fail(nowhere, pgerr.WrongObjectType, "cannot change sequence %q", r.Name)
 	case r.Virtual:
 		b.fail(nowhere, pgerr.InsufficientPrivilege, "permission denied for %s %s", r.Noun(), r.Name)
+	case r.HasTrigger(catalog.InsteadOf, event):
+		t.base = &base{table: r, columns: b.tableColumns(r)}
 	case r.Kind == catalog.KindView:
 		t.throughView(event)
 	default:
-		t.scan = b.scan(r, "")
+		scan := b.newScan(r, "")
+		t.base = &base{table: r, columns: scan.Columns, scan: scan}
 	}
 	return t
 }
@@ -67,7 +80,7 @@ func (t *target) throughView(event catalog.Event) {
 	defer t.inside(r)()
 	q := t.viewQuery(r)
 	refuse := func() {
-		t.check(nowhere, pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot %s view %q", verbs[event], r.Name).
+		t.check(nowhere, pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot %s view %q", cmp.Or(verbs[event], "merge into"), r.Name).
 			WithDetail("Only a view that selects plain rows from one table or view is automatically updatable."))
 	}
 	if len(q.FromClause) != 1 || q.FromClause[0].GetRangeVar() == nil || q.WithClause != nil || q.HavingClause != nil ||
@@ -79,8 +92,8 @@ func (t *target) throughView(event catalog.Event) {
 		refuse()
 	}
 	t.query, t.below = q, t.target(from, event)
-	t.table, t.scan = t.below.table, t.below.scan
-	it, _ := t.below.expose(t.scan.Columns)
+	t.base = t.below.base
+	it, _ := t.below.expose(t.columns)
 	s := scopeOf(nil, it)
 	for _, o := range t.targets(s, inSelect, q.TargetList) {
 		if o.expr.Find((*tree.Expr).ReturnsSet) != nil || len(s.grouped.List)+len(s.windows) > 0 {
@@ -128,9 +141,21 @@ func (t *target) levels() []*target {
 
 // rows returns the rows that a command may change, and their item.
 func (t *target) rows(command byte) (tree.Rel, *item) {
-	t.scan.Alias = t.alias.GetAliasname()
-	it, conditions := t.expose(t.scan.Columns)
-	return filter(t.scan, append(t.visible(t.scan.Columns, command), conditions...)), it
+	var rel tree.Rel
+	if t.scan != nil {
+		rel, t.key, t.scan.Alias = t.scan, t.keyOf(t.scan), t.alias.GetAliasname()
+	} else {
+		// A view's rows have no keys, but MERGE tells by the key whether there is a row.
+		key := t.out.Column("key", types.Bytea, types.NoTypmod)
+		shown, it := t.view(&access{relation: t.table})
+		renamed := &tree.Compute{Input: shown, Bindings: []tree.Binding{{Column: key, Expr: tree.Constant(types.Bytea, types.NewText(""))}}}
+		for i, c := range t.columns {
+			renamed.Bindings = append(renamed.Bindings, tree.Binding{Column: c, Expr: it.columns[i].expr})
+		}
+		rel, t.key = renamed, key.Ref()
+	}
+	it, conditions := t.expose(t.columns)
+	return filter(rel, append(t.visible(t.columns, command), conditions...)), it
 }
 
 // visible returns what policies require of an existing row for a command.
@@ -143,7 +168,7 @@ func (t *target) readable(rel tree.Rel) tree.Rel {
 	if t.levels()[0].access.needs&catalog.Select == 0 {
 		return rel
 	}
-	return filter(rel, t.visible(t.scan.Columns, selectPolicy))
+	return filter(rel, t.visible(t.columns, selectPolicy))
 }
 
 func (t *target) modify(input tree.Rel) *tree.Modify {
@@ -154,8 +179,8 @@ func (t *target) modify(input tree.Rel) *tree.Modify {
 // change is modify for an input that has rows of the table, which it locks.
 func (t *target) change(input tree.Rel, repeats tree.Repeats) *tree.Modify {
 	m := t.modify(input)
-	m.Key, m.Repeats, m.Old = t.keyOf(t.scan), repeats, make([]*tree.Expr, len(t.scan.Columns))
-	for i, c := range t.scan.Columns {
+	m.Key, m.Repeats, m.Old = t.key, repeats, make([]*tree.Expr, len(t.columns))
+	for i, c := range t.columns {
 		if c != nil {
 			m.Old[i] = c.Ref()
 		}
@@ -166,6 +191,10 @@ func (t *target) change(input tree.Rel, repeats tree.Repeats) *tree.Modify {
 // lock puts under the change the weakest lock that serves its actions.
 func (t *target) lock() {
 	m := t.node
+	if t.scan == nil {
+		m.Repeats = tree.NoRepeats
+		return
+	}
 	lock := &tree.Lock{Input: m.Input, Table: t.table, Key: m.Key}
 	lock.Mode, lock.KeepChanged = txn.ForNoKeyUpdate, m.Repeats == tree.RefuseRepeats
 	for _, a := range m.Actions {

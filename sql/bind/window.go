@@ -209,20 +209,37 @@ func (b *binder) windowCall(s *scope, n *pg.FuncCall, call *tree.AggregateCall) 
 	return call.Column
 }
 
+// orderWindows puts windows in the order in which PostgreSQL computes them, since people rely on
+// the order that leaves the rows in. One whose keys were mentioned later comes earlier, and so does
+// one that extends another. mentioned has the keys of the query's own clauses.
+func orderWindows(windows []*tree.Window, mentioned []*tree.Expr) {
+	ranks := map[*tree.Window][]int{}
+	for _, w := range windows {
+		mentioned = slices.Concat(mentioned, tree.KeyExprs(w.Order), w.Partition)
+		for _, key := range w.Keys() {
+			rank := 2 * tree.IndexOf(mentioned, key.Expr)
+			if key.Desc {
+				rank++
+			}
+			ranks[w] = append(ranks[w], rank)
+		}
+	}
+	slices.SortStableFunc(windows, func(a, b *tree.Window) int { return slices.Compare(ranks[b], ranks[a]) })
+}
+
 // addWindows puts the level's windows, each over its sort, on top of rel.
-func (b *binder) addWindows(s *scope, rel tree.Rel) tree.Rel {
-	// PostgreSQL sorts for the window that was written first last of all.
-	for _, w := range slices.Backward(s.windows) {
-		var keys []tree.SortKey
+func (b *binder) addWindows(s *scope, rel tree.Rel, order []tree.SortKey) tree.Rel {
+	orderWindows(s.windows, tree.KeyExprs(order))
+	var sorted []tree.SortKey
+	for _, w := range s.windows {
 		for i := range w.Partition {
 			rel = b.settle(rel, &w.Partition[i])
-			keys = append(keys, tree.SortKey{Expr: w.Partition[i]})
 		}
 		for i := range w.Order {
 			rel = b.settle(rel, &w.Order[i].Expr)
 		}
-		if keys = append(keys, w.Order...); len(keys) > 0 {
-			rel = &tree.Sort{Input: rel, Keys: keys}
+		if keys := w.Keys(); len(keys) > len(sorted) || !tree.EqualKeys(keys, sorted[:len(keys)]) {
+			rel, sorted = &tree.Sort{Input: rel, Keys: keys}, keys
 		}
 		w.Input, rel = rel, w
 	}

@@ -209,6 +209,15 @@ type Window struct {
 	Calls     []*WindowCall
 }
 
+// Keys returns an order in which the rows may arrive.
+func (w *Window) Keys() []SortKey {
+	var keys []SortKey
+	for _, e := range w.Partition {
+		keys = append(keys, SortKey{Expr: e})
+	}
+	return append(keys, w.Order...)
+}
+
 // A WindowCall is a call over a frame.
 type WindowCall struct {
 	AggregateCall

@@ -6,6 +6,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin/aggregate"
 	"github.com/spandreldb/spandrel/sql/builtin/compare"
 	"github.com/spandreldb/spandrel/sql/builtin/number"
+	"github.com/spandreldb/spandrel/sql/builtin/sqljson"
 	"github.com/spandreldb/spandrel/sql/builtin/temporal"
 	"github.com/spandreldb/spandrel/sql/builtin/text"
 )
@@ -18,5 +19,6 @@ func Registry(extra ...func(*builtin.Table)) *builtin.Registry {
 		aggregate.Declare,
 		text.Declare,
 		temporal.Declare,
+		sqljson.Declare,
 	}, extra...)...)
 }
