@@ -128,8 +128,19 @@ type Context struct {
 	Session any
 	// Interrupted returns an error once the statement is canceled. It may be nil.
 	Interrupted func() error
-	// Random is the generator that setseed sets. It is made at its first use.
-	Random *rand.Rand
+
+	random *rand.Rand
+}
+
+// Seed makes the session's random numbers repeatable.
+func (c *Context) Seed(seed uint64) { c.random = rand.New(rand.NewPCG(seed, seed)) }
+
+// Rand returns the session's generator of random numbers.
+func (c *Context) Rand() *rand.Rand {
+	if c.random == nil {
+		c.Seed(rand.Uint64())
+	}
+	return c.random
 }
 
 // Poll is for loops that can run long. It returns an error once the statement is canceled.

@@ -4,9 +4,12 @@ package library
 import (
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/builtin/aggregate"
+	"github.com/spandreldb/spandrel/sql/builtin/array"
 	"github.com/spandreldb/spandrel/sql/builtin/compare"
 	"github.com/spandreldb/spandrel/sql/builtin/number"
+	"github.com/spandreldb/spandrel/sql/builtin/pattern"
 	"github.com/spandreldb/spandrel/sql/builtin/sqljson"
+	"github.com/spandreldb/spandrel/sql/builtin/system"
 	"github.com/spandreldb/spandrel/sql/builtin/temporal"
 	"github.com/spandreldb/spandrel/sql/builtin/text"
 )
@@ -20,5 +23,8 @@ func Registry(extra ...func(*builtin.Table)) *builtin.Registry {
 		text.Declare,
 		temporal.Declare,
 		sqljson.Declare,
+		pattern.Declare,
+		array.Declare,
+		system.Declare,
 	}, extra...)...)
 }
