@@ -84,6 +84,7 @@ func newSession(e *Engine, client Client, view *catalog.View, options ConnectOpt
 	s.settings = settings.New(s.call.Env)
 	s.exec = exec.NewSession(view, s.call, e.functions)
 	s.tables = s.exec.Tables
+	s.tables.Triggers = triggerHost{s}
 	s.exec.Routine, s.exec.Memory = s.declareRoutine, e.memory
 	s.ddl = ddl.NewSession(ddlHost{s}, s.tables, &s.exec.Env)
 	s.sysview = sysview.NewSession(s.tables, &s.exec.Env)

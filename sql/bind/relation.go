@@ -22,11 +22,8 @@ func (b *binder) open(n *pg.RangeVar, mode txn.ObjectMode) *catalog.Relation {
 		err = catalog.UndefinedRelation(name)
 	}
 	b.check(n.Location, err)
-	switch r.Kind {
-	case catalog.KindComposite:
+	if r.Kind == catalog.KindComposite {
 		b.fail(n.Location, pgerr.WrongObjectType, "cannot open relation %q", r.Name)
-	case catalog.KindPartitioned:
-		b.unsupported(n.Location, "partitioned tables")
 	}
 	return r
 }
@@ -47,7 +44,7 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 	scan := b.newScan(r, n.Alias.GetAliasname())
 	it := tableItem(access, scan.Columns)
 	switch {
-	case r.Kind == catalog.KindTable && !r.Virtual:
+	case r.IsTable() && !r.Virtual:
 		it.scans = []*tree.Scan{scan}
 	case s.locking && !r.Virtual:
 		b.fail(n.Location, pgerr.WrongObjectType, "cannot lock rows in %s %q", r.Noun(), r.Name)

@@ -146,7 +146,7 @@ func (b *binder) column(it *item, name string, at int32) *tree.Expr {
 	if r := it.relation; found == nil && r != nil && r.Kind != catalog.KindView {
 		switch name {
 		case "tableoid":
-			found = b.noteOrigin(tree.Constant(types.Oid, types.NewOID(r.OID)), Origin{Source: it.origin, Name: name})
+			found = b.noteOrigin(b.tableOID(it, at), Origin{Source: it.origin, Name: name})
 		case "ctid", "xmin", "xmax", "cmin", "cmax":
 			b.unsupported(at, "the system column %s", name)
 		}
@@ -155,6 +155,18 @@ func (b *binder) column(it *item, name string, at int32) *tree.Expr {
 		b.checkReach(it, at)
 	}
 	return found
+}
+
+// tableOID returns the OID of the table that each row of an item is stored in.
+func (b *binder) tableOID(it *item, at int32) *tree.Expr {
+	own := tree.Constant(types.Oid, types.NewOID(it.relation.OID))
+	if it.relation.Partitioning == nil {
+		return own
+	}
+	if len(it.scans) != 1 {
+		b.unsupported(at, "tableoid of a partitioned table that is being changed")
+	}
+	return b.builtin("pg_partition_of_key", at, own, b.keyOf(it.scans[0]))
 }
 
 func (b *binder) checkReach(it *item, at int32) {

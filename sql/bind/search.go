@@ -65,7 +65,9 @@ func (b *binder) addTrails(c *cte) {
 		pick := b.picker(c, n.SearchColList, n.Location)
 		t := b.pathTrail(0, pick)
 		if n.SearchBreadthFirst {
-			at := func(depth *tree.Expr, row []*tree.Expr) *tree.Expr { return recordOf(slices.Insert(pick(row), 0, depth)) }
+			at := func(depth *tree.Expr, row []*tree.Expr) *tree.Expr {
+				return recordOf(slices.Insert(pick(row), 0, depth))
+			}
 			t.seed = func(row []*tree.Expr) *tree.Expr { return at(b.implicit(integer(0), types.Int8), row) }
 			t.step = func(row, before []*tree.Expr) *tree.Expr {
 				return at(b.operator("+", fieldAt(before[0], 0), integer(1), nowhere), row)

@@ -88,7 +88,7 @@ func (t *target) throughView(event catalog.Event) {
 		refuse()
 	}
 	from := q.FromClause[0].GetRangeVar()
-	if below := t.open(from, txn.RowExclusive); below.Virtual || below.Kind != catalog.KindTable && below.Kind != catalog.KindView {
+	if below := t.open(from, txn.RowExclusive); below.Virtual || !below.IsTable() && below.Kind != catalog.KindView {
 		refuse()
 	}
 	t.query, t.below = q, t.target(from, event)

@@ -171,7 +171,7 @@ func (s *Snapshot) IndexComplete(r *Relation, x *Index) bool {
 		return true
 	}
 	for _, partition := range s.Partitions(r.OID) {
-		if own := find(partition.Indexes, func(own *Index) bool { return own.Parent == x.OID }); own == nil || !s.IndexComplete(partition, own) {
+		if own := partition.IndexUnder(x.OID); own == nil || !s.IndexComplete(partition, own) {
 			return false
 		}
 	}

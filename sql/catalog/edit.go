@@ -154,11 +154,7 @@ func (v *View) DropDatabase(ctx context.Context, d *Database) error {
 	if err := v.claim(ctx, d); err != nil {
 		return err
 	}
-	objects := []Object{d}
-	for i := 0; i < len(objects); i++ {
-		objects = append(objects, v.Children(objects[i].Head().OID)...)
-	}
-	return v.drop(objects)
+	return v.drop(v.Descendants(d))
 }
 
 func (v *View) drop(objects []Object) error {

@@ -193,3 +193,18 @@ func (v *View) ResolveRole(spec *pg.RoleSpec) (*Role, error) {
 	}
 	return v.Role(spec.Rolename)
 }
+
+// ResolveGrantees returns the roles of a list, in which PUBLIC may stand.
+func (v *View) ResolveGrantees(nodes []*pg.Node) ([]OID, error) {
+	roles := make([]OID, len(nodes))
+	for i, node := range nodes {
+		if spec := node.GetRoleSpec(); spec.Roletype != pg.RoleSpecType_ROLESPEC_PUBLIC {
+			r, err := v.ResolveRole(spec)
+			if err != nil {
+				return nil, err
+			}
+			roles[i] = r.OID
+		}
+	}
+	return roles, nil
+}

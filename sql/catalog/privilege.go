@@ -81,7 +81,7 @@ func EffectiveACL(object Object) []Grant {
 	return acl
 }
 
-// RolesOf lists the roles that an object mentions, with repeats and zeros.
+// RolesOf lists the roles that own an object or have rights on it, with repeats and zeros.
 func RolesOf(object Object) []OID {
 	h := object.Head()
 	roles := []OID{h.Owner}
@@ -96,10 +96,6 @@ func RolesOf(object Object) []OID {
 		for _, d := range o.DefaultACLs {
 			roles = append(roles, d.Role)
 			mention(d.ACL)
-		}
-	case *Role:
-		for _, m := range o.MemberOf {
-			roles = append(roles, m.Role)
 		}
 	case *Relation:
 		for _, c := range o.Columns {

@@ -73,6 +73,8 @@ type Relation struct {
 	Triggers    []*Trigger    `json:",omitzero"`
 	Policies    []*Policy     `json:",omitzero"`
 
+	// ForeignKeysOff is set by DISABLE TRIGGER ALL. Writes to the table then check and cascade nothing.
+	ForeignKeysOff   bool `json:",omitzero"`
 	RowSecurity      bool `json:",omitzero"`
 	ForceRowSecurity bool `json:",omitzero"`
 	// Options are the storage parameters, as name=value.
@@ -88,6 +90,9 @@ type Relation struct {
 
 	Partitioning *Partitioning `json:",omitzero"`
 	Partition    *Partition    `json:",omitzero"`
+
+	// Members are the partitions, in the copy of a partitioned table that OpenRelation returns.
+	Members []*Relation `json:"-"`
 
 	RowTypeOID, ArrayOID OID
 	RowType              *types.Type `json:"-"`
@@ -115,6 +120,9 @@ func (r *Relation) Noun() string {
 	}
 	return "table"
 }
+
+// IsTable reports whether r is a table, partitioned or not.
+func (r *Relation) IsTable() bool { return r.Kind == KindTable || r.Kind == KindPartitioned }
 
 // Column finds a column that is not dropped, or returns nil.
 func (r *Relation) Column(name string) *Column {

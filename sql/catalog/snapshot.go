@@ -178,6 +178,11 @@ func namesOf(object Object) []named {
 		return append(in(Types), constraintNames(h.Parent, o.Checks)...)
 	case *Relation:
 		names := append(in(Relations), constraintNames(h.Parent, o.Constraints)...)
+		for _, t := range o.Triggers {
+			if t.Constraint {
+				names = append(names, named{h.Parent, Constraints, t.Name, t.OID})
+			}
+		}
 		if o.RowTypeOID != 0 {
 			names = append(names, named{h.Parent, Types, h.Name, o.RowTypeOID})
 		}
@@ -333,8 +338,11 @@ func List[T Object](s *Snapshot, space Space, parent OID) []T {
 	return objects
 }
 
-// Children returns the objects whose parent is a schema or a database.
+// Children returns the objects whose parent is a schema or a database. For zero it returns the databases.
 func (s *Snapshot) Children(parent OID) []Object {
+	if parent == 0 {
+		return List[Object](s, Databases, 0)
+	}
 	var children []Object
 	for space := Schemas; space <= Functions; space++ {
 		children = append(children, List[Object](s, space, parent)...)
@@ -349,3 +357,11 @@ func (s *Snapshot) DatabaseNamed(name string) *Database {
 
 // RoleNamed returns a role, or nil.
 func (s *Snapshot) RoleNamed(name string) *Role { return Get[*Role](s, s.Lookup(Roles, 0, name)) }
+
+// Descendants returns some objects, and all that they hold.
+func (s *Snapshot) Descendants(objects ...Object) []Object {
+	for i := 0; i < len(objects); i++ {
+		objects = append(objects, s.Children(objects[i].Head().OID)...)
+	}
+	return objects
+}

@@ -260,6 +260,9 @@ func (v *View) OpenRelation(ctx context.Context, oid OID, mode txn.ObjectMode) (
 			s.locks = append(s.locks, l)
 		}
 	}
+	if err == nil && r.Partitioning != nil {
+		return v.assemble(ctx, r, mode)
+	}
 	return r, err
 }
 
@@ -282,9 +285,9 @@ func (v *View) fallBack(ctx context.Context, r *Relation) (*Relation, error) {
 	}
 	past := change{r.OID, old.Data, old.Version}
 	if !old.Found {
-		// The table was not there yet, so it reads as empty: no key has storage id 1.
+		// The table was not there yet, so it reads as empty.
 		empty := *r
-		empty.Storage, empty.Indexes, empty.Constraints, empty.Since = 1, nil, nil, 0
+		empty.Storage, empty.Indexes, empty.Constraints, empty.Since = noRows, nil, nil, 0
 		if past.data, err = encode(&empty); err != nil {
 			return nil, err
 		}

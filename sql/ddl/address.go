@@ -22,10 +22,6 @@ var relationKinds = map[pg.ObjectType][]catalog.RelationKind{
 	pg.ObjectType_OBJECT_INDEX:    {},
 }
 
-func isTable(r *catalog.Relation) bool {
-	return r.Kind == catalog.KindTable || r.Kind == catalog.KindPartitioned
-}
-
 func wrongKind(name, wanted string) error {
 	article := "a"
 	if wanted == "index" {
@@ -148,7 +144,12 @@ func (s *Session) address(ctx context.Context, kind pg.ObjectType, node *pg.Node
 	if err != nil {
 		return catalog.Ref{}, err
 	}
-	if err := s.view.CheckOwner(object); err != nil {
+	if role, ok := object.(*catalog.Role); ok {
+		err = s.checkManages(role, "alter")
+	} else {
+		err = s.view.CheckOwner(object)
+	}
+	if err != nil {
 		return catalog.Ref{}, err
 	}
 	_, err = lockObject(ctx, s, object, mode)

@@ -125,6 +125,9 @@ func (s *Session) dropColumn(ctx context.Context, t *draft, cmd *pg.AlterTableCm
 	if err != nil {
 		return s.skip(cmd.MissingOk, err)
 	}
+	if partitionsBy(t.Relation, c.Num) {
+		return pgerr.New(pgerr.InvalidTableDefinition, "cannot drop column %q because it is part of the partition key of relation %q", c.Name, t.Name)
+	}
 	return s.dropFrom(ctx, t, catalog.Ref{OID: t.OID, Column: c.Num}, cmd.Behavior)
 }
 

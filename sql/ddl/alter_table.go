@@ -18,6 +18,7 @@ type form struct {
 	kinds string
 	lock  txn.ObjectMode
 	pass  pass
+	reach reach
 	apply func(*Session, context.Context, *draft, *pg.AlterTableCmd) error
 }
 
@@ -44,42 +45,50 @@ const (
 )
 
 var forms = map[pg.AlterTableType]form{
-	pg.AlterTableType_AT_AddColumn:          {withTypes, exclusive, passColumn, (*Session).addColumn},
-	pg.AlterTableType_AT_DropColumn:         {withTypes, exclusive, passDrop, (*Session).dropColumn},
-	pg.AlterTableType_AT_AlterColumnType:    {withTypes, exclusive, passType, nil}, // All of a statement share one rewrite.
-	pg.AlterTableType_AT_ColumnDefault:      {withValues, exclusive, passConstraint, onColumn((*Session).alterDefault)},
-	pg.AlterTableType_AT_SetNotNull:         {tables, exclusive, passNotNull, onColumn((*Session).setNotNull)},
-	pg.AlterTableType_AT_DropNotNull:        {tables, exclusive, passDrop, onColumn((*Session).dropNotNull)},
-	pg.AlterTableType_AT_SetExpression:      {tables, exclusive, passNotNull, onColumn((*Session).setExpression)},
-	pg.AlterTableType_AT_DropExpression:     {tables, exclusive, passDrop, onColumn((*Session).dropExpression)},
-	pg.AlterTableType_AT_AddIdentity:        {tables, exclusive, passConstraint, onColumn((*Session).makeIdentity)},
-	pg.AlterTableType_AT_SetIdentity:        {tables, exclusive, passOther, onColumn((*Session).setIdentity)},
-	pg.AlterTableType_AT_DropIdentity:       {tables, exclusive, passDrop, onColumn((*Session).dropIdentity)},
-	pg.AlterTableType_AT_SetStatistics:      {withRows, gentle, passOther, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_SetOptions:         {withRows, gentle, passOther, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_ResetOptions:       {withRows, gentle, passOther, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_SetStorage:         {withRows, exclusive, passOther, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_AddConstraint:      {tables, exclusive, passConstraint, (*Session).addConstraint},
-	pg.AlterTableType_AT_DropConstraint:     {tables, exclusive, passDrop, (*Session).dropConstraint},
-	pg.AlterTableType_AT_AlterConstraint:    {tables, exclusive, passOther, (*Session).alterConstraint},
-	pg.AlterTableType_AT_ValidateConstraint: {tables, gentle, passOther, (*Session).validateConstraint},
-	pg.AlterTableType_AT_ChangeOwner:        {"rpmvS", exclusive, passOther, (*Session).changeTableOwner},
-	pg.AlterTableType_AT_SetRelOptions:      {"rpmv", gentle, passOther, (*Session).tuneTable},
-	pg.AlterTableType_AT_ResetRelOptions:    {"rpmv", gentle, passOther, (*Session).tuneTable},
-	pg.AlterTableType_AT_SetTableSpace:      {withRows, exclusive, passOther, (*Session).tuneTable},
-	pg.AlterTableType_AT_SetAccessMethod:    {withRows, exclusive, passOther, (*Session).tuneTable},
-	pg.AlterTableType_AT_DropOids:           {tables, exclusive, passOther, (*Session).tuneTable},
-	pg.AlterTableType_AT_ClusterOn:          {withRows, gentle, passOther, (*Session).clusterOn},
-	pg.AlterTableType_AT_DropCluster:        {withRows, gentle, passOther, (*Session).clusterOn},
-	pg.AlterTableType_AT_ReplicaIdentity:    {withRows, exclusive, passOther, (*Session).setReplicaIdentity},
-	pg.AlterTableType_AT_SetLogged:          {"rS", exclusive, passOther, (*Session).setPersistence},
-	pg.AlterTableType_AT_SetUnLogged:        {"rS", exclusive, passOther, (*Session).setPersistence},
+	pg.AlterTableType_AT_AddColumn:          {withTypes, exclusive, passColumn, reachRequired, (*Session).addColumn},
+	pg.AlterTableType_AT_DropColumn:         {withTypes, exclusive, passDrop, reachRequired, (*Session).dropColumn},
+	pg.AlterTableType_AT_AlterColumnType:    {withTypes, exclusive, passType, reachRequired, nil}, // All of a statement share one rewrite.
+	pg.AlterTableType_AT_ColumnDefault:      {withValues, exclusive, passConstraint, reachRepeated, onColumn((*Session).alterDefault)},
+	pg.AlterTableType_AT_SetNotNull:         {tables, exclusive, passNotNull, reachRepeated, onColumn((*Session).setNotNull)},
+	pg.AlterTableType_AT_DropNotNull:        {tables, exclusive, passDrop, reachRepeated, onColumn((*Session).dropNotNull)},
+	pg.AlterTableType_AT_SetExpression:      {tables, exclusive, passNotNull, reachRepeated, onColumn((*Session).setExpression)},
+	pg.AlterTableType_AT_DropExpression:     {tables, exclusive, passDrop, reachRequired, onColumn((*Session).dropExpression)},
+	pg.AlterTableType_AT_AddIdentity:        {tables, exclusive, passConstraint, reachRequired, onColumn((*Session).makeIdentity)},
+	pg.AlterTableType_AT_SetIdentity:        {tables, exclusive, passOther, reachRequired, onColumn((*Session).setIdentity)},
+	pg.AlterTableType_AT_DropIdentity:       {tables, exclusive, passDrop, reachRequired, onColumn((*Session).dropIdentity)},
+	pg.AlterTableType_AT_SetStatistics:      {withRows, gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_SetOptions:         {withRows, gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_ResetOptions:       {withRows, gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_SetStorage:         {withRows, exclusive, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_AddConstraint:      {tables, exclusive, passConstraint, reachCopied, (*Session).addConstraint},
+	pg.AlterTableType_AT_DropConstraint:     {tables, exclusive, passDrop, reachNone, (*Session).dropConstraint},
+	pg.AlterTableType_AT_AlterConstraint:    {tables, exclusive, passOther, reachRepeated, (*Session).alterConstraint},
+	pg.AlterTableType_AT_ValidateConstraint: {tables, gentle, passOther, reachRepeated, (*Session).validateConstraint},
+	pg.AlterTableType_AT_ChangeOwner:        {"rpmvS", exclusive, passOther, reachNone, (*Session).changeTableOwner},
+	pg.AlterTableType_AT_SetRelOptions:      {"rpmv", gentle, passOther, reachNone, (*Session).tuneTable},
+	pg.AlterTableType_AT_ResetRelOptions:    {"rpmv", gentle, passOther, reachNone, (*Session).tuneTable},
+	pg.AlterTableType_AT_SetTableSpace:      {withRows, exclusive, passOther, reachNone, (*Session).tuneTable},
+	pg.AlterTableType_AT_SetAccessMethod:    {withRows, exclusive, passOther, reachNone, (*Session).tuneTable},
+	pg.AlterTableType_AT_DropOids:           {tables, exclusive, passOther, reachNone, (*Session).tuneTable},
+	pg.AlterTableType_AT_ClusterOn:          {withRows, gentle, passOther, reachNone, (*Session).clusterOn},
+	pg.AlterTableType_AT_DropCluster:        {withRows, gentle, passOther, reachNone, (*Session).clusterOn},
+	pg.AlterTableType_AT_ReplicaIdentity:    {withRows, exclusive, passOther, reachNone, (*Session).setReplicaIdentity},
+	pg.AlterTableType_AT_SetLogged:          {"rS", exclusive, passOther, reachNone, (*Session).setPersistence},
+	pg.AlterTableType_AT_SetUnLogged:        {"rS", exclusive, passOther, reachNone, (*Session).setPersistence},
+	pg.AlterTableType_AT_EnableRowSecurity:  {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
+	pg.AlterTableType_AT_DisableRowSecurity: {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
+	pg.AlterTableType_AT_ForceRowSecurity:   {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
+	pg.AlterTableType_AT_NoForceRowSecurity: {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
+	pg.AlterTableType_AT_AttachPartition:    {tables, exclusive, passOther, reachNone, (*Session).attachPartition},
+	pg.AlterTableType_AT_DetachPartition:    {tables, exclusive, passOther, reachNone, (*Session).detachPartition},
 }
 
 // formOf returns the form of an action, with the lock and the pass that its details call for.
 func formOf(cmd *pg.AlterTableCmd) form {
 	f := forms[cmd.Subtype]
 	switch c := cmd.Def.GetConstraint(); {
+	case triggerStates[cmd.Subtype] != 0:
+		f = form{tables, txn.ShareRowExclusive, passOther, reachRepeated, (*Session).switchTriggers}
 	case cmd.Subtype == pg.AlterTableType_AT_ColumnDefault && cmd.Def == nil:
 		f.pass = passDrop
 	case cmd.Subtype != pg.AlterTableType_AT_AddConstraint:
@@ -146,6 +155,9 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 		if !strings.ContainsRune(formOf(cmd).kinds, rune(r.Kind)) {
 			return wrongAction(cmd, r.Name)
 		}
+		if err := s.checkReach(r, cmd, n.Relation.Inh); err != nil {
+			return err
+		}
 	}
 	slices.SortStableFunc(cmds, func(a, b *pg.AlterTableCmd) int { return int(formOf(a).pass - formOf(b).pass) })
 	for len(cmds) > 0 {
@@ -153,7 +165,7 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 		for size < len(cmds) && formOf(cmds[0]).pass == passType && formOf(cmds[size]).pass == passType {
 			size++
 		}
-		if err := s.applyActions(ctx, oid, cmds[:size]); err != nil {
+		if err := s.applyActions(ctx, s.view.RelationByOID(oid), nil, cmds[:size], n.Relation.Inh); err != nil {
 			return err
 		}
 		cmds = cmds[size:]
@@ -161,15 +173,42 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 	return nil
 }
 
-// applyActions applies one action, or all changes of type.
-func (s *Session) applyActions(ctx context.Context, oid catalog.OID, cmds []*pg.AlterTableCmd) error {
-	return s.alter(ctx, s.view.RelationByOID(oid), func(t *draft) error {
-		if f := formOf(cmds[0]); f.pass != passType {
-			return f.apply(s, ctx, t, cmds[0])
+// applyActions applies one action, or all changes of type. parent is not nil if r is a partition that follows it.
+func (s *Session) applyActions(ctx context.Context, r, parent *catalog.Relation, cmds []*pg.AlterTableCmd, recurse bool) error {
+	t, err := s.edit(ctx, r)
+	if err != nil {
+		return err
+	}
+	cmd, f := cmds[0], formOf(cmds[0])
+	switch t.inherited = parent != nil; {
+	case f.pass == passType:
+		err = s.alterTypes(ctx, t, cmds)
+	case t.inherited && cmd.Subtype == pg.AlterTableType_AT_AddColumn:
+		if name := cmd.Def.GetColumnDef().Colname; t.Column(name) == nil {
+			err = s.followColumn(ctx, parent, t, name)
 		}
-		return s.alterTypes(ctx, t, cmds)
-	})
+	case t.inherited && slices.Contains(identityActions, cmd.Subtype):
+		c, from := t.Column(cmd.Name), parent.Column(cmd.Name)
+		c.Identity, c.Default, c.DefaultOID = from.Identity, from.Default, 0
+	default:
+		err = f.apply(s, ctx, t, cmd)
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.store(ctx, t); err != nil || !recurse || t.Partitioning == nil || f.reach == reachNone {
+		return err
+	}
+	if f.reach != reachCopied {
+		err = s.eachPartition(ctx, t.OID, func(partition *catalog.Relation) error { return s.applyActions(ctx, partition, t.Relation, cmds, true) })
+	}
+	if err != nil || t.inherited || f.reach != reachCopied && cmd.Subtype != pg.AlterTableType_AT_AddColumn {
+		return err
+	}
+	return s.bequeath(ctx, t)
 }
+
+var identityActions = []pg.AlterTableType{pg.AlterTableType_AT_AddIdentity, pg.AlterTableType_AT_SetIdentity, pg.AlterTableType_AT_DropIdentity}
 
 func (s *Session) alterIndex(ctx context.Context, oid catalog.OID, cmds []*pg.AlterTableCmd) error {
 	r, _ := s.view.IndexByOID(oid)
@@ -181,6 +220,8 @@ func (s *Session) alterIndex(ctx context.Context, oid catalog.OID, cmds []*pg.Al
 				x.Options, err = indexParameters[x.Method].alter(x.Options, cmd)
 			case pg.AlterTableType_AT_SetTableSpace:
 				err = checkTablespace(cmd.Name)
+			case pg.AlterTableType_AT_AttachPartition:
+				err = s.attachIndex(ctx, r, x, cmd.Def.GetPartitionCmd().Name)
 			case pg.AlterTableType_AT_ChangeOwner:
 				s.warn(pgerr.WrongObjectType, "cannot change owner of index %q", x.Name)
 			default:

@@ -120,6 +120,13 @@ type pendingDefault struct {
 
 // defineColumn adds a column, and leaves its expressions and constraints for later.
 func (s *Session) defineColumn(ctx context.Context, t *draft, def *pg.ColumnDef, later *additions) (err error) {
+	if def.TypeName == nil { // It adds to a column that a partition has from its parent.
+		c, err := columnNamed(t.Relation, def.Colname)
+		if err != nil {
+			return err
+		}
+		return s.constrainColumn(ctx, t, c, def.Constraints, false, later)
+	}
 	c := &catalog.Column{Name: def.Colname, Type: serialTypes[strings.Join(catalog.Strings(def.TypeName.Names), ".")], Typmod: types.NoTypmod}
 	serial := c.Type != nil
 	switch {
@@ -173,7 +180,11 @@ func (s *Session) constrainColumn(ctx context.Context, t *draft, c *catalog.Colu
 				notNull = true
 				err = s.addIdentity(ctx, t, c, catalog.Identity(n.GeneratedWhen[0]), n.Options, nil)
 			} else {
-				c.Generated = n.Contype == pg.ConstrType_CONSTR_GENERATED
+				generated := n.Contype == pg.ConstrType_CONSTR_GENERATED
+				if c.Default != nil && c.Generated != generated {
+					return pgerr.New(pgerr.InvalidColumnDefinition, "column %q must be generated in both the parent and the child table, or in neither", c.Name)
+				}
+				c.Generated = generated
 				later.defaults = append(later.defaults, pendingDefault{c, n.RawExpr})
 			}
 		case pg.ConstrType_CONSTR_FOREIGN:

@@ -252,7 +252,7 @@ func (s *Session) validateForeignKey(ctx context.Context, t *draft, c *catalog.C
 
 func checkReferable(child, parent *catalog.Relation) error {
 	switch {
-	case !isTable(parent):
+	case !parent.IsTable():
 		return pgerr.New(pgerr.WrongObjectType, "referenced relation %q is not a table", parent.Name)
 	case parent.OID < catalog.FirstUserOID:
 		return pgerr.New(pgerr.InsufficientPrivilege, "permission denied: %q is a system catalog", parent.Name)

@@ -16,6 +16,8 @@ type draft struct {
 	*catalog.Relation
 	// empty says that the table is being created, so there are no rows to check, copy or index.
 	empty bool
+	// inherited says that the table is a partition, which is changed because its parent is.
+	inherited bool
 	// sequences are those of new serial and identity columns, which get their owner once the table is stored.
 	sequences map[int]catalog.OID
 }
@@ -90,8 +92,8 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 		return pgerr.Unsupported("CREATE TABLE OF a type")
 	case len(n.InhRelations) > 0 && n.Partbound == nil:
 		return pgerr.Unsupported("table inheritance")
-	case n.Partspec != nil || n.Partbound != nil:
-		return pgerr.Unsupported("partitioning")
+	case n.Partspec != nil:
+		kind = catalog.KindPartitioned
 	}
 	into := &pg.IntoClause{Rel: n.Relation, Options: n.Options, OnCommit: n.Oncommit, TableSpaceName: n.Tablespacename, AccessMethod: n.AccessMethod}
 	t, err := s.newTable(ctx, into, kind, n.IfNotExists)
@@ -99,6 +101,12 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 		return err
 	}
 	var later additions
+	var parent *catalog.Relation
+	if n.Partbound != nil {
+		if parent, err = s.inheritColumns(ctx, t, n.InhRelations[0].GetRangeVar()); err != nil {
+			return err
+		}
+	}
 	for _, element := range n.TableElts {
 		switch e := element.Node.(type) {
 		case *pg.Node_ColumnDef:
@@ -118,6 +126,16 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 	}
 	if err := s.addDefaults(ctx, t, later.defaults); err != nil {
 		return err
+	}
+	if n.Partspec != nil {
+		if err := s.definePartitioning(ctx, t, n.Partspec); err != nil {
+			return err
+		}
+	}
+	if parent != nil {
+		if err := s.attach(ctx, parent, t, n.Partbound); err != nil {
+			return err
+		}
 	}
 	if err := s.addConstraints(ctx, t, later.constraints, later.copies...); err != nil {
 		return err

@@ -14,8 +14,8 @@ import (
 )
 
 func (s *Session) mayCreateDatabases(action string) error {
-	if role := catalog.Get[*catalog.Role](s.view.Snapshot, s.view.User()); role == nil || !role.Superuser && !role.CreateDB {
-		return pgerr.New(pgerr.InsufficientPrivilege, "permission denied to %s database", action)
+	if user := s.user(); !user.Superuser && !user.CreateDB {
+		return denied("%s database", action)
 	}
 	return nil
 }

@@ -97,6 +97,34 @@ func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
 		return "CREATE DOMAIN", s.createDomain(ctx, n.CreateDomainStmt)
 	case *pg.Node_AlterDomainStmt:
 		return "ALTER DOMAIN", s.alterDomain(ctx, n.AlterDomainStmt)
+	case *pg.Node_CreateFunctionStmt:
+		return functionTag(n.CreateFunctionStmt), s.createFunction(ctx, n.CreateFunctionStmt)
+	case *pg.Node_AlterFunctionStmt:
+		return "ALTER " + objectTag(n.AlterFunctionStmt.Objtype), s.alterFunction(ctx, n.AlterFunctionStmt)
+	case *pg.Node_CreateTrigStmt:
+		return "CREATE TRIGGER", s.createTrigger(ctx, n.CreateTrigStmt)
+	case *pg.Node_CreatePolicyStmt:
+		return "CREATE POLICY", s.createPolicy(ctx, n.CreatePolicyStmt)
+	case *pg.Node_AlterPolicyStmt:
+		return "ALTER POLICY", s.alterPolicy(ctx, n.AlterPolicyStmt)
+	case *pg.Node_CreateRoleStmt:
+		return "CREATE ROLE", s.createRole(ctx, n.CreateRoleStmt)
+	case *pg.Node_AlterRoleStmt:
+		return "ALTER ROLE", s.alterRole(ctx, n.AlterRoleStmt)
+	case *pg.Node_AlterRoleSetStmt:
+		return "ALTER ROLE", s.alterRoleSet(ctx, n.AlterRoleSetStmt)
+	case *pg.Node_DropRoleStmt:
+		return "DROP ROLE", s.dropRoles(ctx, n.DropRoleStmt)
+	case *pg.Node_GrantRoleStmt:
+		return s.grantRoles(ctx, n.GrantRoleStmt)
+	case *pg.Node_GrantStmt:
+		return s.grant(ctx, n.GrantStmt)
+	case *pg.Node_AlterDefaultPrivilegesStmt:
+		return "ALTER DEFAULT PRIVILEGES", s.alterDefaultPrivileges(ctx, n.AlterDefaultPrivilegesStmt)
+	case *pg.Node_ReassignOwnedStmt:
+		return "REASSIGN OWNED", s.reassignOwned(ctx, n.ReassignOwnedStmt)
+	case *pg.Node_DropOwnedStmt:
+		return "DROP OWNED", s.dropOwned(ctx, n.DropOwnedStmt)
 	case *pg.Node_DropStmt:
 		return "DROP " + objectTag(n.DropStmt.RemoveType), s.dropObjects(ctx, n.DropStmt)
 	case *pg.Node_RenameStmt:

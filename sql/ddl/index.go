@@ -27,7 +27,7 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 	if err != nil {
 		return err
 	}
-	if !isTable(r) && r.Kind != catalog.KindMaterializedView {
+	if !r.IsTable() && r.Kind != catalog.KindMaterializedView {
 		return pgerr.New(pgerr.WrongObjectType, "cannot create index on relation %q", r.Name)
 	}
 	if err := s.checkIdle(r, "CREATE INDEX"); err != nil {
@@ -53,6 +53,9 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 	}
 	if err := s.addIndex(ctx, t, x, nil); err != nil {
 		return err
+	}
+	if n.Relation.Inh {
+		return s.bequeath(ctx, t)
 	}
 	return s.store(ctx, t)
 }
@@ -179,6 +182,9 @@ func checkOpclass(method string, key *catalog.IndexKey) error {
 
 // addIndex names and builds an index, with the constraint that owns it, if any.
 func (s *Session) addIndex(ctx context.Context, t *draft, x *catalog.Index, c *catalog.Constraint) error {
+	if err := checkPartitionedKey(t.Relation, x); err != nil {
+		return err
+	}
 	if x.Name == "" {
 		x.Name = s.indexName(t, x, c)
 	}

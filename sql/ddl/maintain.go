@@ -22,7 +22,7 @@ func (s *Session) truncate(ctx context.Context, n *pg.TruncateStmt) error {
 		switch {
 		case err != nil:
 			return err
-		case !isTable(r):
+		case !r.IsTable():
 			return wrongKind(r.Name, "table")
 		case r.Partitioning != nil && !node.GetRangeVar().Inh:
 			return pgerr.New(pgerr.WrongObjectType, "cannot truncate only a partitioned table")
@@ -59,8 +59,30 @@ func (s *Session) truncate(ctx context.Context, n *pg.TruncateStmt) error {
 				WithHint("Truncate table %q at the same time, or use TRUNCATE ... CASCADE.", child.Name)
 		}
 	}
-	for _, r := range doomed {
-		if err := s.empty(ctx, r, n.RestartSeqs); err != nil {
+	return s.emptyAll(ctx, doomed, n.RestartSeqs)
+}
+
+// emptyAll empties tables between their BEFORE and AFTER TRUNCATE triggers.
+func (s *Session) emptyAll(ctx context.Context, tables []*catalog.Relation, restart bool) error {
+	for _, r := range tables {
+		if err := s.checkIdle(r, "TRUNCATE"); err != nil {
+			return err
+		}
+	}
+	for _, r := range tables {
+		if r.Triggers == nil {
+			continue
+		}
+		w, err := s.tables.NewWriter(ctx, r)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(w.Open(ctx, catalog.OnTruncate, nil), w.Close(ctx)); err != nil {
+			return err
+		}
+	}
+	for _, r := range tables {
+		if err := s.empty(ctx, r, restart); err != nil {
 			return err
 		}
 	}
@@ -68,9 +90,6 @@ func (s *Session) truncate(ctx context.Context, n *pg.TruncateStmt) error {
 }
 
 func (s *Session) empty(ctx context.Context, r *catalog.Relation, restart bool) error {
-	if err := s.checkIdle(r, "TRUNCATE"); err != nil {
-		return err
-	}
 	if restart {
 		err := s.updateSequences(ctx, r.OID, func(sequence *catalog.Relation) error {
 			if err := s.view.CheckOwner(sequence); err != nil {
@@ -260,7 +279,7 @@ func (s *Session) lockTables(ctx context.Context, n *pg.LockStmt) error {
 		oid, err := s.lockName(ctx, name, mode, wait, s.having(needed))
 		if err == nil {
 			r := s.view.RelationByOID(oid)
-			if r == nil || !isTable(r) && r.Kind != catalog.KindView {
+			if r == nil || !r.IsTable() && r.Kind != catalog.KindView {
 				return pgerr.New(pgerr.WrongObjectType, "cannot lock relation %q", name.Name)
 			}
 			err = s.lockBeneath(ctx, r, node.GetRangeVar().Inh, needed, mode, wait, map[catalog.OID]bool{oid: true})
@@ -285,7 +304,7 @@ func (s *Session) lockBeneath(ctx context.Context, r *catalog.Relation, partitio
 	}
 	if r.Kind == catalog.KindView && r.Query != nil {
 		for _, ref := range r.Query.Uses {
-			if used := s.view.RelationByOID(ref.OID); used != nil && (isTable(used) || used.Kind == catalog.KindView) {
+			if used := s.view.RelationByOID(ref.OID); used != nil && (used.IsTable() || used.Kind == catalog.KindView) {
 				if !s.view.Allowed(r.Owner, used, needed) {
 					return pgerr.New(pgerr.InsufficientPrivilege, "permission denied for %s %s", used.Noun(), used.Name)
 				}

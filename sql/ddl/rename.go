@@ -45,6 +45,12 @@ func (s *Session) rename(ctx context.Context, n *pg.RenameStmt) error {
 		if err != nil {
 			return s.skip(n.MissingOk, err)
 		}
+		if ref, err = partNamed(r, n.RenameType, n.Subname); err != nil {
+			return err
+		}
+		if inherited(r, ref) || !n.Relation.Inh && len(s.view.Partitions(r.OID)) > 0 {
+			return pgerr.New(pgerr.InvalidTableDefinition, "%s must be renamed in a partitioned table and its partitions together", s.view.Describe(ref))
+		}
 		return s.renamePart(ctx, r, n)
 	}
 	if err != nil {
@@ -62,9 +68,25 @@ func (s *Session) renamePart(ctx context.Context, r *catalog.Relation, n *pg.Ren
 		return err
 	}
 	if c := r.Constraint(n.Subname); c != nil && c.OID == ref.OID && r.IndexConstraint(c.Index) == c {
-		ref.OID = c.Index
+		return s.renameTo(ctx, catalog.Ref{OID: c.Index}, n.Newname)
+	}
+	err = s.eachPartition(ctx, r.OID, func(partition *catalog.Relation) error {
+		if own, err := partNamed(partition, n.RenameType, n.Subname); err == nil && inherited(partition, own) {
+			return s.renamePart(ctx, partition, n)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	return s.renameTo(ctx, ref, n.Newname)
+}
+
+// inherited reports whether a column, check or trigger of a table is there because its parent has it.
+func inherited(r *catalog.Relation, ref catalog.Ref) bool {
+	return r.Partition != nil && (ref.Column != 0 ||
+		slices.ContainsFunc(r.Constraints, func(c *catalog.Constraint) bool { return c.OID == ref.OID && c.Parent != 0 && c.Check != nil }) ||
+		slices.ContainsFunc(r.Triggers, func(t *catalog.Trigger) bool { return t.OID == ref.OID && t.Parent != 0 }))
 }
 
 func (s *Session) renameTo(ctx context.Context, ref catalog.Ref, name string) error {
@@ -117,7 +139,10 @@ func (s *Session) checkNewName(ctx context.Context, ref catalog.Ref, name string
 		}
 		return s.reserveSchema(ctx, name)
 	case *catalog.Role:
-		return s.reserve(ctx, catalog.Roles, 0, name)
+		if o.OID == s.view.User() || o.OID == s.view.SessionUser() {
+			return pgerr.New(pgerr.FeatureNotSupported, "current user cannot be renamed")
+		}
+		return s.reserveRole(ctx, name)
 	}
 	if _, err := s.view.CreationSchema(ctx, s.view.NameOf(h.Parent)); err != nil {
 		return err

@@ -178,7 +178,7 @@ func (s *Session) setOwnedBy(ctx context.Context, r *catalog.Relation, parts []s
 		return err
 	}
 	switch owner := s.view.RelationByOID(oid); {
-	case owner == nil || !isTable(owner) && owner.Kind != catalog.KindView:
+	case owner == nil || !owner.IsTable() && owner.Kind != catalog.KindView:
 		return pgerr.New(pgerr.WrongObjectType, "sequence cannot be owned by relation %q", name.Name)
 	case owner.Owner != r.Owner:
 		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "sequence must have same owner as table it is linked to")

@@ -32,6 +32,9 @@ type modifier struct {
 	key     eval.Func
 	oldRow  eval.List
 	writer  *table.Writer
+	// events and assigned decide which triggers fire.
+	events   catalog.Event
+	assigned []int
 	// loads says that nothing stands in the way of a direct load, and bulk is the one under way.
 	loads bool
 	bulk  *table.Bulk
@@ -55,6 +58,11 @@ func (in *Instance) modify(r *tree.Modify, s eval.Scope) (operator, layout) {
 	m.key, m.oldRow = s.Compile(r.Key), s.CompileList(r.Old)
 	for _, a := range r.Actions {
 		m.actions = append(m.actions, compileAction(a, s))
+	}
+	for _, a := range r.AllActions() {
+		if m.events |= a.Event; a.Event == catalog.OnUpdate {
+			m.assigned = append(m.assigned, a.Assigned()...)
+		}
 	}
 	if c := r.Conflict; c != nil && c.Update != nil {
 		s, m.old = s.Declare(c.Existing...)
@@ -94,6 +102,9 @@ func (m *modifier) open() (err error) {
 			return err
 		}
 	}
+	if err := m.writer.Open(session.Ctx, m.events, m.assigned); err != nil {
+		return err
+	}
 	if m.bulk = nil; m.loads {
 		m.bulk = m.writer.Bulk()
 	}
@@ -103,8 +114,10 @@ func (m *modifier) open() (err error) {
 	if err = drain(m.input, m.change); err == nil && m.bulk != nil {
 		err = m.bulk.Finish(session.Ctx)
 	}
-	m.bulk = nil
-	return err
+	if m.bulk = nil; err != nil {
+		return err
+	}
+	return m.writer.Close(session.Ctx)
 }
 
 func (m *modifier) next(limit int) ([]Row, error) {

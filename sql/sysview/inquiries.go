@@ -29,7 +29,7 @@ func (s *Session) comment(ref catalog.Ref) types.Value {
 // updatable reports whether a change of a relation, or of one of its columns, can be made without triggers.
 func (s *Session) updatable(ctx context.Context, r *catalog.Relation, event catalog.Event, c *catalog.Column) bool {
 	if r.Query == nil || r.Kind != catalog.KindView {
-		return isTable(r)
+		return r.IsTable()
 	}
 	env := *s.sql.Env
 	env.Ctx = ctx
@@ -85,7 +85,7 @@ func declareInquiries(d declarer) {
 	})
 	d.lookup("pg_relation_is_publishable(regclass) bool", func(c call) types.Value {
 		r := c.view.RelationByOID(c.args[0].OID())
-		return boolean(r != nil && isTable(r) && !r.Virtual && r.Persistence == catalog.Permanent)
+		return boolean(r != nil && r.IsTable() && !r.Virtual && r.Persistence == catalog.Permanent)
 	})
 	d.lookup("pg_relation_is_updatable(regclass, bool) int4", func(c call) types.Value {
 		r, mask := c.view.RelationByOID(c.args[0].OID()), 0
@@ -116,6 +116,16 @@ func declareInquiries(d declarer) {
 func declarePartitions(d declarer) {
 	d.set("pg_partition_ancestors(partitionid regclass) setof (relid regclass) stable", func(c call) ([][]types.Value, error) {
 		return each(c.lineage(c.args[0].OID()), func(id catalog.OID) []types.Value { return []types.Value{oid(id)} }), nil
+	})
+	d.lookup("pg_partition_of_key(oid, bytea) oid", func(c call) types.Value {
+		if r, key := c.view.RelationByOID(c.args[0].OID()), c.args[1].Bytes(); r != nil && len(key) >= catalog.StoragePrefixSize {
+			for _, partition := range c.view.WithPartitions(r) {
+				if partition.Storage == catalog.StorageOf(key) {
+					return oid(partition.OID)
+				}
+			}
+		}
+		return null
 	})
 	d.lookup("pg_partition_root(regclass) regclass", func(c call) types.Value {
 		if lineage := c.lineage(c.args[0].OID()); lineage != nil {

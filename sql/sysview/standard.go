@@ -151,7 +151,7 @@ func (s *Session) knows(object catalog.Object) bool {
 func perKnown(add func(*output, *catalog.Relation)) func(*output) {
 	return perRelation(func(o *output, r *catalog.Relation) {
 		own := r.Persistence != catalog.Temporary || o.view.Object(r.Parent) == o.view.TempSchema()
-		if (isTable(r) || r.Kind == catalog.KindView) && own && o.knows(r) {
+		if (r.IsTable() || r.Kind == catalog.KindView) && own && o.knows(r) {
 			add(o, r)
 		}
 	})
@@ -233,7 +233,7 @@ func (o *output) collationFields(name string) fields {
 }
 
 func standardTables(o *output, r *catalog.Relation) {
-	kind := choose(r.Persistence == catalog.Temporary, "LOCAL TEMPORARY", choose(isTable(r), "BASE TABLE", "VIEW"))
+	kind := choose(r.Persistence == catalog.Temporary, "LOCAL TEMPORARY", choose(r.IsTable(), "BASE TABLE", "VIEW"))
 	o.put(o.named("table", r.Parent, r.Name), fields{
 		"table_type": text(kind), "is_insertable_into": yesNo(o.updatable(o.ctx, r, catalog.OnInsert, nil)), "is_typed": yesNo(false),
 	})

@@ -9,10 +9,6 @@ import (
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
-func isTable(r *catalog.Relation) bool {
-	return r.Kind == catalog.KindTable || r.Kind == catalog.KindPartitioned
-}
-
 // viewSources declares the views of pg_catalog.
 func viewSources() []source {
 	const userColumns = "usename, usesysid oid, usecreatedb bool, usesuper bool, userepl bool, usebypassrls bool, passwd text, valuntil timestamptz, useconfig text[]"
@@ -31,7 +27,7 @@ func viewSources() []source {
 		{name: "pg_shadow", columns: userColumns, private: true, rows: users(func(r *catalog.Role) types.Value { return optional(r.Verifier) })},
 		{name: "pg_group", columns: "groname, grosysid oid, grolist oid[]", rows: groupRows},
 		{name: "pg_tables", rows: perRelation(func(o *output, r *catalog.Relation) {
-			if isTable(r) {
+			if r.IsTable() {
 				o.add(o.nameOf(r.Parent), text(r.Name), o.nameOf(r.Owner), boolean(len(r.Indexes) > 0), boolean(len(r.Triggers) > 0), boolean(r.RowSecurity))
 			}
 		}), columns: "schemaname, tablename, tableowner, tablespace name = null, hasindexes bool, hasrules bool = f, hastriggers bool, rowsecurity bool"},
@@ -56,7 +52,7 @@ func viewSources() []source {
 		{name: "pg_policies", rows: perRelation(policyRows),
 			columns: "schemaname, tablename, policyname, permissive text, roles name[], cmd text, qual text, with_check text"},
 		{name: "pg_stat_user_tables", live: true, rows: perRelation(func(o *output, r *catalog.Relation) {
-			if !r.Virtual && (isTable(r) || r.Storage != 0) {
+			if !r.Virtual && (r.IsTable() || r.Storage != 0) {
 				o.add(oid(r.OID), o.nameOf(r.Parent), text(r.Name), integer(r.KnownRows()))
 			}
 		}), columns: "relid oid, schemaname, relname, n_live_tup int8"},

@@ -10,13 +10,14 @@ import (
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
-// A checker completes and checks one row by itself: generated columns, NOT NULL and CHECK.
+// A checker completes and checks one row by itself: generated columns, NOT NULL, CHECK and the bounds of its partition.
 type checker struct {
 	session   *Session
 	table     *catalog.Relation
 	generated []generated
 	notNull   []int
 	checks    []check
+	belongs   func(row []types.Value) (bool, error) // for a partition
 }
 
 type generated struct {
@@ -53,7 +54,21 @@ func (s *Session) newChecker(ctx context.Context, r *catalog.Relation) (checker,
 		}
 	}
 	slices.SortFunc(k.checks, func(a, b check) int { return strings.Compare(a.name, b.name) })
-	return k, nil
+	var err error
+	if r.Partition != nil {
+		k.belongs, err = s.PartitionTest(ctx, r)
+	}
+	return k, err
+}
+
+func (k *checker) checkPartition(row []types.Value) error {
+	if k.belongs == nil {
+		return nil
+	}
+	if belongs, err := k.belongs(row); belongs || err != nil {
+		return err
+	}
+	return k.failing(row, "", pgerr.CheckViolation, "new row for relation %q violates partition constraint", k.table.Name)
 }
 
 func (k *checker) complete(row []types.Value) (err error) {
@@ -79,7 +94,7 @@ func (k *checker) complete(row []types.Value) (err error) {
 			return k.failing(row, c.name, pgerr.CheckViolation, "new row for relation %q violates check constraint %q", k.table.Name, c.name)
 		}
 	}
-	return nil
+	return k.checkPartition(row)
 }
 
 func (k *checker) failing(row []types.Value, constraint string, code pgerr.Code, format string, args ...any) *pgerr.Error {

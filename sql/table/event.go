@@ -18,6 +18,7 @@ type event struct {
 	constraint *catalog.Constraint
 	key        []types.Value
 	newKey     []types.Value // of a parent that was updated
+	firing     *firing
 }
 
 type eventKind uint8
@@ -29,6 +30,7 @@ const (
 	uniqueWritten                  // check a deferrable unique key
 	parentRemoved                  // check that no child is left
 	childWritten                   // check that the parent exists
+	triggered                      // fire an AFTER trigger
 )
 
 func (s *Session) schedule(e event) {
@@ -46,16 +48,18 @@ func (s *Session) handleEvents(ctx context.Context) error {
 	var group []event
 	s.events = s.events[:s.base]
 	for _, e := range pending {
-		if e.kind == first.kind && e.constraint.OID == first.constraint.OID {
+		if e.kind == first.kind && (e.kind == triggered || e.constraint.OID == first.constraint.OID) {
 			group = append(group, e)
 		} else {
 			s.events = append(s.events, e)
 		}
 	}
+	if s.Txn().Step(); first.kind == triggered {
+		return s.fireWaiting(group)
+	}
 	if s.View.Object(first.constraint.OID) == nil {
 		return nil // It was dropped while its check was deferred.
 	}
-	s.Txn().Step()
 	if first.kind == uniqueWritten {
 		return s.checkUnique(ctx, group)
 	}

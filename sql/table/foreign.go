@@ -122,6 +122,9 @@ func (s *Session) referenceOf(l *link, row []types.Value) ([]types.Value, error)
 }
 
 func (s *Session) childWritten(ctx context.Context, fk foreignKey, row []types.Value, stored []byte) error {
+	if s.Triggers.Replica() {
+		return nil
+	}
 	l, err := s.link(ctx, fk)
 	if err != nil {
 		return err
@@ -139,6 +142,9 @@ func (s *Session) childWritten(ctx context.Context, fk foreignKey, row []types.V
 
 // parentChanged notes that a parent was deleted, if row is nil, or has another key.
 func (s *Session) parentChanged(ctx context.Context, fk foreignKey, old, row []types.Value) error {
+	if s.Triggers.Replica() {
+		return nil
+	}
 	l, err := s.link(ctx, fk)
 	if err != nil {
 		return err
@@ -284,7 +290,14 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 			s.events = append(s.events, l.event(parentRemoved, e.key))
 		}
 	}
-	act, err := s.newAction(ctx, l, action, events[0].kind)
+	w, err := s.writerOf(ctx, l.child.OID)
+	if err != nil {
+		return err
+	}
+	// An action is its table's owner's doing, whoever changed the parent.
+	defer s.View.SetUser(s.View.User())
+	s.View.SetUser(l.child.Owner)
+	act, err := w.newAction(ctx, l, action, events[0].kind)
 	if err != nil {
 		return err
 	}
@@ -309,20 +322,16 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 			return err
 		}
 	}
-	return nil
+	return w.Close(ctx)
 }
 
-// newAction returns a function that applies an action to one locked child.
-func (s *Session) newAction(ctx context.Context, l *link, action catalog.Action, kind eventKind) (func(e *event, rowKey []byte, old []types.Value) error, error) {
-	w, err := s.writerOf(ctx, l.child.OID)
-	if err != nil {
-		return nil, err
-	}
+// newAction opens the children's writer, and returns a function that applies an action to one locked child.
+func (w *Writer) newAction(ctx context.Context, l *link, action catalog.Action, kind eventKind) (func(e *event, rowKey []byte, old []types.Value) error, error) {
 	if action == catalog.Cascade && kind == parentDeleted {
 		return func(_ *event, rowKey []byte, old []types.Value) error {
 			_, err := w.Delete(ctx, rowKey, old)
 			return err
-		}, nil
+		}, w.Open(ctx, catalog.OnDelete, nil)
 	}
 	// Each new value is computed from a row of the parent that holds just its new key.
 	values := map[int]Expr{}
@@ -336,7 +345,8 @@ func (s *Session) newAction(ctx context.Context, l *link, action catalog.Action,
 		case action == catalog.SetDefault:
 			sql = c.DefaultSQL()
 		}
-		if values[position], err = s.Compile(ctx, l.parent, sql, c.Type, c.Typmod); err != nil {
+		var err error
+		if values[position], err = w.session.Compile(ctx, l.parent, sql, c.Type, c.Typmod); err != nil {
 			return nil, err
 		}
 	}
@@ -353,7 +363,7 @@ func (s *Session) newAction(ctx context.Context, l *link, action catalog.Action,
 		}
 		_, err = w.Update(ctx, rowKey, old, row)
 		return err
-	}, nil
+	}, w.Open(ctx, catalog.OnUpdate, l.childColumns)
 }
 
 // ValidateForeignKey checks the rows that a table already has. The caller

@@ -178,7 +178,7 @@ type Bulk struct {
 func (w *Writer) Bulk() *Bulk {
 	r := w.table
 	deferrable := slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool { return x.Deferrable })
-	return &Bulk{writer: w, undecided: r.Storage != 0 && len(r.Triggers) == 0 && !deferrable}
+	return &Bulk{writer: w, undecided: r.Storage != 0 && r.Partitioning == nil && len(r.Triggers) == 0 && !deferrable}
 }
 
 // Insert is Writer.Insert.

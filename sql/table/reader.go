@@ -20,6 +20,10 @@ type Reader struct {
 	// secondary says that index leads to the rows, and covering that its keys have all that is wanted.
 	secondary, covering bool
 
+	// merger and router are for a partitioned table.
+	merger *merger
+	router *router
+
 	key, rowKey []byte
 	batch       rowBatch
 
@@ -47,6 +51,9 @@ func (b *rowBatch) grown(arena []byte) {
 
 // NewReader reads r through a scannable index, or in the order it is stored in if x is nil.
 func NewReader(r *catalog.Relation, x *catalog.Index, wanted []int) *Reader {
+	if r.Partitioning != nil {
+		return &Reader{table: r, index: x, wanted: wanted, merger: newMerger(r, x, wanted)}
+	}
 	if x == nil {
 		x = r.Clustered()
 	}
@@ -67,7 +74,10 @@ func Covers(r *catalog.Relation, x *catalog.Index, wanted []int) bool {
 // Probeable reports whether Get, Lock and GetMany can use an index.
 func Probeable(x *catalog.Index) bool { return x.Scannable() && x.Unique && !x.Deferrable }
 
-func (r *Reader) decode(data []byte, row []types.Value) error {
+func (r *Reader) decode(rowKey, data []byte, row []types.Value) error {
+	if r.merger != nil {
+		return r.decodeMember(rowKey, data, row)
+	}
 	return decodeRow(r.table.Columns, r.wanted, data, row)
 }
 
@@ -75,6 +85,13 @@ func (r *Reader) decode(data []byte, row []types.Value) error {
 func (r *Reader) locate(ctx context.Context, tx *txn.Txn, key []types.Value) ([]byte, error) {
 	if slices.ContainsFunc(key, types.Value.IsNull) {
 		return nil, nil
+	}
+	if r.merger != nil {
+		m, _, err := r.route(key)
+		if m == nil {
+			return nil, err
+		}
+		return m.locate(ctx, tx, key)
 	}
 	if r.key = AppendKey(r.key[:0], r.index, key); !r.secondary {
 		return r.key, nil
@@ -96,7 +113,7 @@ func (r *Reader) Get(ctx context.Context, tx *txn.Txn, key, row []types.Value) (
 	if err != nil || !found.Found {
 		return nil, err
 	}
-	return rowKey, r.decode(found.Data, row)
+	return rowKey, r.decode(rowKey, found.Data, row)
 }
 
 // Outcome is what a locking read finds.
@@ -127,13 +144,9 @@ func (r *Reader) LockRow(ctx context.Context, tx *txn.Txn, rowKey []byte, mode t
 	if err != nil {
 		return Absent, err
 	}
-	return r.Decode(found, row)
-}
-
-// Decode reads a row from what the transaction found under its row key, as with LockMany.
-func (r *Reader) Decode(found txn.Value, row []types.Value) (outcome Outcome, err error) {
+	var outcome Outcome
 	if found.Found {
-		outcome, err = Locked, r.decode(found.Data, row)
+		outcome, err = Locked, r.decode(rowKey, found.Data, row)
 	}
 	if found.Touched {
 		outcome = Touched
@@ -144,6 +157,9 @@ func (r *Reader) Decode(found txn.Value, row []types.Value) (outcome Outcome, er
 // GetMany is Get for many keys, with one request for each range. For each row
 // that it finds it fills in row, and calls yield with the key's place in keys.
 func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value, row []types.Value, yield func(i int, rowKey []byte) error) error {
+	if r.merger != nil {
+		return r.getEach(ctx, tx, keys, row, yield)
+	}
 	b := &r.batch
 	b.reset(len(keys))
 	places := make([]int, 0, len(keys))
@@ -177,7 +193,7 @@ func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value,
 		if !b.values[i].Found {
 			continue
 		}
-		if err := r.decode(b.values[i].Data, row); err != nil {
+		if err := r.decode(b.keys[i], b.values[i].Data, row); err != nil {
 			return err
 		}
 		if err := yield(place, b.keys[i]); err != nil {
@@ -190,6 +206,10 @@ func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value,
 // Seek starts a scan of a range of the index. The zero Range is the whole table.
 // A secondary index can be scanned at another view than the snapshot only if it covers the reader.
 func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
+	if r.merger != nil {
+		r.seekMembers(tx, part, options)
+		return
+	}
 	span := r.table.Storage.Span()
 	if r.index != nil {
 		span = part.Span(r.index)
@@ -202,6 +222,9 @@ func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
 
 // Next reads the scan's next row. The row key is nil at the end.
 func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, err error) {
+	if r.merger != nil {
+		return r.nextMember(ctx, row)
+	}
 	if r.next == len(r.pairs) {
 		if err := r.fetch(ctx); err != nil || len(r.pairs) == 0 {
 			return nil, err
@@ -211,7 +234,7 @@ func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, er
 	r.next++
 	switch pair := &r.pairs[i]; {
 	case !r.secondary:
-		return pair.Key, r.decode(pair.Value, row)
+		return pair.Key, r.decode(pair.Key, pair.Value, row)
 	case r.covering:
 		if err := r.decodeKey(r.index, pair.Key, row); err != nil {
 			return nil, err
@@ -220,7 +243,7 @@ func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, er
 	case !r.batch.values[i].Found:
 		return nil, fmt.Errorf("index %q has an entry for a row that does not exist", r.index.Name)
 	}
-	return r.batch.keys[i], r.decode(r.batch.values[i].Data, row)
+	return r.batch.keys[i], r.decode(r.batch.keys[i], r.batch.values[i].Data, row)
 }
 
 func (r *Reader) fetch(ctx context.Context) (err error) {

@@ -3,6 +3,7 @@ package table
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/sql/catalog"
@@ -120,7 +121,7 @@ func AllColumns(r *catalog.Relation) []int {
 }
 
 func cloneValues(values []types.Value) []types.Value {
-	clone := make([]types.Value, len(values))
+	clone := slices.Clone(values)
 	for i, v := range values {
 		clone[i] = v.Clone()
 	}

@@ -21,11 +21,14 @@ type Session struct {
 	View    *catalog.View
 	Env     *types.Env
 	Compile Compiler
+	// Triggers must be set before a table is written.
+	Triggers Triggers
 
 	queue queue
 	// events wait for the end of their statement. Those from base on are the innermost statement's.
 	events []event
 	base   int
+	nested uint64 // counts nested statements
 	deferral
 
 	links   map[catalog.OID]*link
@@ -72,6 +75,7 @@ func (s *Session) Nested(ctx context.Context, run func() error) error {
 	if err := s.Step(ctx); err != nil {
 		return err
 	}
+	s.nested++
 	outer := s.base
 	s.base = len(s.events)
 	defer func() { s.events, s.base = s.events[:s.base], outer }()
@@ -93,7 +97,7 @@ func (s *Session) Step(ctx context.Context) error {
 }
 
 // Finish does what the writes of the innermost statement left for its end: the last
-// unique checks, the foreign keys' actions and checks. It may be called again.
+// unique checks, the foreign keys' actions and checks, and AFTER triggers. It may be called again.
 func (s *Session) Finish(ctx context.Context) error {
 	for {
 		if err := s.flush(ctx); err != nil || len(s.events) == s.base {
@@ -199,8 +203,8 @@ func (s *Session) writerOf(ctx context.Context, table catalog.OID) (*Writer, err
 	if err != nil {
 		return nil, err
 	}
-	if w := s.writers[table]; w != nil && w.snapshot == s.View.Snapshot {
-		return w, nil
+	if w := s.writers[table]; w != nil && w.snapshot == s.View.Snapshot && len(r.Triggers) == 0 {
+		return w, nil // A trigger could come back to a writer that is in use.
 	}
 	w, err := s.NewWriter(ctx, r)
 	if err != nil {

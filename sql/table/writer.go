@@ -11,13 +11,16 @@ import (
 	"github.com/spandreldb/spandrel/txn"
 )
 
-// A Writer changes a table's rows, and keeps its indexes and constraints. It holds nothing of
-// a statement, so it serves as long as the plan that made it is valid. The caller fills in
+// A Writer changes a table's rows, and keeps its indexes and constraints. It serves as long as the plan
+// that made it is valid, between an Open and a Close for each statement. The caller fills in
 // defaults. A violation may surface in a later call than its row's, or in Session.Finish.
 type Writer struct {
 	checker
 	layout
-	snapshot *catalog.Snapshot
+	statement
+	snapshot   *catalog.Snapshot
+	triggers   []trigger
+	dispatcher *dispatcher // for a partitioned table
 	// parents are the table's foreign keys, and children those that refer to it.
 	parents, children []foreignKey
 }
@@ -64,8 +67,15 @@ func (s *Session) NewWriter(ctx context.Context, r *catalog.Relation) (w *Writer
 	if w.checker, err = s.newChecker(ctx, r); err != nil {
 		return nil, err
 	}
-	if w.layout, err = s.newLayout(ctx, r, r.Indexes); err != nil {
+	if w.triggers, err = s.compileTriggers(r); err != nil {
 		return nil, err
+	}
+	if r.Partitioning != nil {
+		w.dispatcher, err = s.newDispatcher(ctx, r)
+		return w, err
+	}
+	if w.layout, err = s.newLayout(ctx, r, r.Indexes); err != nil || r.ForeignKeysOff {
+		return w, err
 	}
 	for _, c := range r.Constraints {
 		if c.Kind == catalog.ForeignKey {
@@ -95,10 +105,30 @@ func UpdateLock(r *catalog.Relation, assigned []int) txn.LockMode {
 
 // Insert adds a row, which it completes in place and does not keep. It reports whether the row counts as inserted.
 func (w *Writer) Insert(ctx context.Context, row []types.Value) (bool, error) {
-	if err := w.complete(row); err != nil {
-		return false, err
+	attempt, err := w.tryInsert(ctx, row, nil)
+	return attempt.Inserted, err
+}
+
+// tryInsert inserts a row, unless it has a conflict of a kind that is to be avoided.
+func (w *Writer) tryInsert(ctx context.Context, row []types.Value, avoided *conflicts) (Attempt, error) {
+	if w.dispatcher != nil {
+		return w.dispatchInsert(ctx, row, avoided)
 	}
-	return true, w.insert(ctx, row)
+	if proceed, err := w.before(ctx, catalog.OnInsert, nil, row); !proceed || w.table.Kind == catalog.KindView {
+		return Attempt{Inserted: proceed}, err
+	}
+	if err := w.complete(row); err != nil {
+		return Attempt{}, err
+	}
+	if avoided != nil {
+		if conflict, err := w.conflict(ctx, row, avoided.arbiters); conflict != nil || err != nil {
+			return Attempt{Conflict: conflict}, err
+		}
+	}
+	if err := w.insert(ctx, row); err != nil {
+		return Attempt{}, err
+	}
+	return Attempt{Inserted: true}, w.after(ctx, catalog.OnInsert, nil, row)
 }
 
 func (w *Writer) insert(ctx context.Context, row []types.Value) error {
@@ -173,10 +203,44 @@ func (w *Writer) removeEntry(ctx context.Context, ix *indexer) error {
 // Update replaces a row that the caller has locked. Both rows have all their
 // columns, and it completes the new one in place. It reports whether the row counts as updated.
 func (w *Writer) Update(ctx context.Context, rowKey []byte, old, row []types.Value) (bool, error) {
-	if err := w.complete(row); err != nil {
-		return false, err
+	result, err := w.change(ctx, rowKey, old, row, false)
+	if result == misplaced {
+		return w.move(ctx, rowKey, old, row)
 	}
-	return true, w.update(ctx, rowKey, old, row)
+	return result == updated, err
+}
+
+type outcome uint8
+
+const (
+	skipped outcome = iota
+	updated
+	misplaced // The new row does not belong in the partition, and nothing was written.
+)
+
+// change is Update up to moving the row to another partition.
+func (w *Writer) change(ctx context.Context, rowKey []byte, old, row []types.Value, mayMove bool) (outcome, error) {
+	if w.dispatcher != nil {
+		return w.dispatchUpdate(ctx, rowKey, old, row)
+	}
+	if proceed, err := w.before(ctx, catalog.OnUpdate, old, row); !proceed {
+		return skipped, err
+	} else if w.table.Kind == catalog.KindView {
+		return updated, nil
+	}
+	if mayMove && pgerr.Is(w.checkPartition(row), pgerr.CheckViolation) {
+		return misplaced, nil
+	}
+	if err := w.checkUnchanged(ctx, rowKey, old); err != nil {
+		return skipped, err
+	}
+	if err := w.complete(row); err != nil {
+		return skipped, err
+	}
+	if err := w.update(ctx, rowKey, old, row); err != nil {
+		return skipped, err
+	}
+	return updated, w.after(ctx, catalog.OnUpdate, old, row)
 }
 
 func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Value) error {
@@ -251,7 +315,23 @@ func (w *Writer) differ(columns []int, a, b []types.Value) bool {
 
 // Delete removes a row that the caller has locked ForUpdate, and read whole. It reports whether the row counts as deleted.
 func (w *Writer) Delete(ctx context.Context, rowKey []byte, old []types.Value) (bool, error) {
-	return true, w.delete(ctx, rowKey, old)
+	if w.dispatcher != nil {
+		b, err := w.branchOf(ctx, rowKey)
+		if err != nil {
+			return false, err
+		}
+		return b.Delete(ctx, rowKey, b.columns.down(b.old, old))
+	}
+	if proceed, err := w.before(ctx, catalog.OnDelete, old, nil); !proceed || w.table.Kind == catalog.KindView {
+		return proceed, err
+	}
+	if err := w.checkUnchanged(ctx, rowKey, old); err != nil {
+		return false, err
+	}
+	if err := w.delete(ctx, rowKey, old); err != nil {
+		return false, err
+	}
+	return true, w.after(ctx, catalog.OnDelete, old, nil)
 }
 
 func (w *Writer) delete(ctx context.Context, rowKey []byte, old []types.Value) error {
@@ -287,13 +367,24 @@ type Attempt struct {
 // any unique index if arbiters is nil. To update that duplicate, lock it with Reader.LockRow, which finds it
 // Touched if this statement wrote it.
 func (w *Writer) TryInsert(ctx context.Context, row []types.Value, arbiters []*catalog.Index) (Attempt, error) {
-	if err := w.complete(row); err != nil {
-		return Attempt{}, err
+	return w.tryInsert(ctx, row, &conflicts{arbiters})
+}
+
+// conflicts names the indexes in which a duplicate is no error: all, if there are none.
+type conflicts struct{ arbiters []*catalog.Index }
+
+// within restates c, which may be nil, for a partition.
+func (c *conflicts) within(partition *catalog.Relation) *conflicts {
+	if c == nil || c.arbiters == nil {
+		return c
 	}
-	if conflict, err := w.conflict(ctx, row, arbiters); conflict != nil || err != nil {
-		return Attempt{Conflict: conflict}, err
+	own := &conflicts{[]*catalog.Index{}}
+	for _, x := range c.arbiters {
+		if under := partition.IndexUnder(x.OID); under != nil {
+			own.arbiters = append(own.arbiters, under)
+		}
 	}
-	return Attempt{Inserted: true}, w.insert(ctx, row)
+	return own
 }
 
 func (w *Writer) conflict(ctx context.Context, row []types.Value, arbiters []*catalog.Index) ([]byte, error) {

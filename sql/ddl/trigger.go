@@ -1,0 +1,204 @@
+package ddl
+
+import (
+	"context"
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/deparse"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+func (s *Session) createTrigger(ctx context.Context, n *pg.CreateTrigStmt) error {
+	r, err := s.lockRelation(ctx, n.Relation, txn.ShareRowExclusive, s.having(catalog.CreateTrigger))
+	if err != nil {
+		return err
+	}
+	trigger := &catalog.Trigger{
+		Name: n.Trigname, Args: catalog.Strings(n.Args), Timing: catalog.Timing(n.Timing), Events: catalog.Event(n.Events), ForEachRow: n.Row,
+		Enabled: 'O', Constraint: n.Isconstraint, Deferrable: n.Deferrable, InitiallyDeferred: n.Initdeferred,
+	}
+	if err := checkTrigger(r, trigger, n); err != nil {
+		return err
+	}
+	if trigger.Columns, err = columnNumbers(r, n.Columns); err != nil {
+		return err
+	}
+	if len(slices.Compact(slices.Sorted(slices.Values(trigger.Columns)))) < len(trigger.Columns) {
+		return pgerr.New(pgerr.DuplicateColumn, "a column is specified more than once")
+	}
+	if n.WhenClause != nil {
+		if trigger.When, err = s.defineWhen(ctx, r, trigger, n.WhenClause); err != nil {
+			return err
+		}
+	}
+	f, err := s.view.FindRoutine(pg.ObjectType_OBJECT_FUNCTION, &pg.ObjectWithArgs{Objname: n.Funcname})
+	if err != nil {
+		return err
+	}
+	if err := s.view.Check(f, catalog.Execute); err != nil {
+		return err
+	}
+	if trigger.Function = f.OID; f.Result != types.Trigger.OID {
+		return pgerr.New(pgerr.InvalidObjectDefinition, "function %s must return type trigger", f.Name)
+	}
+	return s.alter(ctx, r, func(t *draft) error {
+		if err := s.addTrigger(ctx, t, trigger, n.Replace); err != nil {
+			return err
+		}
+		return s.bequeath(ctx, t)
+	})
+}
+
+func checkTrigger(r *catalog.Relation, t *catalog.Trigger, n *pg.CreateTrigStmt) error {
+	instead, view := t.Timing == catalog.InsteadOf, r.Kind == catalog.KindView
+	switch {
+	case !r.IsTable() && !view, instead && !view, view && (t.ForEachRow && !instead || t.Events&catalog.OnTruncate != 0):
+		return pgerr.New(pgerr.WrongObjectType, "%s %q cannot have such a trigger", r.Noun(), r.Name)
+	case t.ForEachRow && t.Events&catalog.OnTruncate != 0:
+		return pgerr.New(pgerr.FeatureNotSupported, "TRUNCATE FOR EACH ROW triggers are not supported")
+	case instead && (!t.ForEachRow || n.WhenClause != nil || n.Columns != nil):
+		return pgerr.New(pgerr.FeatureNotSupported, "INSTEAD OF triggers must be FOR EACH ROW, with no WHEN condition or column list")
+	case n.TransitionRels != nil:
+		return pgerr.Unsupported("a trigger with REFERENCING")
+	case n.Constrrel != nil:
+		return pgerr.Unsupported("a constraint trigger with FROM")
+	}
+	return nil
+}
+
+func (s *Session) defineWhen(ctx context.Context, r *catalog.Relation, t *catalog.Trigger, node *pg.Node) (*catalog.Expr, error) {
+	bound, err := s.sql.Expr(ctx, node, deparse.Condition(deparse.TriggerWhen, r))
+	if err != nil {
+		return nil, err
+	}
+	for _, read := range bound.Reads() {
+		isNew := read.Source.Name == "new"
+		generated := slices.ContainsFunc(r.Columns, func(c *catalog.Column) bool { return c.Generated && (read.Name == "" || read.Num == c.Num) })
+		switch {
+		case !t.ForEachRow:
+			return nil, pgerr.New(pgerr.InvalidObjectDefinition, "statement trigger's WHEN condition cannot reference column values")
+		case !isNew && t.Events&catalog.OnInsert != 0:
+			return nil, pgerr.New(pgerr.InvalidObjectDefinition, "INSERT trigger's WHEN condition cannot reference OLD values")
+		case isNew && t.Events&catalog.OnDelete != 0:
+			return nil, pgerr.New(pgerr.InvalidObjectDefinition, "DELETE trigger's WHEN condition cannot reference NEW values")
+		case isNew && generated && t.Timing == catalog.Before:
+			return nil, pgerr.New(pgerr.InvalidObjectDefinition, "BEFORE trigger's WHEN condition cannot reference NEW generated columns")
+		}
+	}
+	return bound.Store(), nil
+}
+
+func (s *Session) addTrigger(ctx context.Context, t *draft, trigger *catalog.Trigger, replace bool) error {
+	if old := first(t.Triggers, func(old *catalog.Trigger) bool { return old.Name == trigger.Name }); old != nil {
+		if !replace || old.Parent != 0 || old.Constraint {
+			return pgerr.New(pgerr.DuplicateObject, "trigger %q for relation %q already exists", old.Name, t.Name)
+		}
+		if err := s.dropFrom(ctx, t, catalog.Ref{OID: old.OID}, pg.DropBehavior_DROP_RESTRICT); err != nil {
+			return err
+		}
+	}
+	t.Triggers = append(t.Triggers, trigger)
+	return s.newOIDs(ctx, &trigger.OID)
+}
+
+// triggerStates has the value of Trigger.Enabled that each action sets.
+var triggerStates = map[pg.AlterTableType]byte{
+	pg.AlterTableType_AT_EnableTrig: 'O', pg.AlterTableType_AT_EnableTrigAll: 'O', pg.AlterTableType_AT_EnableTrigUser: 'O',
+	pg.AlterTableType_AT_DisableTrig: 'D', pg.AlterTableType_AT_DisableTrigAll: 'D', pg.AlterTableType_AT_DisableTrigUser: 'D',
+	pg.AlterTableType_AT_EnableAlwaysTrig: 'A', pg.AlterTableType_AT_EnableReplicaTrig: 'R',
+}
+
+func (s *Session) switchTriggers(_ context.Context, t *draft, cmd *pg.AlterTableCmd) error {
+	state := triggerStates[cmd.Subtype]
+	for _, trigger := range t.Triggers {
+		if cmd.Name == "" || cmd.Name == trigger.Name {
+			trigger.Enabled = state
+		}
+	}
+	// In PostgreSQL foreign keys are triggers too, which tools turn off to load data in any order.
+	if cmd.Subtype == pg.AlterTableType_AT_EnableTrigAll || cmd.Subtype == pg.AlterTableType_AT_DisableTrigAll {
+		involved := len(s.view.Referencing(t.OID)) > 0 || slices.ContainsFunc(t.Constraints, func(c *catalog.Constraint) bool { return c.References != nil })
+		if involved && !s.view.IsSuperuser(s.view.User()) {
+			return pgerr.New(pgerr.InsufficientPrivilege, "permission denied: only a superuser may turn the foreign keys of %q on or off", t.Name)
+		}
+		t.ForeignKeysOff = involved && state == 'D'
+	}
+	if cmd.Name == "" || t.inherited {
+		return nil
+	}
+	_, err := partNamed(t.Relation, pg.ObjectType_OBJECT_TRIGGER, cmd.Name)
+	return err
+}
+
+func (s *Session) setRowSecurity(_ context.Context, t *draft, cmd *pg.AlterTableCmd) error {
+	if cmd.Subtype == pg.AlterTableType_AT_EnableRowSecurity || cmd.Subtype == pg.AlterTableType_AT_DisableRowSecurity {
+		t.RowSecurity = cmd.Subtype == pg.AlterTableType_AT_EnableRowSecurity
+	} else {
+		t.ForceRowSecurity = cmd.Subtype == pg.AlterTableType_AT_ForceRowSecurity
+	}
+	return nil
+}
+
+func (s *Session) createPolicy(ctx context.Context, n *pg.CreatePolicyStmt) error {
+	return s.alterPolicies(ctx, n.Table, func(t *draft) error {
+		if _, err := partNamed(t.Relation, pg.ObjectType_OBJECT_POLICY, n.PolicyName); err == nil {
+			return pgerr.New(pgerr.DuplicateObject, "policy %q for table %q already exists", n.PolicyName, t.Name)
+		}
+		command := map[string]byte{"all": '*', "select": 'r', "insert": 'a', "update": 'w', "delete": 'd'}[n.CmdName]
+		p := &catalog.Policy{Name: n.PolicyName, Command: command, Restrictive: !n.Permissive}
+		t.Policies = append(t.Policies, p)
+		if err := s.newOIDs(ctx, &p.OID); err != nil {
+			return err
+		}
+		return s.changePolicy(ctx, t, p, &pg.AlterPolicyStmt{Roles: n.Roles, Qual: n.Qual, WithCheck: n.WithCheck})
+	})
+}
+
+func (s *Session) alterPolicy(ctx context.Context, n *pg.AlterPolicyStmt) error {
+	return s.alterPolicies(ctx, n.Table, func(t *draft) error {
+		ref, err := partNamed(t.Relation, pg.ObjectType_OBJECT_POLICY, n.PolicyName)
+		if err != nil {
+			return err
+		}
+		return s.changePolicy(ctx, t, first(t.Policies, func(p *catalog.Policy) bool { return p.OID == ref.OID }), n)
+	})
+}
+
+func (s *Session) alterPolicies(ctx context.Context, name *pg.RangeVar, change func(*draft) error) error {
+	r, err := s.lockRelation(ctx, name, exclusive, s.owns)
+	if err != nil {
+		return err
+	}
+	if !r.IsTable() {
+		return wrongKind(r.Name, "table")
+	}
+	return s.alter(ctx, r, change)
+}
+
+func (s *Session) changePolicy(ctx context.Context, t *draft, p *catalog.Policy, n *pg.AlterPolicyStmt) (err error) {
+	switch {
+	case n.WithCheck != nil && (p.Command == 'r' || p.Command == 'd'):
+		return pgerr.New(pgerr.SyntaxError, "WITH CHECK cannot be applied to SELECT or DELETE")
+	case n.Qual != nil && p.Command == 'a':
+		return pgerr.New(pgerr.SyntaxError, "only WITH CHECK expression allowed for INSERT")
+	case n.Roles != nil:
+		if p.Roles, err = s.view.ResolveGrantees(n.Roles); err != nil {
+			return err
+		}
+	}
+	for place, node := range map[**catalog.Expr]*pg.Node{&p.Using: n.Qual, &p.WithCheck: n.WithCheck} {
+		if node != nil {
+			bound, err := s.sql.Expr(ctx, node, deparse.Condition(deparse.Policy, t.Relation))
+			if err != nil {
+				return err
+			}
+			*place = bound.Store()
+		}
+	}
+	return nil
+}
