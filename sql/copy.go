@@ -181,7 +181,7 @@ func (s *Session) checkCopyFrom(relation *catalog.Relation, columns []int) error
 	if relation.Persistence == catalog.Temporary {
 		return nil
 	}
-	return s.checkWritable("COPY FROM")
+	return s.CheckWritable("COPY FROM")
 }
 
 func (s *Session) requestData(options *copyformat.Options, table string) (*copyformat.Reader, error) {

@@ -24,7 +24,7 @@ type definition struct {
 
 func (s *Session) runDDL(st *statement, args []types.Value, r *result) error {
 	if st.class != classLock && st.Node.GetVacuumStmt() == nil {
-		if err := s.checkWritable("DDL"); err != nil {
+		if err := s.CheckWritable("DDL"); err != nil {
 			return err
 		}
 	}

@@ -55,6 +55,12 @@ func declareFunctions(t *builtin.Table) {
 			return v, ok, nil
 		}, nil
 	})
+	t.Func("txid_current() int8 volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
+		id, err := s.transactionID()
+		return types.NewInt(id), err
+	}))
+	t.Func("txid_current_if_assigned() int8 volatile", ofSession(func(s *Session) types.Value { return intOrNull(s.tx.id) }))
+	t.Func("pg_trigger_depth() int4 stable", ofSession(func(s *Session) types.Value { return types.NewInt(int64(s.routines.triggers)) }))
 	t.Func("pg_export_snapshot() text volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
 		id, err := s.exportSnapshot()
 		return types.NewText(id), err

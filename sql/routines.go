@@ -41,10 +41,11 @@ type routines struct {
 
 // calls describes the routines that are running.
 type calls struct {
-	depth   int
-	definer catalog.OID // the owner of the innermost that is SECURITY DEFINER
-	atomic  bool        // the transaction may not be ended
-	stable  bool        // the innermost is not volatile, so it sees what its caller does, and changes nothing
+	depth    int
+	triggers int         // how many of them are triggers
+	definer  catalog.OID // the owner of the innermost that is SECURITY DEFINER
+	atomic   bool        // the transaction may not be ended
+	stable   bool        // the innermost is not volatile, so it sees what its caller does, and changes nothing
 }
 
 type notedCall struct {
@@ -167,6 +168,9 @@ func (h routineHost) Invoke(f *catalog.Function, run func() error) error {
 	} else {
 		c.stable = builtin.Volatility(f.Volatility) != builtin.Volatile
 		c.atomic = c.atomic || builtin.Kind(f.Kind) != builtin.KindProcedure || f.SecurityDefiner || f.Settings != nil
+		if f.Result == types.Trigger.OID {
+			c.triggers++
+		}
 		if f.SecurityDefiner {
 			c.definer = f.Owner
 			h.view.SetUser(f.Owner)

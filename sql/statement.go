@@ -135,7 +135,7 @@ type result struct {
 func (s *Session) start(st *statement, args []types.Value, r *result) error {
 	plan := st.plan
 	if s.settings.Transaction.ReadOnly && (plan.Writes || plan.Locks) && s.view.ChangesShared(st.stamp) {
-		if err := s.checkWritable(plan.Command); err != nil {
+		if err := s.CheckWritable(plan.Command); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package sql
 
 import (
 	"errors"
+	"math"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -28,8 +29,9 @@ type transaction struct {
 	// store is nil outside a transaction, and in a failed block that has no savepoint.
 	store      *txn.Txn
 	savepoints []savepoint
-	statements int  // how many have finished
-	hasRead    bool // it is too late to choose the isolation level or snapshot
+	statements int   // how many have finished
+	id         int64 // zero until it is asked for
+	hasRead    bool  // it is too late to choose the isolation level or snapshot
 	// unpublished is where the output begins that may not be flushed yet (invariant 1).
 	unpublished int64
 
@@ -104,6 +106,7 @@ func (s *Session) begin(at int64) {
 	s.settings.Begin()
 	t := &s.tx
 	t.state, t.store, t.statements, t.hasRead, t.repeatable = implicit, s.store.Begin(s.options()), 0, false, false
+	t.id = 0
 	s.tables.Begin(t.store)
 	s.call.Now = at
 	s.activity.transactionStart.Store(at)
@@ -294,8 +297,19 @@ func (s *Session) findSavepoint(command, name string) (int, error) {
 	return 0, pgerr.New(pgerr.InvalidSavepointSpecification, `savepoint "%s" does not exist`, name)
 }
 
-// checkWritable refuses a command in a read-only transaction.
-func (s *Session) checkWritable(command string) error {
+// transactionIDKey holds the counter of transaction ids. Nothing in the engine uses them: they are for applications.
+var transactionIDKey = []byte{0x04}
+
+func (s *Session) transactionID() (id int64, err error) {
+	if s.tx.id == 0 {
+		const first = 3 // Lower ones have special meanings in PostgreSQL.
+		s.tx.id, err = s.engine.db.NextValue(s.Context(), transactionIDKey, txn.Sequence{Start: first, Increment: 1, Min: first, Max: math.MaxInt64})
+	}
+	return s.tx.id, err
+}
+
+// CheckWritable refuses a command in a read-only transaction.
+func (s *Session) CheckWritable(command string) error {
 	if s.settings.Transaction.ReadOnly {
 		return pgerr.New(pgerr.ReadOnlySQLTransaction, "cannot execute %s in a read-only transaction", command)
 	}

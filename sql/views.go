@@ -58,11 +58,11 @@ func textOrNull(text string) types.Value {
 	return types.NewText(text)
 }
 
-func timeOrNull(at int64) types.Value {
-	if at == 0 {
+func intOrNull(n int64) types.Value {
+	if n == 0 {
 		return types.Null
 	}
-	return types.NewInt(at)
+	return types.NewInt(n)
 }
 
 func listOf[T any](items []T, value func(T) types.Value) types.Value {
@@ -118,7 +118,7 @@ func (s *Session) cursorRows() (rows [][]types.Value, _ error) {
 		p := s.portals.named[name]
 		rows = append(rows, []types.Value{
 			types.NewText(name), types.NewText(p.statement.Text),
-			types.NewBool(p.holdable), types.NewBool(p.binary), types.NewBool(p.scroll), timeOrNull(p.cursor.created),
+			types.NewBool(p.holdable), types.NewBool(p.binary), types.NewBool(p.scroll), intOrNull(p.cursor.created),
 		})
 	}
 	return rows, nil
@@ -136,13 +136,10 @@ func (s *Session) activityRows() (rows [][]types.Value, _ error) {
 		}
 		if s.view.ActsAs(s.view.User(), other.login) {
 			row[7], row[9], row[10] = hostOf(other.address), portOf(other.address), types.NewInt(other.connected)
-			row[11], row[12] = timeOrNull(other.transactionStart), timeOrNull(other.queryStart)
+			row[11], row[12] = intOrNull(other.transactionStart), intOrNull(other.queryStart)
 			row[16], row[20] = types.NewText(activityStates[other.status]), types.NewText(other.query)
 		}
 		rows = append(rows, row)
 	}
 	return rows, err
 }
-
-// CheckWritable fails in a read-only transaction.
-func (s *Session) CheckWritable(action string) error { return s.checkWritable(action) }
