@@ -11,13 +11,13 @@ import (
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
-// changing begins a statement that changes a table.
-func (b *binder) changing(parent *scope, with *pg.WithClause, n *pg.RangeVar, event catalog.Event) (*scope, *target) {
+// changing begins a statement that changes a table. refusal is its error for a materialized view.
+func (b *binder) changing(parent *scope, with *pg.WithClause, n *pg.RangeVar, event catalog.Event, refusal pgerr.Code) (*scope, *target) {
 	s := parent.child()
 	b.with(s, with)
 	t := b.target(n, event)
 	if t.table.Kind == catalog.KindMaterializedView {
-		b.fail(n.Location, pgerr.WrongObjectType, "cannot change materialized view %q", t.table.Name)
+		b.fail(n.Location, refusal, "cannot change materialized view %q", t.table.Name)
 	}
 	return s, t
 }
@@ -82,7 +82,7 @@ func (b *binder) pair(columns []assignment, listed bool, values []*tree.Expr) []
 }
 
 func (b *binder) insert(parent *scope, n *pg.InsertStmt) *result {
-	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnInsert)
+	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnInsert, pgerr.WrongObjectType)
 	columns, listed := t.insertColumns(n.Cols), len(n.Cols) > 0
 	m := t.modify(tree.OneRow())
 	values := make([]*tree.Expr, len(t.table.Columns))
@@ -186,7 +186,7 @@ func (t *target) arbiters(n *pg.InferClause) []*catalog.Index {
 	var arbiters []*catalog.Index
 	for _, index := range t.scan.Indexes {
 		have := tree.KeyExprs(index.Keys)
-		matches := n == nil || subset(have, keys) && subset(keys, have) && (index.Predicate == nil || subset(index.Predicate.Split(tree.And), known))
+		matches := n == nil || subset(have, keys) && subset(keys, have) && (index.Predicate == nil || tree.Implies(known, index.Predicate))
 		if index.Unique && matches {
 			arbiters = append(arbiters, index.Index)
 		}
@@ -220,7 +220,7 @@ func (t *target) finishMatching() {
 }
 
 func (b *binder) update(parent *scope, n *pg.UpdateStmt) *result {
-	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnUpdate)
+	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnUpdate, pgerr.WrongObjectType)
 	it := t.matching(s, updatePolicy, n.FromClause, n.WhereClause)
 	t.node.Actions = []*tree.Action{t.updating(s, n.TargetList, t.columns)}
 	r := t.returning(s, it, n.ReturningList, "UPDATE")
@@ -229,7 +229,7 @@ func (b *binder) update(parent *scope, n *pg.UpdateStmt) *result {
 }
 
 func (b *binder) delete(parent *scope, n *pg.DeleteStmt) *result {
-	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnDelete)
+	s, t := b.changing(parent, n.WithClause, n.Relation, catalog.OnDelete, pgerr.WrongObjectType)
 	it := t.matching(s, deletePolicy, n.UsingClause, n.WhereClause)
 	t.node.Actions = []*tree.Action{t.deletion()}
 	r := t.returning(s, it, n.ReturningList, "DELETE")
@@ -252,7 +252,7 @@ func (b *binder) merge(parent *scope, n *pg.MergeStmt) *result {
 	for _, node := range n.MergeWhenClauses {
 		events |= mergeEvents[node.GetMergeWhenClause().CommandType]
 	}
-	s, t := b.changing(parent, n.WithClause, n.Relation, events)
+	s, t := b.changing(parent, n.WithClause, n.Relation, events, pgerr.FeatureNotSupported)
 	for _, event := range mergeEvents {
 		if t.scan == nil && events&event != 0 && !t.table.HasTrigger(catalog.InsteadOf, event) {
 			b.unsupported(nowhere, "MERGE into a view that has INSTEAD OF triggers for only some of its actions")

@@ -98,8 +98,11 @@ func (b *binder) extendTrails(c *cte, n *pg.SelectStmt, union *tree.SetOp, r *re
 	if len(c.trails) == 0 {
 		return
 	}
-	if n.Larg.Op != pg.SetOperation_SETOP_NONE || n.Rarg.Op != pg.SetOperation_SETOP_NONE {
-		b.fail(nowhere, pgerr.FeatureNotSupported, "with a SEARCH or CYCLE clause, each side of the UNION must be a SELECT")
+	if n.Larg.Op != pg.SetOperation_SETOP_NONE {
+		b.fail(nowhere, pgerr.FeatureNotSupported, "with a SEARCH or CYCLE clause, the left side of the UNION must be a SELECT")
+	}
+	if n.Rarg.Op != pg.SetOperation_SETOP_NONE {
+		b.fail(nowhere, pgerr.SyntaxError, "with a SEARCH or CYCLE clause, the right side of the UNION must be a SELECT")
 	}
 	own, seed, step := len(union.Columns), union.Arms[0], union.Arms[1]
 	before := c.reader.Columns[own:]

@@ -167,6 +167,9 @@ func (b *binder) recursive(c *cte, n *pg.SelectStmt, union *tree.SetOp) tree.Rel
 		b.unsupported(c.node.Location, "ORDER BY, LIMIT or OFFSET in a recursive query")
 	}
 	for i, column := range union.Columns {
+		if t := column.Type.Base(); !n.All && (t.Category == types.CategoryBitString || t == types.Money) {
+			b.check(nowhere, pgerr.New(pgerr.FeatureNotSupported, "could not implement recursive UNION").WithDetail("All column datatypes must be hashable."))
+		}
 		if seed := c.columns[i]; !seed.Type.Is(column.Type) || seed.Typmod != column.Typmod {
 			b.check(c.node.Location, pgerr.New(pgerr.DatatypeMismatch, "recursive query %q column %d has type %s in non-recursive term but type %s overall",
 				c.node.Ctename, i+1, seed.Type.Format(seed.Typmod), column.Type.Format(column.Typmod)).

@@ -129,6 +129,9 @@ func (b *binder) edge(s *scope, w *window, options int32, offset *pg.Node) tree.
 	if (edge.Kind == tree.Preceding) != key.Desc {
 		direction = "-"
 	}
+	if key.Expr.Type.Base() == types.TimeTZ {
+		key.Expr = b.operator("*", b.builtin("date_part", at, text("epoch"), key.Expr), b.implicit(unknown("1 second"), domain), at)
+	}
 	edge.Key = b.explicit(key.Expr, domain)
 	edge.Limit = b.operator(direction, edge.Key, edge.Offset, at)
 	edge.Negative = b.operator("<", edge.Offset, unknown("0"), at)
@@ -148,7 +151,7 @@ func rangeTypes(t *types.Type) (domain, step *types.Type) {
 		return types.Timestamp, types.Interval
 	case types.TimestampTZ:
 		return t, types.Interval
-	case types.Time, types.Interval:
+	case types.Time, types.TimeTZ, types.Interval:
 		return types.Interval, types.Interval
 	}
 	return nil, nil

@@ -70,6 +70,8 @@ type Statement struct {
 
 	query   tree.Query
 	explain *explanation
+	// failure is the error of a constant expression, which is due when the statement runs.
+	failure error
 }
 
 // Prepare plans a SELECT, VALUES, INSERT, UPDATE, DELETE, MERGE or EXPLAIN. It ignores an INTO clause.
@@ -81,18 +83,16 @@ func Prepare(s *Session, node *pg.Node, o Options) (*Statement, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Plan(s, bound)
+	return Plan(s, bound), nil
 }
 
 // Plan plans a bound statement, which it takes over.
-func Plan(s *Session, bound *tree.Statement) (*Statement, error) {
-	if err := plan.Statement(s.Call, bound); err != nil {
-		return nil, err
-	}
+func Plan(s *Session, bound *tree.Statement) *Statement {
+	failure := plan.Statement(s.Call, bound)
 	return &Statement{
 		Params: bound.Params, Columns: bound.Results, Command: bound.Command,
-		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query,
-	}, nil
+		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query, failure: failure,
+	}
 }
 
 // An Instance runs a Statement, any number of times.
@@ -141,6 +141,9 @@ func (in *Instance) scope() eval.Scope { return eval.Scope{Run: &in.Run} }
 func (in *Instance) Start(params []types.Value) error {
 	if len(params) < len(in.statement.Params) {
 		return fmt.Errorf("statement needs %d parameters, and was given %d", len(in.statement.Params), len(params))
+	}
+	if err := in.statement.failure; err != nil {
+		return err
 	}
 	in.Params, in.affected = params, 0
 	in.Number++

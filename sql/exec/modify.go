@@ -46,6 +46,8 @@ type modifier struct {
 	onConflict         *action
 	conflictLock       txn.LockMode
 	reader             *table.Reader
+	// current is set if something else may change a row between its lock and its write. It takes the row as it is then.
+	current Row
 
 	returned *storeScan
 	entry    Row
@@ -68,7 +70,9 @@ func (in *Instance) modify(r *tree.Modify, s eval.Scope) (operator, layout) {
 		s, m.old = s.Declare(c.Existing...)
 		s, m.excluded = s.Declare(c.Excluded...)
 		m.onConflict, m.conflictLock = compileAction(c.Update, s), table.UpdateLock(r.Table, c.Update.Assigned())
-		m.reader = table.NewReader(r.Table, nil, table.AllColumns(r.Table))
+	}
+	if m.reader = table.NewReader(r.Table, nil, table.AllColumns(r.Table)); r.Table.Storage != 0 && (in.ctes != nil || runsCode(r)) {
+		m.current = make(Row, len(r.New))
 	}
 	if r.Repeats != tree.NoRepeats {
 		m.changed = in.newTable([]*types.Type{types.Bytea}, nil)
@@ -82,6 +86,15 @@ func (in *Instance) modify(r *tree.Modify, s eval.Scope) (operator, layout) {
 	columns = slices.DeleteFunc(slices.Concat(columns, r.New, layout{r.Verb}), func(c *tree.Column) bool { return c == nil })
 	m.returned = &storeScan{in: in, store: in.newStore(columnTypes(columns))}
 	return m, columns
+}
+
+// runsCode reports whether a change may call something that writes.
+func runsCode(r *tree.Modify) bool {
+	found := len(r.Table.Triggers) > 0
+	tree.Walk(r, func(r tree.Rel) {
+		tree.EachExpr(r, func(e *tree.Expr) { found = found || e.Volatile() })
+	})
+	return found
 }
 
 func compileAction(a *tree.Action, s eval.Scope) *action {
@@ -258,6 +271,11 @@ func (m *modifier) replace(a *action, rowKey []byte, source Row) error {
 	if err != nil {
 		return err
 	}
+	if m.current != nil {
+		if unchanged, err := m.unchanged(rowKey); !unchanged {
+			return err
+		}
+	}
 	var counts bool
 	if ctx := m.in.session.Ctx; a.Event == catalog.OnDelete {
 		counts, err = m.writer.Delete(ctx, rowKey, m.old)
@@ -268,6 +286,27 @@ func (m *modifier) replace(a *action, rowKey []byte, source Row) error {
 		return err
 	}
 	return m.done(a, source)
+}
+
+// unchanged reports whether a row is still as in old. Writing it otherwise would leave its indexes wrong.
+func (m *modifier) unchanged(rowKey []byte) (bool, error) {
+	session := m.in.session
+	outcome, err := m.reader.LockRow(session.Ctx, session.Tables.Txn(), rowKey, txn.ForNoKeyUpdate, txn.Block, m.current)
+	if err != nil || outcome == table.Touched && m.Repeats != tree.RefuseRepeats && m.Conflict == nil {
+		return false, err
+	}
+	if outcome == table.Touched {
+		return false, pgerr.New(pgerr.CardinalityViolation, "command cannot affect row a second time")
+	}
+	same := outcome == table.Locked
+	for i, c := range m.New {
+		same = same && (c == nil || tree.SameValue(c.Type, m.old[i], m.current[i]))
+	}
+	if !same {
+		return false, pgerr.New(pgerr.TriggeredDataChangeViolation, "tuple to be changed was already modified by an operation triggered by the current command").
+			WithHint("Consider using an AFTER trigger instead of a BEFORE trigger to propagate changes to other rows.")
+	}
+	return true, nil
 }
 
 var verbs = map[catalog.Event]string{catalog.OnInsert: "INSERT", catalog.OnUpdate: "UPDATE", catalog.OnDelete: "DELETE"}

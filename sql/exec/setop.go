@@ -1,6 +1,8 @@
 package exec
 
 import (
+	"slices"
+
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/tree"
@@ -125,7 +127,6 @@ func (in *Instance) with(r *tree.With, s eval.Scope) (operator, layout) {
 	return w, columns
 }
 
-// open makes the changes of the CTEs first, so that none comes between the lock and the write of another.
 func (w *with) open() error {
 	for _, c := range w.ctes {
 		if c.kept.correlated || c.kept.run != w.in.Number {
@@ -133,14 +134,18 @@ func (w *with) open() error {
 			c.kept.run, c.started, c.done = w.in.Number, false, false
 		}
 	}
-	for _, c := range w.writers {
-		for !c.done {
-			if err := c.extend(batchSize); err != nil {
-				return err
-			}
+	return w.operator.open()
+}
+
+// next ends by making the changes that nothing has asked for, in PostgreSQL's order.
+func (w *with) next(limit int) ([]Row, error) {
+	batch, err := w.operator.next(limit)
+	for _, c := range slices.Backward(w.writers) {
+		for err == nil && len(batch) == 0 && !c.done {
+			err = c.extend(batchSize)
 		}
 	}
-	return w.operator.open()
+	return batch, err
 }
 
 type cteScan struct {

@@ -138,11 +138,7 @@ func Insert(s *Session, r *catalog.Relation, numbers []int, next func() ([]types
 	if err != nil {
 		return 0, err
 	}
-	st, err := Plan(s, bound)
-	if err != nil {
-		return 0, err
-	}
-	in := newInstance(s)
+	st, in := Plan(s, bound), newInstance(s)
 	in.statement, in.work = st, map[*tree.Column]operator{source: &feed{in: in, source: next}}
 	in.root = in.query(&st.query, in.scope())
 	defer in.Close()

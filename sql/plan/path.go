@@ -141,7 +141,7 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 		}
 	}
 	for _, index := range scan.Indexes {
-		if index.Predicate != nil && !implies(conditions, p.terms([]*tree.Expr{index.Predicate})) {
+		if index.Predicate != nil && !tree.Implies(conditions, p.fold(index.Predicate)) {
 			continue
 		}
 		a := p.indexAccess(scan, index, conditions, known, g)
@@ -158,17 +158,6 @@ func (a *access) single() bool { return a.path != nil && singleRow(a.path) }
 
 func singleRow(path *tree.Path) bool {
 	return path.Single && !slices.ContainsFunc(path.Prefix, func(m tree.KeyMatch) bool { return m.List })
-}
-
-// implies reports whether the wanted conditions hold wherever the known ones do.
-func implies(known, wanted []*tree.Expr) bool {
-	return !slices.ContainsFunc(wanted, func(e *tree.Expr) bool {
-		if e.Op == tree.Not && e.Args[0].Op == tree.IsNull && e.Args[0].Args[0].Op == tree.Ref {
-			column := tree.SetOf(e.Args[0].Args[0].Column)
-			return !slices.ContainsFunc(known, func(k *tree.Expr) bool { return rejectsNull(k, column) })
-		}
-		return tree.IndexOf(known, e) < 0
-	})
 }
 
 func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*tree.Expr, known []restriction, g goal) access {

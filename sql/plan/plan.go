@@ -34,7 +34,7 @@ type planner struct {
 	err error
 }
 
-// Statement plans s in place. Like PostgreSQL, it reports an error in a constant expression now.
+// Statement plans s in place. It returns the error of any constant expression, as PostgreSQL would.
 func Statement(call *builtin.Context, s *tree.Statement) error {
 	p := &planner{call: call}
 	p.query(&s.Query, 1)

@@ -218,7 +218,7 @@ func implied(conditions []*tree.Expr) []*tree.Expr {
 
 func reduceOuterJoin(j *tree.Join, conditions []*tree.Expr, left, right *tree.Set) {
 	rejects := func(columns *tree.Set) bool {
-		return slices.ContainsFunc(conditions, func(e *tree.Expr) bool { return rejectsNull(e, columns) })
+		return slices.ContainsFunc(conditions, func(e *tree.Expr) bool { return e.RejectsNull(columns) })
 	}
 	keepLeft := (j.Kind == tree.Left || j.Kind == tree.Full) && !rejects(right)
 	keepRight := j.Kind == tree.Full && !rejects(left)
@@ -233,26 +233,3 @@ func reduceOuterJoin(j *tree.Join, conditions []*tree.Expr, left, right *tree.Se
 	}
 }
 
-// rejectsNull reports whether e cannot be true when all the given columns are NULL.
-func rejectsNull(e *tree.Expr, columns *tree.Set) bool {
-	switch e.Op {
-	case tree.And, tree.IsTrue:
-		return slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool { return rejectsNull(arg, columns) })
-	case tree.Or:
-		return !slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool { return !rejectsNull(arg, columns) })
-	case tree.Any:
-		return e.Func.Func.Strict && yieldsNull(e.Args[0], columns)
-	case tree.Not:
-		if test := e.Args[0]; test.Op == tree.IsNull {
-			return yieldsNull(test.Args[0], columns)
-		}
-	}
-	return yieldsNull(e, columns)
-}
-
-func yieldsNull(e *tree.Expr, columns *tree.Set) bool {
-	if e.Op == tree.Cast || e.Op == tree.Not || e.Op == tree.Call && e.Func.Func.Strict {
-		return slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool { return yieldsNull(arg, columns) })
-	}
-	return e.Op == tree.Ref && columns.Has(e.Column)
-}

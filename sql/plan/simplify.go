@@ -118,6 +118,9 @@ func prune(place *tree.Rel, needed *tree.Set) {
 		r.Calls = slices.DeleteFunc(r.Calls, func(c *tree.AggregateCall) bool {
 			return !needed.Has(c.Column) && !slices.ContainsFunc(c.Args, (*tree.Expr).Volatile)
 		})
+		if len(r.Keys)+len(r.Sets)+len(r.Calls) == 0 {
+			r.Input = tree.OneRow()
+		}
 	}
 	tree.EachExpr(*place, func(e *tree.Expr) {
 		if e.Op != tree.Const {

@@ -251,7 +251,7 @@ func equal(a, b *Expr, renamed map[*Column]*Column) bool {
 	}
 	switch {
 	case a.Op == Const:
-		return sameValue(a.Type, a.Value, b.Value)
+		return SameValue(a.Type, a.Value, b.Value)
 	case a.Op == Ref:
 		return a.Column == b.Column || renamed[a.Column] == b.Column
 	case a.Op == Let:
@@ -265,8 +265,8 @@ func equal(a, b *Expr, renamed map[*Column]*Column) bool {
 	return slices.EqualFunc(a.Args, b.Args, func(a, b *Expr) bool { return equal(a, b, renamed) })
 }
 
-// sameValue is stricter than SQL's equality, for which 1.0 is 1.00.
-func sameValue(t *types.Type, a, b types.Value) bool {
+// SameValue reports whether two values cannot be told apart. That is stricter than SQL's equality, for which 1.0 is 1.00.
+func SameValue(t *types.Type, a, b types.Value) bool {
 	if a.IsNull() || b.IsNull() {
 		return a.IsNull() == b.IsNull()
 	}

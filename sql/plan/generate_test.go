@@ -1,0 +1,245 @@
+package plan_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+)
+
+// A generator writes schemas, data and statements from a seed. No statement can fail for its
+// data, and none has an answer that depends on the plan.
+type generator struct {
+	*rand.Rand
+	names int
+}
+
+const tables = 4
+
+// A column is an expression that a statement can use, of the kind "int" or "text".
+type column struct{ name, kind string }
+
+var (
+	tableColumns = []column{{"id", "int"}, {"a", "int"}, {"b", "int"}, {"c", "int"}, {"s", "text"}, {"v", "text"}}
+	// extremes are compared with columns, which many of them do not fit, and never computed with.
+	extremes = []string{"32767", "-32769", "2147483648", "-9223372036854775808", "1.5", "2.0", "2.5::float8", "NULL", "3::int8", "1::int2"}
+	words    = []string{"''", "'a'", "'a '", "'ab'", "'B'", "'b'", "'é'", "NULL::text"}
+)
+
+func (g *generator) pick(choices ...string) string { return choices[g.IntN(len(choices))] }
+
+func (g *generator) oneIn(n int) bool { return g.IntN(n) == 0 }
+
+func (g *generator) number() string {
+	if g.oneIn(7) {
+		return "NULL::int"
+	}
+	return fmt.Sprintf("(%d)", g.IntN(8)-2)
+}
+
+// schema returns the statements that make the tables, and those that add their indexes.
+func (g *generator) schema() (data, indexes []string) {
+	for t := range tables {
+		data = append(data, fmt.Sprintf("CREATE TABLE t%d (id int NOT NULL, a int, b int8, c int2, s text, v varchar(4))", t))
+		for id := range g.IntN(14) {
+			data = append(data, fmt.Sprintf("INSERT INTO t%d VALUES (%d, %s, %s, %s, %s, %s)", t, id, g.number(), g.number(), g.number(), g.pick(words...), g.pick(words...)))
+		}
+		indexes = append(indexes, fmt.Sprintf(g.pick("ALTER TABLE t%d ADD PRIMARY KEY (id)", "ALTER TABLE t%d ADD PRIMARY KEY (id)", "CREATE UNIQUE INDEX ON t%d (a DESC, id)"), t))
+		for range 3 {
+			var keys []string
+			for _, i := range g.Perm(len(tableColumns))[:1+g.IntN(3)] {
+				keys = append(keys, tableColumns[i].name+g.pick("", "", " DESC", " NULLS FIRST", " DESC NULLS LAST"))
+			}
+			indexes = append(indexes, fmt.Sprintf("CREATE INDEX ON t%d (%s)%s", t, strings.Join(keys, ", "), g.pick("", "", "", " WHERE a IS NOT NULL", " WHERE b > 1")))
+		}
+	}
+	return data, indexes
+}
+
+func (g *generator) column(scope []column, kind string) string {
+	fitting := slices.DeleteFunc(slices.Clone(scope), func(c column) bool { return c.kind != kind })
+	if len(fitting) == 0 {
+		return g.constant(kind)
+	}
+	return fitting[g.IntN(len(fitting))].name
+}
+
+func (g *generator) constant(kind string) string {
+	if kind == "text" {
+		return g.pick(words...) + "::text"
+	}
+	return g.number()
+}
+
+func (g *generator) kind() string { return g.pick("int", "int", "int", "text") }
+
+func (g *generator) value(scope []column, kind string, depth int) string {
+	inner := func() string { return g.value(scope, kind, depth-1) }
+	switch choice := g.IntN(14); {
+	case choice == 0:
+		return g.constant(kind)
+	case depth <= 0 || choice > 5:
+		return g.column(scope, kind)
+	case choice == 1:
+		return fmt.Sprintf("%s(%s, %s)", g.pick("coalesce", "nullif", "greatest"), inner(), inner())
+	case choice == 2:
+		return fmt.Sprintf("CASE WHEN %s THEN %s ELSE %s END", g.condition(scope, depth-1), inner(), inner())
+	case choice == 3:
+		from, own := g.source(scope, depth-1)
+		return fmt.Sprintf("(SELECT %s(%s) FROM %s WHERE %s)", g.pick("min", "max"), g.column(own, kind), from, g.link(own, scope, depth-1))
+	case kind == "text":
+		return fmt.Sprintf("(%s || %s)", inner(), inner())
+	}
+	return fmt.Sprintf("(%s %s %s)", inner(), g.pick("+", "-"), inner())
+}
+
+// link is a condition that mostly ties two scopes together by an equality.
+func (g *generator) link(left, right []column, depth int) string {
+	kind, both := g.kind(), slices.Concat(left, right)
+	equality := g.column(left, kind) + " = " + g.column(right, kind)
+	switch g.IntN(5) {
+	case 0:
+		return g.condition(both, depth)
+	case 1, 2:
+		return equality + " AND " + g.condition(both, depth)
+	}
+	return equality
+}
+
+func (g *generator) condition(scope []column, depth int) string {
+	kind, test := g.kind(), g.pick("=", "=", "<", "<=", ">", ">=", "<>")
+	value := func() string { return g.value(scope, kind, depth-1) }
+	choice := g.IntN(16)
+	if depth <= 0 {
+		choice = g.IntN(9)
+	}
+	switch choice {
+	case 0:
+		return g.column(scope, "int") + " " + test + " " + g.pick(extremes...)
+	case 1, 2:
+		return g.column(scope, kind) + " " + test + " " + g.constant(kind)
+	case 3:
+		return value() + " " + g.pick(test, test, "IS DISTINCT FROM") + " " + value()
+	case 4:
+		return value() + g.pick(" IS NULL", " IS NOT NULL")
+	case 5:
+		return fmt.Sprintf("%s %sIN (%s, %s, %s)", value(), g.pick("", "", "NOT "), g.constant(kind), g.constant(kind), g.constant(kind))
+	case 6:
+		return fmt.Sprintf("%s BETWEEN %s AND %s", value(), g.constant(kind), value())
+	case 7:
+		return fmt.Sprintf("(%s, %s) %s (%s, %s)", value(), value(), test, g.constant(kind), g.constant(kind))
+	case 8:
+		return g.column(scope, "text") + " LIKE " + g.pick("'a%'", "'_'", "'ab'", "'é%'")
+	case 9, 10, 11, 12:
+		return fmt.Sprintf("%s(%s %s %s)", g.pick("", "", "", "NOT "), g.condition(scope, depth-1), g.pick("AND", "AND", "OR"), g.condition(scope, depth-1))
+	}
+	from, own := g.source(scope, depth-1)
+	switch choice {
+	case 13:
+		return fmt.Sprintf("%sEXISTS (SELECT FROM %s WHERE %s)", g.pick("", "NOT "), from, g.link(own, scope, depth-1))
+	case 14:
+		return fmt.Sprintf("%s %sIN (SELECT %s FROM %s WHERE %s)", value(), g.pick("", "", "NOT "), g.column(own, kind), from, g.condition(own, depth-1))
+	}
+	return fmt.Sprintf("%s %s %s (SELECT %s FROM %s WHERE %s)", value(), test, g.pick("ANY", "ALL"), g.column(own, kind), from, g.link(own, scope, depth-1))
+}
+
+func (g *generator) alias(columns []column) (string, []column) {
+	g.names++
+	name := fmt.Sprint("r", g.names)
+	qualified := slices.Clone(columns)
+	for i := range qualified {
+		qualified[i].name = name + "." + qualified[i].name
+	}
+	return name, qualified
+}
+
+func (g *generator) table() string { return fmt.Sprint("t", g.IntN(tables)) }
+
+var resultColumns = []column{{"x", "int"}, {"y", "int"}, {"z", "text"}}
+
+// source returns an element of FROM, which may use outer columns, and its own columns.
+func (g *generator) source(outer []column, depth int) (string, []column) {
+	choice := g.IntN(6)
+	if depth <= 0 || choice < 2 {
+		name, own := g.alias(tableColumns)
+		return g.table() + " " + name, own
+	}
+	if choice == 2 {
+		name, own := g.alias(resultColumns)
+		return fmt.Sprintf("(%s) %s (x, y, z)", g.query(outer, depth-1), name), own
+	}
+	left, leftColumns := g.source(outer, depth-1)
+	if g.oneIn(6) {
+		name, own := g.alias(resultColumns)
+		return fmt.Sprintf("(%s %s LATERAL (%s) %s (x, y, z) ON %s)", left, g.pick("JOIN", "LEFT JOIN"), g.query(slices.Concat(outer, leftColumns), depth-1), name,
+			g.pick("true", g.link(leftColumns, own, 0))), slices.Concat(leftColumns, own)
+	}
+	right, rightColumns := g.source(outer, depth-1)
+	kind, on := g.pick("JOIN", "JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"), g.link(leftColumns, rightColumns, depth-1)
+	if kind == "FULL JOIN" {
+		on = g.column(leftColumns, "int") + " = " + g.column(rightColumns, "int")
+	}
+	return fmt.Sprintf("(%s %s %s ON %s)", left, kind, right, on), slices.Concat(leftColumns, rightColumns)
+}
+
+// query returns one with the kinds of resultColumns.
+func (g *generator) query(outer []column, depth int) string {
+	if depth > 0 && g.oneIn(8) {
+		return fmt.Sprintf("(%s) %s%s (%s)", g.query(outer, depth-1), g.pick("UNION", "UNION", "INTERSECT", "EXCEPT"), g.pick("", " ALL"), g.query(outer, depth-1))
+	}
+	with := ""
+	from, own := g.source(outer, depth)
+	if depth > 0 && g.oneIn(10) {
+		name, columns := g.alias(resultColumns)
+		with = fmt.Sprintf("WITH %s (x, y, z) AS %s(%s) ", name, g.pick("", "MATERIALIZED "), g.query(outer, depth-1))
+		from, own = from+" JOIN "+name+" ON "+g.link(own, columns, 0), slices.Concat(own, columns)
+	}
+	scope := slices.Concat(own, own, outer)
+	if len(outer) > 0 && g.oneIn(2) {
+		from += " WHERE " + g.link(own, outer, depth)
+	} else if !g.oneIn(4) {
+		from += " WHERE " + g.condition(scope, depth)
+	}
+	x, y, z := g.value(scope, "int", depth), g.value(scope, "int", 0), g.value(scope, "text", depth-1)
+	key, operand := g.column(own, "int"), g.column(own, "int")
+	switch g.IntN(9) {
+	case 0:
+		x, y, z = key, fmt.Sprintf("%s(%s%s)::int", g.pick("count", "sum", "min"), g.pick("", "DISTINCT "), operand), "max("+g.column(own, "text")+")"
+		from += fmt.Sprintf(g.pick(" GROUP BY %s", " GROUP BY %s HAVING count(*) > 1", " GROUP BY ROLLUP (%s)"), key)
+	case 1:
+		x, y, z = g.pick("min", "max", "count")+"("+operand+")", "0", "''::text"
+	case 2:
+		y = fmt.Sprintf("(%s OVER (PARTITION BY %s ORDER BY %s %s))::int", g.pick("rank()", "count(*)", "sum("+operand+")"), key, g.column(own, "int"),
+			g.pick("", "DESC", "RANGE BETWEEN 1 PRECEDING AND 2 FOLLOWING", "GROUPS 1 PRECEDING EXCLUDE GROUP"))
+	case 3:
+		x = "DISTINCT " + x
+	case 4:
+		from += fmt.Sprintf(" ORDER BY 2%s, 1, 3 LIMIT %d OFFSET %d", g.direction(), g.IntN(5), g.IntN(2))
+	}
+	return fmt.Sprintf("%sSELECT %s, %s, %s FROM %s", with, x, y, z, from)
+}
+
+func (g *generator) direction() string { return g.pick("", "", " DESC", " NULLS FIRST", " DESC NULLS LAST") }
+
+// statement returns a statement, and whether the order of its rows is fixed.
+func (g *generator) statement() (sql string, ordered bool) {
+	g.names = 0
+	name, own := g.alias(tableColumns)
+	switch g.IntN(20) {
+	case 0:
+		return fmt.Sprintf("UPDATE %s %s SET %s = %s %% 6, s = %s WHERE %s RETURNING *", g.table(), name, g.pick("a", "b", "c"), g.value(own, "int", 1), g.pick(words...), g.condition(own, 2)), false
+	case 1, 2, 3, 4:
+		keys := g.column(own, g.kind()) + g.direction() + ", " + g.column(own, g.kind()) + g.direction()
+		selected := strings.NewReplacer(" DESC", "", " NULLS FIRST", "", " NULLS LAST", "").Replace(keys)
+		from := g.table() + " " + name
+		if g.oneIn(3) {
+			other, columns := g.source(nil, 0)
+			from += g.pick(" JOIN ", " LEFT JOIN ") + other + " ON " + g.link(own, columns, 0)
+		}
+		if g.oneIn(2) {
+			keys, selected = keys[:strings.Index(keys, ",")], selected[:strings.Index(selected, ",")]
+		}
+		return fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s%s", selected, from, g.condition(own, 1), keys, g.pick("", " LIMIT 3")), true
+	}
+	return g.query(nil, 1+g.IntN(2)), false
+}
