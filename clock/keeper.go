@@ -182,7 +182,7 @@ func (k *Keeper) Tick() {
 }
 
 func (k *Keeper) lapsed() bool {
-	return !k.roster.Has(k.self) && k.roster.epoch(k.self.Node) >= k.self.Epoch
+	return k.roster.Lapsed(k.self)
 }
 
 func (k *Keeper) join(as Member) {

@@ -88,6 +88,9 @@ func (r Roster) Members() []Member {
 // stopped for good even if it has not lapsed yet.
 func (r Roster) Superseded(m Member) bool { return r.epoch(m.Node) > m.Epoch }
 
+// Lapsed reports whether m is gone for good, as opposed to present or not yet known.
+func (r Roster) Lapsed(m Member) bool { return !r.Has(m) && r.epoch(m.Node) >= m.Epoch }
+
 func (r Roster) changedBy(c Change) bool {
 	i := r.find(c.Member)
 	switch {

@@ -59,13 +59,13 @@ type folder struct {
 	db  *bbolt.DB
 }
 
-// CheckFolder fails if dir holds files and no node. It writes nothing, so call
-// it before putting anything there.
-func CheckFolder(dir string) error {
+// CheckFolder reports whether dir holds a node, and fails if it holds other files
+// instead. It writes nothing, so call it before putting anything there.
+func CheckFolder(dir string) (used bool, err error) {
 	if _, err := os.Stat(filepath.Join(dir, nodeFile)); err == nil {
-		return nil
+		return true, nil
 	}
-	return checkUnused(dir)
+	return false, checkUnused(dir)
 }
 
 func checkUnused(dir string) error {
@@ -82,7 +82,7 @@ func checkUnused(dir string) error {
 }
 
 func openFolder(dir string) (*folder, error) {
-	if err := CheckFolder(dir); err != nil {
+	if _, err := CheckFolder(dir); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -122,6 +122,13 @@ func (c *Cluster) Superseded(m Member) bool {
 	return c.keeper.Roster().Superseded(m)
 }
 
+// Lapsed reports whether m has left Members for good.
+func (c *Cluster) Lapsed(m Member) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.keeper.Roster().Lapsed(m)
+}
+
 // WatchLapses has f told of each member that leaves Members, this node's own
 // too. The clock is past its ceiling by then (C3). Calls do not overlap.
 func (c *Cluster) WatchLapses(f func(Member)) {

@@ -1,0 +1,63 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime/debug"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// minMemory is the smallest budget in which the caches are of use.
+const minMemory = 64 << 20
+
+// Config describes a node. An address may have port 0.
+type Config struct {
+	Data                          string
+	Listen, Peer, Advertise, HTTP string
+	Join                          []string
+	Locality                      string
+	// Password and ClusterKey are generated and stored in Data if a founding node has none.
+	Password, ClusterKey string
+	Memory               int64 // for caches and queries; zero is a quarter of the machine or cgroup
+	Logger               *slog.Logger
+
+	// The rest is for tests and the fault harness.
+	FS          vfs.FS
+	ClockSource clock.Source
+	Dial        rpc.Dialer
+	CommitStep  func(txn.Step)
+	LogEntries  int
+}
+
+func (c *Config) setDefaults() error {
+	if c.FS == nil {
+		c.FS = vfs.Default
+	}
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	if c.Memory == 0 {
+		total, err := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)()
+		if err != nil {
+			return fmt.Errorf("cannot tell how much memory there is, so set --memory: %w", err)
+		}
+		c.Memory = max(minMemory, int64(total/4))
+	}
+	if c.Memory < minMemory {
+		return fmt.Errorf("--memory must be at least %d MiB", minMemory>>20)
+	}
+	return nil
+}
+
+// fatal ends the process after a failure of the disk, since what was written is then unknown.
+func (c *Config) fatal(err error) {
+	c.Logger.Error("stopping after a storage failure", "error", err)
+	c.Logger.Debug(string(debug.Stack()))
+	os.Exit(1)
+}

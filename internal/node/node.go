@@ -1,0 +1,165 @@
+// Package node wires the layers into one server, and starts and stops them in order.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/spandreldb/spandrel/kv/system"
+	"github.com/spandreldb/spandrel/pgwire"
+	"github.com/spandreldb/spandrel/sql"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+const (
+	// drainLimit is how long open transactions may go on after Stop, and leaveLimit how long the handover may take.
+	drainLimit = 5 * time.Second
+	leaveLimit = 3 * time.Second
+	probeLimit = time.Second
+)
+
+// A Node is a running server.
+type Node struct {
+	config      Config
+	sqlListener net.Listener
+	webListener net.Listener
+	web         *http.Server
+	storage     *Storage
+	engine      *sql.Engine
+	server      *pgwire.Server
+	ready       atomic.Bool
+}
+
+// Start returns once the node serves SQL, which takes a quorum of its cluster.
+func Start(ctx context.Context, config Config) (*Node, error) {
+	n := &Node{config: config}
+	if err := n.start(ctx); err != nil {
+		return nil, errors.Join(err, n.close())
+	}
+	return n, nil
+}
+
+func (n *Node) start(ctx context.Context) (err error) {
+	config := &n.config
+	if err := config.setDefaults(); err != nil {
+		return err
+	}
+	used, err := system.CheckFolder(config.Data)
+	if err != nil {
+		return err
+	}
+	// Ports come first, so that a start that cannot succeed leaves no trace.
+	if n.sqlListener, err = net.Listen("tcp", config.Listen); err != nil {
+		return fmt.Errorf("cannot serve SQL: %w", err)
+	}
+	if n.webListener, err = net.Listen("tcp", config.HTTP); err != nil {
+		return fmt.Errorf("cannot serve HTTP: %w", err)
+	}
+	config.Listen = n.SQLAddress()
+	n.serveWeb()
+	if err := config.findSecrets(!used && len(config.Join) == 0); err != nil {
+		return err
+	}
+	if n.storage, err = OpenStorage(ctx, *config); err != nil {
+		return err
+	}
+	if err := n.startEngine(ctx); err != nil {
+		return err
+	}
+	n.server = pgwire.NewServer(n.engine, pgwire.Config{Logger: config.Logger})
+	go func() {
+		if err := n.server.Serve(n.sqlListener); err != nil {
+			config.Logger.Error("no longer accepting SQL clients", "error", err)
+		}
+	}()
+	n.ready.Store(true)
+	return nil
+}
+
+func (n *Node) startEngine(ctx context.Context) (err error) {
+	config := sql.Config{Memory: queryMemory(n.config), TempDir: filepath.Join(n.config.Data, "temp"), Logger: n.config.Logger}
+	if n.storage.Cluster.Founder() {
+		config.InitialPassword = n.config.Password
+	}
+	if err := errors.Join(os.RemoveAll(config.TempDir), os.Mkdir(config.TempDir, 0o700)); err != nil {
+		return err
+	}
+	for {
+		n.engine, err = sql.NewEngine(ctx, n.storage.DB, config)
+		if !errors.Is(err, txn.ErrUnavailable) && !errors.Is(err, txn.ErrSerialization) && !errors.Is(err, txn.ErrOutcomeUnknown) {
+			return err
+		}
+		n.config.Logger.Info("waiting for a majority of the cluster")
+	}
+}
+
+// serveWeb answers /healthz while the process runs, and /readyz while it can begin a transaction.
+func (n *Node) serveWeb() {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), probeLimit)
+		defer cancel()
+		if !n.ready.Load() {
+			http.Error(w, "starting or stopping", http.StatusServiceUnavailable)
+		} else if _, _, err := n.storage.Cluster.Snapshot(ctx); err != nil {
+			http.Error(w, system.ErrNoQuorum.Error(), http.StatusServiceUnavailable)
+		}
+	})
+	n.web = &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	go func() {
+		if err := n.web.Serve(n.webListener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+			n.config.Logger.Error("no longer serving HTTP", "error", err)
+		}
+	}()
+}
+
+// SQLAddress returns where the node accepts SQL clients.
+func (n *Node) SQLAddress() string { return n.sqlListener.Addr().String() }
+
+// PeerAddress returns where other nodes dial this one.
+func (n *Node) PeerAddress() string { return n.storage.Cluster.PeerAddress() }
+
+// HTTPAddress returns where the node answers HTTP.
+func (n *Node) HTTPAddress() string { return n.webListener.Addr().String() }
+
+// Stop lets open transactions finish, hands leaderships over, and closes the node.
+// What does not happen in time costs the others a wait, and loses nothing.
+func (n *Node) Stop(ctx context.Context) error {
+	n.ready.Store(false)
+	drain, cancelDrain := context.WithTimeout(ctx, drainLimit)
+	defer cancelDrain()
+	if err := n.server.Shutdown(drain); err != nil {
+		n.config.Logger.Warn("rolled back the transactions that were still open")
+	}
+	n.engine.Close()
+
+	leave, cancelLeave := context.WithTimeout(ctx, leaveLimit)
+	defer cancelLeave()
+	if err := n.storage.Leave(leave); err != nil {
+		n.config.Logger.Warn("stopping without a handover", "error", err)
+	}
+	return n.close()
+}
+
+func (n *Node) close() (err error) {
+	if n.storage != nil {
+		err = n.storage.Close()
+	}
+	if n.web != nil {
+		_ = n.web.Close() // Nothing depends on a probe's connection.
+	}
+	for _, listener := range []net.Listener{n.sqlListener, n.webListener} {
+		if listener != nil {
+			_ = listener.Close() // Its server may have closed it.
+		}
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+// Package mvcc stores the versions of keys in Pebble, for all ranges of a node.
+//
+// A stored key is the user's key, a zero byte and the version, newest first. A
+// stored value is empty for a deletion, and otherwise a tag byte and the data.
+// Keys that begin with a zero byte are plain: they have no version, and hold
+// the ranges' own state.
+//
+// Invariants:
+//   - 1: the cache holds only the newest version of a key, once Commit has returned.
+//   - 2: a crash loses a suffix of the batches since the last Flush, never part of one.
+//     Pebble's own log is off, because the Raft log replays them.
+package mvcc
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/cockroachkvs"
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/spandreldb/spandrel/clock"
+)
+
+// Config describes an engine.
+type Config struct {
+	Dir    string
+	FS     vfs.FS
+	Memory int64 // for caches and write buffers
+	Logger *slog.Logger
+	Fatal  func(error) // ends the process
+}
+
+// An Engine is a node's store of versions. It is safe for concurrent use.
+type Engine struct {
+	db      *pebble.DB
+	options *pebble.Options
+	staging string // the folder for tables that are being received
+	staged  atomic.Uint64
+	cache   *cache
+}
+
+// Open opens or creates an engine.
+func Open(config Config) (*Engine, error) {
+	options := &pebble.Options{
+		FS:                          config.FS,
+		Logger:                      logger{config.Logger, config.Fatal},
+		FormatMajorVersion:          pebble.FormatValueSeparation,
+		Comparer:                    &cockroachkvs.Comparer,
+		KeySchema:                   cockroachkvs.KeySchema.Name,
+		KeySchemas:                  sstable.MakeKeySchemas(&cockroachkvs.KeySchema),
+		DisableWAL:                  true,
+		CacheSize:                   config.Memory * 3 / 8,
+		MemTableSize:                uint64(min(max(config.Memory/16, 1<<20), 32<<20)),
+		MemTableStopWritesThreshold: 4,
+		L0StopWritesThreshold:       200,
+	}
+	// Without Pebble's log, a flushable ingestion that has returned can still be lost.
+	options.Experimental.DisableIngestAsFlushable = func() bool { return true }
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	options.TargetFileSizes[0] = 16 << 20
+	options.EnsureDefaults()
+	db, err := pebble.Open(config.Dir, options)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", config.Dir, err)
+	}
+	e := &Engine{db: db, options: options, staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 8)}
+	if err := errors.Join(config.FS.RemoveAll(e.staging), config.FS.MkdirAll(e.staging, 0o700)); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return e, nil
+}
+
+// Flush makes all committed batches durable.
+func (e *Engine) Flush() error { return e.db.Flush() }
+
+// Close flushes and closes the engine, which nothing may be using.
+func (e *Engine) Close() error { return errors.Join(e.db.Flush(), e.db.Close()) }
+
+const (
+	versionLen = 9 // eight bytes, and the length byte that the comparer reads
+	liveTag    = 1
+)
+
+// appendKey appends the stored form of key. With version zero, that sorts before all its versions.
+func appendKey(dst, key []byte, version clock.Timestamp) []byte {
+	dst = append(append(dst, key...), 0)
+	if version == 0 {
+		return dst
+	}
+	return append(binary.BigEndian.AppendUint64(dst, uint64(version)), versionLen)
+}
+
+func splitKey(stored []byte) (key []byte, version clock.Timestamp) {
+	n := len(stored) - versionLen
+	return stored[:n-1], clock.Timestamp(binary.BigEndian.Uint64(stored[n:]))
+}
+
+type logger struct {
+	log   *slog.Logger
+	fatal func(error)
+}
+
+func (l logger) Infof(format string, args ...any)  { l.log.Debug(fmt.Sprintf(format, args...)) }
+func (l logger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
+func (l logger) Fatalf(format string, args ...any) { l.fatal(fmt.Errorf(format, args...)) }

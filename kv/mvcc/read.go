@@ -1,0 +1,163 @@
+package mvcc
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// A Reader reads single keys, from the cache where it can. It sees at least all
+// that was committed before its first read.
+type Reader struct {
+	engine *Engine
+	iter   *pebble.Iterator
+	seen   uint64 // the commits that iter is sure to see
+	key    []byte
+}
+
+// Reader returns a reader, which the caller must close.
+func (e *Engine) Reader() Reader { return Reader{engine: e} }
+
+// Close releases the reader.
+func (r *Reader) Close() error {
+	if r.iter == nil {
+		return nil
+	}
+	return r.iter.Close()
+}
+
+// Get returns the newest version of key at or below at.
+func (r *Reader) Get(key []byte, at clock.Timestamp) (value wire.Value, err error) {
+	value, cached := r.engine.cache.get(key)
+	if !cached {
+		if value, err = r.seek(key, 0); err != nil {
+			return value, err
+		}
+		r.engine.cache.fill(key, value, r.seen)
+	}
+	if value.Version > at {
+		return r.seek(key, at)
+	}
+	return value, nil
+}
+
+func (r *Reader) seek(key []byte, at clock.Timestamp) (value wire.Value, err error) {
+	if r.iter == nil {
+		r.seen = r.engine.cache.commits.Load()
+		if r.iter, err = r.engine.db.NewIter(nil); err != nil {
+			return value, err
+		}
+		r.key = make([]byte, 0, len(key)+1+versionLen)
+	}
+	r.key = appendKey(r.key[:0], key, at)
+	if !r.iter.SeekPrefixGE(r.key) {
+		return value, r.iter.Error()
+	}
+	_, value.Version = splitKey(r.iter.Key())
+	stored, err := r.iter.ValueAndErr()
+	if len(stored) > 0 {
+		value.Data, value.Found = bytes.Clone(stored[1:]), true
+	}
+	return value, err
+}
+
+// Changed reports whether a key of guard's span has a version after guard.Since and at or below at.
+func (r *Reader) Changed(guard wire.Guard, at clock.Timestamp) (bool, error) {
+	if guard.Span.IsPoint() {
+		value, err := r.Get(guard.Span.Start, at)
+		return value.Version > guard.Since, err
+	}
+	changed := false
+	err := r.engine.visit(guard.Span, at, false, func(_ []byte, version clock.Timestamp, _ []byte) bool {
+		changed = version > guard.Since
+		return !changed
+	})
+	return changed, err
+}
+
+// FirstTaken returns the first key of the sorted items that has a version other than the given one, or nil.
+func (e *Engine) FirstTaken(items []wire.Item, version clock.Timestamp) (taken []byte, err error) {
+	span := wire.Span{Start: items[0].Key, End: wire.PointSpan(items[len(items)-1].Key).End}
+	err = iterate(e.db, span, func(iter *pebble.Iterator) error {
+		var target []byte
+		for valid := iter.First(); valid && len(items) > 0; {
+			key, found := splitKey(iter.Key())
+			switch order := bytes.Compare(key, items[0].Key); {
+			case order < 0:
+				target = appendKey(target[:0], items[0].Key, 0)
+				valid = iter.SeekGE(target)
+			case order == 0 && found != version:
+				taken = items[0].Key
+				return nil
+			default:
+				items = items[1:]
+			}
+		}
+		return nil
+	})
+	return taken, err
+}
+
+// GetPlain returns the value of a plain key, or nil.
+func (e *Engine) GetPlain(key []byte) ([]byte, error) { return getPlain(e.db, key) }
+
+func getPlain(from pebble.Reader, key []byte) ([]byte, error) {
+	value, closer, err := from.Get(appendKey(nil, key, 0))
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	value = bytes.Clone(value)
+	return value, closer.Close()
+}
+
+// EachPlain calls f with each plain key of span. f must copy what it keeps.
+func (e *Engine) EachPlain(span wire.Span, f func(key, value []byte) error) error {
+	return eachPlain(e.db, span, f)
+}
+
+func eachPlain(from pebble.Reader, span wire.Span, f func(key, value []byte) error) error {
+	return each(from, span, func(stored, value []byte) error { return f(stored[:len(stored)-1], value) })
+}
+
+// SizeOf adds up the Size of all versions in span.
+func (e *Engine) SizeOf(span wire.Span) (size int64, err error) {
+	err = each(e.db, span, func(stored, value []byte) error {
+		size += int64(len(stored) + len(value))
+		return nil
+	})
+	return size, err
+}
+
+func boundsOf(span wire.Span) *pebble.IterOptions {
+	return &pebble.IterOptions{LowerBound: appendKey(nil, span.Start, 0), UpperBound: appendKey(nil, span.End, 0)}
+}
+
+func iterate(from pebble.Reader, span wire.Span, use func(*pebble.Iterator) error) error {
+	iter, err := from.NewIter(boundsOf(span))
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(iter), iter.Close())
+}
+
+// each calls f with the stored form of everything in span.
+func each(from pebble.Reader, span wire.Span, f func(stored, value []byte) error) error {
+	return iterate(from, span, func(iter *pebble.Iterator) error {
+		for iter.First(); iter.Valid(); iter.Next() {
+			value, err := iter.ValueAndErr()
+			if err != nil {
+				return err
+			}
+			if err := f(iter.Key(), value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,102 @@
+package replica
+
+import (
+	"fmt"
+
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/kv/lock"
+	"github.com/spandreldb/spandrel/kv/wire"
+	"github.com/spandreldb/spandrel/raftgroup"
+)
+
+type commandKind uint8
+
+const (
+	kindLease   commandKind = iota // take or renew the lease
+	kindCommit                     // prepare and commit the only participant
+	kindPrepare                    // prepare one of several
+	kindResolve                    // log a participant's outcome, or refuse it
+	kindWrite                      // write outside any transaction
+	kindForget                     // drop old outcomes
+	kindYield                      // end the lease early, and perhaps split
+)
+
+// A command is an effect in the log. Its kind says which fields it has.
+type command struct {
+	kind  commandKind
+	under uint64 // the lease that must be current when it is applied (R2)
+
+	stamp   clock.Timestamp
+	prepare wire.Prepare
+	lease   lease
+	settled []wire.Attempt // for each gateway, the attempt before which all are settled
+	yield   yield
+}
+
+type yield struct {
+	locks []lock.Held[string]
+	stay  clock.Timestamp
+
+	splitAt    []byte // empty for a handover
+	right      raftgroup.GroupID
+	rightBytes int64
+}
+
+func (cmd *command) code(c *codec.Coder) {
+	c.Version(formatVersion)
+	codec.Uint(c, &cmd.kind)
+	codec.Uint(c, &cmd.under)
+	codec.Int64(c, &cmd.stamp)
+	switch cmd.kind {
+	case kindLease:
+		cmd.lease.code(c)
+	case kindCommit:
+		cmd.prepare.Participant.Code(c)
+		wire.CodeItems(c, &cmd.prepare.Items)
+	case kindPrepare:
+		cmd.prepare.Code(c)
+	case kindResolve:
+		cmd.prepare.Participant.Code(c)
+	case kindWrite:
+		wire.CodeItems(c, &cmd.prepare.Items)
+	case kindForget:
+		codec.Count(c, &cmd.settled)
+		for i := range cmd.settled {
+			cmd.settled[i].Code(c)
+		}
+	case kindYield:
+		cmd.yield.code(c)
+	}
+}
+
+func (y *yield) code(c *codec.Coder) {
+	codec.Count(c, &y.locks)
+	for i := range y.locks {
+		c.Text(&y.locks[i].Key)
+		y.locks[i].Code(c)
+	}
+	codec.Int64(c, &y.stay)
+	c.Bytes(&y.splitAt)
+	codec.Uint(c, &y.right)
+	codec.Int64(c, &y.rightBytes)
+}
+
+func (cmd *command) encode() []byte {
+	const perCommand, perItem = 96, 16
+	size := perCommand + len(cmd.prepare.Anchor)
+	for i := range cmd.prepare.Items {
+		size += perItem + len(cmd.prepare.Items[i].Key) + len(cmd.prepare.Items[i].Value)
+	}
+	c := codec.Encoder(make([]byte, 0, size))
+	cmd.code(c)
+	return c.Output()
+}
+
+func (cmd *command) decode(encoded []byte) error {
+	c := codec.Decoder(encoded)
+	if cmd.code(c); cmd.kind > kindYield {
+		return fmt.Errorf("unknown command %d", cmd.kind)
+	}
+	return c.Err()
+}

@@ -1,0 +1,25 @@
+package replica
+
+import (
+	"bytes"
+	"context"
+	"sort"
+
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// load needs no locks and no intent: one loader fills the storage, a batch at a time (T9).
+func (r *Replica) load(ctx context.Context, op *wire.Load) error {
+	t, _, err := r.enter(ctx, access{key: op.Key(), at: anyTime})
+	if err != nil {
+		return err
+	}
+	end := r.state.Span.End
+	r.mu.Unlock()
+	op.Served = sort.Search(len(op.Items), func(i int) bool { return bytes.Compare(op.Items[i].Key, end) >= 0 })
+	items := op.Items[:op.Served]
+	if op.Duplicate, err = r.env.Engine.FirstTaken(items, op.Batch); err != nil || op.Duplicate != nil {
+		return err
+	}
+	return r.submit(ctx, t, &command{kind: kindWrite, stamp: op.Batch, prepare: wire.Prepare{Items: items}})
+}

@@ -1,0 +1,106 @@
+package replica
+
+import (
+	"context"
+
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/kv/lock"
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// enterSettled enters once nothing about p is on its way to the log.
+func (r *Replica) enterSettled(ctx context.Context, p wire.Participant) (*tenure, error) {
+	t, _, err := r.enter(ctx, access{key: p.Anchor, at: anyTime, blocker: func(t *tenure, _ clock.Timestamp) <-chan struct{} {
+		if in := t.intentOf(p); in != nil && !in.logged {
+			return in.changed()
+		}
+		if resolving := t.resolving[keyOf(p)]; resolving != nil {
+			return resolving.done
+		}
+		return nil
+	}})
+	return t, err
+}
+
+// decide proposes p's outcome. The replica is locked.
+func (r *Replica) decide(t *tenure, p wire.Participant, commitAt clock.Timestamp, urgent bool) *proposal {
+	cmd := command{kind: kindResolve, under: t.lease, stamp: commitAt, prepare: wire.Prepare{Participant: p}}
+	proposed, key := r.propose(t, cmd.encode(), urgent), keyOf(p)
+	if t.resolving == nil {
+		t.resolving = map[participantKey]*proposal{}
+	}
+	proposed.decides, t.resolving[key] = &key, proposed
+	return proposed
+}
+
+// conclude returns the outcome of a participant that is not prepared, logging a
+// refusal if it has none (T7). The replica is locked, and is unlocked on return.
+func (r *Replica) conclude(ctx context.Context, t *tenure, p wire.Participant) (clock.Timestamp, error) {
+	commitAt, found, err := r.outcome(p)
+	if found || err != nil {
+		r.mu.Unlock()
+		return commitAt, err
+	}
+	t.fence = max(t.fence, p.Attempt.At)
+	refusal := r.decide(t, p, 0, true)
+	r.mu.Unlock()
+	return 0, refusal.wait(ctx)
+}
+
+func (r *Replica) inquire(ctx context.Context, op *wire.Inquire) error {
+	t, err := r.enterSettled(ctx, op.Participant)
+	if err != nil {
+		return err
+	}
+	if in := t.intentOf(op.Participant); in != nil {
+		op.Stamp = in.stamp
+		r.mu.Unlock()
+		return nil
+	}
+	op.Stamp, err = r.conclude(ctx, t, op.Participant)
+	return err
+}
+
+// resolve frees a participant's keys at once, and logs its outcome with the next entry (T5).
+func (r *Replica) resolve(ctx context.Context, op *wire.Resolve) error {
+	r.env.Clock.Observe(op.CommitAt)
+	for written := op.CommitAt == 0; ; written = true {
+		t, err := r.enterSettled(ctx, op.Participant)
+		if err != nil {
+			return err
+		}
+		in := t.intentOf(op.Participant)
+		switch {
+		case in == nil && op.CommitAt == 0:
+			_, err := r.conclude(ctx, t, op.Participant)
+			return err
+		case in == nil:
+			r.mu.Unlock()
+			return nil
+		case written:
+			logged := r.decide(t, op.Participant, op.CommitAt, false)
+			if t.drop(in); op.CommitAt != 0 {
+				t.locks.Release(in.Owner, lock.AllMarks)
+			}
+			r.mu.Unlock()
+			return logged.wait(ctx)
+		}
+		r.mu.Unlock()
+		// The commit is a fact that every log will come to, so its versions may run ahead of this one.
+		batch := r.env.Engine.NewBatch()
+		batch.Write(in.Items, op.CommitAt)
+		if err := batch.Commit(); err != nil {
+			return err
+		}
+	}
+}
+
+// Forget drops each gateway's outcomes from before the given attempt, about which nobody will ask again.
+func (r *Replica) Forget(ctx context.Context, settled []wire.Attempt) error {
+	t, _, err := r.enter(ctx, access{key: r.Span().Start, at: anyTime})
+	if err != nil {
+		return err
+	}
+	r.mu.Unlock()
+	return r.submit(ctx, t, &command{kind: kindForget, settled: settled})
+}

@@ -1,0 +1,93 @@
+package kv
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/replica"
+	"github.com/spandreldb/spandrel/kv/wire"
+	"github.com/spandreldb/spandrel/raftgroup"
+)
+
+// workerLinger is how long a worker lives, once it is idle.
+const workerLinger = 5 * time.Second
+
+// Serve runs op on this node's replica of a range, or answers with a *wire.Redirect.
+func (s *Store) Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID, op wire.Op) error {
+	if !s.serving.TryRLock() {
+		return &wire.Redirect{}
+	}
+	defer s.serving.RUnlock()
+	if s.closed {
+		return &wire.Redirect{}
+	}
+	var r *replica.Replica
+	s.mu.RLock()
+	if slot := s.byID[id]; slot != nil {
+		r = slot.replica
+	}
+	s.mu.RUnlock()
+	if r == nil {
+		return s.Redirect(op.Key())
+	}
+	err := r.Serve(ctx, from, op)
+	if errors.Is(err, replica.ErrNotServing) {
+		return s.Redirect(op.Key())
+	}
+	if s.config.Prepared != nil && err == nil {
+		if prepare, ok := op.(*wire.Prepare); ok && len(prepare.Anchors) > 0 {
+			s.config.Prepared()
+		}
+	}
+	return err
+}
+
+// Redirect says what this node knows of key.
+func (s *Store) Redirect(key []byte) *wire.Redirect {
+	var r *replica.Replica
+	s.mu.RLock()
+	if i := s.endingAfter(key); i < len(s.slots) && s.slots[i].span.Contains(key) {
+		r = s.slots[i].replica
+	}
+	s.mu.RUnlock()
+	if r == nil {
+		return &wire.Redirect{}
+	}
+	return r.Redirect()
+}
+
+// dispatch gives a remote request to a worker. Workers are kept because a new goroutine must grow its stack.
+func (s *Store) dispatch(req rpc.Request) {
+	select {
+	case s.idle <- req:
+	default:
+		go s.work(req)
+	}
+}
+
+func (s *Store) work(req rpc.Request) {
+	const maxKeptReply = 64 << 10
+	linger := time.NewTicker(workerLinger)
+	defer linger.Stop()
+	var reply []byte
+	for {
+		id, op, err := wire.DecodeRequest(req.Body)
+		if err == nil {
+			err = s.Serve(s.ctx, req.From, id, op)
+		}
+		if err != nil && s.ctx.Err() != nil {
+			err = wire.ErrUnknown
+		}
+		reply = wire.EncodeReply(reply[:0], op, err)
+		if req.Reply(reply); cap(reply) > maxKeptReply {
+			reply = nil
+		}
+		select {
+		case req = <-s.idle:
+		case <-linger.C:
+			return
+		}
+	}
+}

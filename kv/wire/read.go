@@ -1,0 +1,129 @@
+package wire
+
+import (
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/kv/lock"
+)
+
+// Wait says what to do about a lock that another holds.
+type Wait uint8
+
+// The wait policies.
+const (
+	Block      Wait = iota
+	NoWait          // fail with lock.ErrBusy
+	SkipLocked      // mark the value Skipped
+)
+
+// Get reads keys, after locking them if Lock has a mode (T2).
+type Get struct {
+	Keys [][]byte
+	At   clock.Timestamp // zero reads the newest values
+	Lock lock.Claim
+	Wait Wait
+
+	Values []Value         // for the leading Keys that the range holds
+	ReadAt clock.Timestamp // when Values were true
+}
+
+// Key implements Op.
+func (g *Get) Key() []byte { return g.Keys[0] }
+func (*Get) kind() kind    { return kindGet }
+
+func (g *Get) request(c *codec.Coder) {
+	c.ByteList(&g.Keys)
+	codec.Int64(c, &g.At)
+	g.Lock.Code(c)
+	codec.Uint(c, &g.Wait)
+}
+
+func (g *Get) reply(c *codec.Coder) {
+	codec.List(c, &g.Values, (*Value).Code)
+	codec.Int64(c, &g.ReadAt)
+}
+
+// Scan reads a page from one end of a span.
+type Scan struct {
+	Span    Span
+	At      clock.Timestamp
+	Reverse bool
+	Limit   int
+
+	Pairs  []Pair
+	Rest   Span            // what was not covered
+	Newest clock.Timestamp // the newest version met, deletions included
+}
+
+// Key implements Op.
+func (s *Scan) Key() []byte {
+	if s.Reverse {
+		return s.Span.Last()
+	}
+	return s.Span.Start
+}
+
+func (*Scan) kind() kind { return kindScan }
+
+func (s *Scan) request(c *codec.Coder) {
+	s.Span.Code(c)
+	codec.Int64(c, &s.At)
+	c.Bool(&s.Reverse)
+	codec.Uint(c, &s.Limit)
+}
+
+func (s *Scan) reply(c *codec.Coder) {
+	codec.List(c, &s.Pairs, (*Pair).Code)
+	s.Rest.Code(c)
+	codec.Int64(c, &s.Newest)
+}
+
+// A Guard asserts that no key of Span has a version after Since.
+type Guard struct {
+	Span  Span
+	Since clock.Timestamp
+}
+
+// Code writes or reads g.
+func (g *Guard) Code(c *codec.Coder) {
+	g.Span.Code(c)
+	codec.Int64(c, &g.Since)
+}
+
+// Refresh is a read at At that fails with ErrConflict unless its guards hold (T3).
+type Refresh struct {
+	Guards []Guard // in order of their starts
+	At     clock.Timestamp
+
+	End []byte // of the range: what lies beyond it was not checked
+}
+
+// Key implements Op.
+func (r *Refresh) Key() []byte          { return r.Guards[0].Span.Start }
+func (*Refresh) kind() kind             { return kindRefresh }
+func (r *Refresh) reply(c *codec.Coder) { c.Bytes(&r.End) }
+
+func (r *Refresh) request(c *codec.Coder) {
+	codec.List(c, &r.Guards, (*Guard).Code)
+	codec.Int64(c, &r.At)
+}
+
+// Release frees an owner's locks in the range that holds Start.
+type Release struct {
+	Start []byte
+	Owner lock.Owner
+	Marks lock.Marks
+
+	End []byte // of the range
+}
+
+// Key implements Op.
+func (r *Release) Key() []byte          { return r.Start }
+func (*Release) kind() kind             { return kindRelease }
+func (r *Release) reply(c *codec.Coder) { c.Bytes(&r.End) }
+
+func (r *Release) request(c *codec.Coder) {
+	c.Bytes(&r.Start)
+	r.Owner.Code(c)
+	r.Marks.Code(c)
+}

@@ -1,0 +1,151 @@
+package txn
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/spandreldb/spandrel/kv/lock"
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// releaseLimit bounds the wait for ranges to free locks. The janitor frees what is missed.
+const releaseLimit = time.Second
+
+// Lock locks key, present or not, and reads its newest value, in one request. If that is newer than
+// the snapshot, the snapshot moves up (T3): silently if the statement has read nothing else, or else
+// with ErrRestart; or the answer is ErrSerialization. It sees all of the transaction's writes.
+func (t *Txn) Lock(ctx context.Context, key []byte, mode LockMode, wait Wait) (Value, error) {
+	t.key[0] = key
+	err := t.LockMany(ctx, t.key[:], mode, wait, t.value[:])
+	return t.value[0], err
+}
+
+// LockMany is Lock for many keys, with one request for each range.
+func (t *Txn) LockMany(ctx context.Context, keys [][]byte, mode LockMode, wait Wait, values []Value) error {
+	newest, err := t.lockKeys(ctx, keys, mode, wait, values)
+	if err != nil {
+		return err
+	}
+	if snapshot, err := t.Snapshot(ctx); err != nil || newest <= snapshot {
+		return err
+	}
+	return t.moveUp(ctx)
+}
+
+// Claim is LockMany for a constraint, and so for INSERT: it locks keys and reads their newest values
+// whatever the snapshot, which stays where it is. Commit checks them at every level (T4).
+// A unique check claims ForUpdate and then calls Put; a child's check claims its parent's key ForKeyShare.
+func (t *Txn) Claim(ctx context.Context, keys [][]byte, mode LockMode, values []Value) error {
+	_, err := t.lockKeys(ctx, keys, mode, Block, values)
+	return err
+}
+
+// lockKeys locks and reads keys, notes their checks, and returns the newest version that it met.
+func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait Wait, values []Value) (newest Timestamp, err error) {
+	var room [1]int
+	wanted := room[:0]
+	for i, key := range keys {
+		r := t.buffer.find(key)
+		var own bool
+		if values[i], own = t.buffer.visible(r, len(t.buffer.writes)); !own || r.kind != wire.Blind && r.mode < mode {
+			wanted = append(wanted, i)
+		}
+	}
+	if len(wanted) == 0 {
+		return 0, nil
+	}
+	if err := t.join(ctx); err != nil {
+		return 0, err
+	}
+	t.get = wire.Get{Keys: t.get.Keys, Values: t.get.Values}
+	if !t.options.Optimistic {
+		t.get.Lock, t.get.Wait = lock.Claim{Owner: t.owner, Mode: mode, Mark: t.session.nextMark()}, wait
+	}
+	ctx, cancel := t.session.limitWait(ctx)
+	defer cancel()
+	err = t.fetch(ctx, keys, wanted, func(i int, value Value, at Timestamp) error {
+		if value.Skipped {
+			values[i] = value
+			return nil
+		}
+		t.newest = max(t.newest, value.Version)
+		index := t.buffer.rowOf(keys[i])
+		if t.buffer.rows[index].last < 0 {
+			values[i], newest = value, max(newest, value.Version)
+		}
+		return t.check(index, mode, value, at)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return newest, t.buffer.withinLimit()
+}
+
+// check notes that a row was locked in mode, and had value at the given time.
+func (t *Txn) check(index int32, mode LockMode, value Value, at Timestamp) error {
+	c := t.buffer.rows[index].check
+	if c.kind == wire.Unchanged && value.Version > c.since || c.kind == wire.Exists && !value.Found {
+		return ErrSerialization // Its lock was lost, or there was none.
+	}
+	if mode <= c.mode {
+		return nil
+	}
+	if c.mode = mode; mode == ForKeyShare && value.Found {
+		c.kind, c.since = wire.Exists, at
+	} else if c.kind != wire.Unchanged {
+		c.kind, c.since = wire.Unchanged, at
+	}
+	if mode == ForUpdate {
+		c.exclusive = t.get.Lock.Mark
+	}
+	t.buffer.setCheck(index, c)
+	return nil
+}
+
+func (t *Txn) noteLocked(span Span) {
+	for _, known := range slices.Backward(t.locked) {
+		if bytes.Equal(known.Start, span.Start) && bytes.Equal(known.End, span.End) {
+			return
+		}
+	}
+	t.locked = append(t.locked, span)
+}
+
+// releaseRows frees row locks in the ranges that now cover spans.
+func (db *DB) releaseRows(owner lock.Owner, marks lock.Marks, spans []Span) {
+	if len(spans) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(db.ctx, releaseLimit)
+	defer cancel()
+	for _, span := range spans {
+		for op := (&wire.Release{Owner: owner, Marks: marks}); !span.Empty(); span.Start = op.End {
+			if op.Start = span.Start; db.client.Do(ctx, op) != nil {
+				break
+			}
+		}
+	}
+}
+
+// LockObject takes a lock until the transaction ends, or rolls back to an earlier savepoint.
+// Retaking one is nearly free. SkipLocked is as NoWait.
+func (t *Txn) LockObject(ctx context.Context, object Object, mode ObjectMode, wait Wait) error {
+	l := objectLock{object, mode}
+	if slices.Contains(t.objects, l) {
+		return nil
+	}
+	if err := t.join(ctx); err != nil {
+		return err
+	}
+	if _, err := t.session.acquire(ctx, t.owner, l, wait); err != nil {
+		return err
+	}
+	t.objects = append(t.objects, l)
+	return nil
+}
+
+func anyStrong(locks []objectLock) bool {
+	return slices.ContainsFunc(locks, func(l objectLock) bool { return l.mode.Strong() })
+}

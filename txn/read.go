@@ -1,0 +1,130 @@
+package txn
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// Get reads key at the snapshot.
+func (t *Txn) Get(ctx context.Context, key []byte) (Value, error) {
+	t.key[0] = key
+	err := t.GetMany(ctx, t.key[:], t.value[:])
+	return t.value[0], err
+}
+
+// GetMany reads keys, in any order, into values, with one request for each range.
+func (t *Txn) GetMany(ctx context.Context, keys [][]byte, values []Value) error {
+	var room [1]int
+	return t.readAtSnapshot(ctx, keys, values, t.ownWrites(room[:0], keys, values, t.buffer.stepped))
+}
+
+// ownWrites answers what it can from the first limit writes, and appends the indexes of the other keys.
+func (t *Txn) ownWrites(wanted []int, keys [][]byte, values []Value, limit int) []int {
+	for i, key := range keys {
+		var own bool
+		if values[i], own = t.buffer.visible(t.buffer.find(key), limit); !own {
+			wanted = append(wanted, i)
+		}
+	}
+	return wanted
+}
+
+// readAt reads the wanted keys from their ranges, and returns the newest version that it met.
+func (t *Txn) readAt(ctx context.Context, at Timestamp, keys [][]byte, values []Value, wanted []int) (newest Timestamp, err error) {
+	t.get = wire.Get{At: at, Keys: t.get.Keys, Values: t.get.Values}
+	err = t.fetch(ctx, keys, wanted, func(i int, value Value, _ Timestamp) error {
+		values[i], newest = value, max(newest, value.Version)
+		return nil
+	})
+	t.newest = max(t.newest, newest)
+	return newest, err
+}
+
+// readAtSnapshot reads the wanted keys, and notes that it has.
+func (t *Txn) readAtSnapshot(ctx context.Context, keys [][]byte, values []Value, wanted []int) error {
+	for len(wanted) > 0 {
+		at, err := t.readTime(ctx)
+		if err != nil {
+			return err
+		}
+		newest, err := t.readAt(ctx, at, keys, values, wanted)
+		if err != nil {
+			return err
+		}
+		if newest <= t.snapshot {
+			break
+		}
+		if err := t.moveUp(ctx); err != nil {
+			return err
+		}
+	}
+	for _, i := range wanted {
+		if t.hasRead = true; t.options.Isolation != ReadCommitted {
+			t.noteRead(t.buffer.arena.point(keys[i]))
+		}
+	}
+	return nil
+}
+
+// readTime is the snapshot, or the time of a later explicit lock. If a read at
+// that time meets nothing newer than the snapshot, it was a read at the snapshot (T3).
+func (t *Txn) readTime(ctx context.Context) (Timestamp, error) {
+	at, err := t.Snapshot(ctx)
+	if t.pinned {
+		return at, err
+	}
+	return max(at, t.lockedAt), err
+}
+
+func (t *Txn) noteRead(span Span) {
+	if t.inStatement {
+		t.reads.add(span, t.statementAt)
+	} else {
+		t.reads.add(span, 0)
+	}
+}
+
+// fetch sends t.get for the wanted keys, a range at a time, and hands each value to found.
+func (t *Txn) fetch(ctx context.Context, keys [][]byte, wanted []int, found func(i int, value Value, at Timestamp) error) error {
+	op := &t.get
+	if len(wanted) > 1 {
+		slices.SortFunc(wanted, func(a, b int) int { return bytes.Compare(keys[a], keys[b]) })
+	}
+	for len(wanted) > 0 {
+		op.Keys = append(op.Keys[:0], keys[wanted[0]])
+		if len(wanted) > 1 || op.Lock.Mode != 0 {
+			known, err := t.db.client.Locate(ctx, op.Keys[0])
+			if err != nil {
+				return err
+			}
+			for n := 1; n < len(wanted) && known.Contains(keys[wanted[n]]); n++ {
+				op.Keys = append(op.Keys, keys[wanted[n]])
+			}
+			if op.Lock.Mode != 0 {
+				t.noteLocked(known)
+			}
+		}
+		if err := t.db.client.Do(ctx, op); err != nil {
+			return translate(err)
+		}
+		for n, value := range op.Values {
+			if err := found(wanted[n], value, op.ReadAt); err != nil {
+				return err
+			}
+		}
+		wanted = wanted[len(op.Values):]
+	}
+	return nil
+}
+
+// Put buffers a write. Unless the key was locked or claimed it is blind: right for a key that is
+// new by construction, or that another locked key guards, as a row does its index entries.
+func (t *Txn) Put(_ context.Context, key, value []byte) error {
+	return t.buffer.write(key, value, false)
+}
+
+// Delete buffers a deletion, as Put does a write.
+func (t *Txn) Delete(_ context.Context, key []byte) error { return t.buffer.write(key, nil, true) }

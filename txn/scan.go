@@ -1,0 +1,184 @@
+package txn
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+const (
+	firstPage = 128
+	maxPage   = 4096
+)
+
+// ScanView says when a scan reads.
+type ScanView uint8
+
+// The views.
+const (
+	// AtSnapshot is an ordinary read.
+	AtSnapshot ScanView = iota
+	// Latest reads at a fresh timestamp and is never checked: for DDL and the catalog, under a lock (S2).
+	Latest
+	// Guarded reads at a fresh timestamp, for a parent's check (T4). It is for rows whose writers all claim a
+	// key that this transaction holds ForUpdate. If such a lock is lost, Commit checks that the part read is unchanged.
+	Guarded
+)
+
+// ScanOptions shape a scan.
+type ScanOptions struct {
+	Reverse bool
+	View    ScanView
+	// Hint is how many pairs the caller expects to need; zero if unknown. Later batches grow.
+	Hint int
+}
+
+// An Iterator yields a scan's pairs in batches. It holds nothing that needs closing.
+// It keeps the Step of its creation, and may be used across statements, by a cursor.
+type Iterator struct {
+	txn    *Txn
+	view   ScanView
+	at     Timestamp // of its own, unless it follows the transaction's snapshot
+	writes int       // how many of the transaction's writes it sees
+	op     wire.Scan // its Span is what is left
+	merged []Pair
+}
+
+// Scan reads span, merged with the transaction's writes up to its last Step.
+func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
+	span = span.Intersect(wire.Everything)
+	bounds := append(append(make([]byte, 0, len(span.Start)+len(span.End)), span.Start...), span.End...)
+	it := &Iterator{txn: t, view: opts.View, writes: t.buffer.stepped, op: wire.Scan{
+		Span:    Span{Start: bounds[:len(span.Start):len(span.Start)], End: bounds[len(span.Start):]},
+		Reverse: opts.Reverse, Limit: firstPage,
+	}}
+	if opts.Hint > 0 {
+		it.op.Limit = min(opts.Hint, maxPage)
+	}
+	if opts.View == AtSnapshot && t.options.Isolation == ReadCommitted {
+		it.at = t.snapshot
+	}
+	return it
+}
+
+// Next returns the next batch, or an empty one at the end. The slice, but not the bytes, may be reused by the next call.
+func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
+	for op := &it.op; !op.Span.Empty(); {
+		if err := it.fetch(ctx); err != nil {
+			return nil, err
+		}
+		covered := op.Span
+		if op.Reverse {
+			covered.Start = op.Rest.End
+		} else {
+			covered.End = op.Rest.Start
+		}
+		it.note(covered)
+		op.Span, op.Limit = op.Rest, min(4*op.Limit, maxPage)
+		if pairs := it.merge(covered, op.Pairs); len(pairs) > 0 {
+			return pairs, nil
+		}
+	}
+	return nil, nil
+}
+
+// follows reports whether the scan moves up with the snapshot, which it may because all that it has read is then checked.
+func (it *Iterator) follows() bool {
+	return it.view == AtSnapshot && it.txn.options.Isolation != ReadCommitted
+}
+
+func (it *Iterator) fixTime(ctx context.Context) (err error) {
+	switch {
+	case it.follows():
+		it.at, err = it.txn.readTime(ctx)
+	case it.at != 0:
+	case it.view == AtSnapshot:
+		it.at, err = it.txn.Snapshot(ctx)
+	default:
+		it.at, _, err = it.txn.now(ctx)
+	}
+	return err
+}
+
+// GetMany is Txn.GetMany at the scan's time and Step, for the rows that an index scan points to.
+func (it *Iterator) GetMany(ctx context.Context, keys [][]byte, values []Value) error {
+	t := it.txn
+	wanted := t.ownWrites(nil, keys, values, it.writes)
+	if it.follows() {
+		return t.readAtSnapshot(ctx, keys, values, wanted)
+	}
+	if err := it.fixTime(ctx); err != nil {
+		return err
+	}
+	_, err := t.readAt(ctx, it.at, keys, values, wanted)
+	return err
+}
+
+// fetch reads the next page.
+func (it *Iterator) fetch(ctx context.Context) error {
+	t, op := it.txn, &it.op
+	for {
+		if err := it.fixTime(ctx); err != nil {
+			return err
+		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		op.At = it.at
+		if err := t.db.client.Do(ctx, op); err != nil {
+			return err
+		}
+		if t.newest = max(t.newest, op.Newest); !it.follows() || op.Newest <= t.snapshot {
+			return nil
+		}
+		if err := t.moveUp(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (it *Iterator) note(covered Span) {
+	switch t := it.txn; it.view {
+	case AtSnapshot:
+		if t.hasRead = true; t.options.Isolation != ReadCommitted {
+			t.noteRead(covered)
+		}
+	case Guarded:
+		t.guards = append(t.guards, wire.Guard{Span: covered, Since: it.at})
+	case Latest:
+	}
+}
+
+// merge lays the transaction's writes in covered over the stored pairs.
+func (it *Iterator) merge(covered Span, stored []Pair) []Pair {
+	if it.writes == 0 {
+		return stored
+	}
+	before := -1
+	if it.op.Reverse {
+		before = 1
+	}
+	b, merged := &it.txn.buffer, it.merged[:0]
+	b.each(covered, it.op.Reverse, func(r *row) bool {
+		value, ok := b.visible(r, it.writes)
+		if !ok {
+			return true
+		}
+		for len(stored) > 0 && bytes.Compare(stored[0].Key, r.key) == before {
+			merged, stored = append(merged, stored[0]), stored[1:]
+		}
+		if len(stored) > 0 && bytes.Equal(stored[0].Key, r.key) {
+			stored = stored[1:]
+		}
+		if value.Found {
+			merged = append(merged, Pair{Key: r.key, Value: value.Data})
+		}
+		return true
+	})
+	if len(merged) == 0 {
+		return stored
+	}
+	it.merged = append(merged, stored...)
+	return it.merged
+}
