@@ -1,4 +1,4 @@
 package types
 
 // These types have no forms yet, and refuse all input with 0A000.
-var jsonCodec, jsonbCodec, jsonPathCodec = pseudoCodec, pseudoCodec, pseudoCodec
+var jsonPathCodec = pseudoCodec
