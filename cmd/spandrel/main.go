@@ -1,0 +1,37 @@
+// Command spandrel is the database server and its tools. It turns flags into calls, and holds no logic.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	root := &cobra.Command{
+		Use:           "spandrel",
+		Short:         "Spandrel is a distributed SQL database that behaves as PostgreSQL",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = build.Main.Version
+	}
+	root.AddCommand(startCommand(), demoCommand(), sqlCommand(), benchCommand(), jepsenCommand(), faultNodeCommand())
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "spandrel:", err)
+		os.Exit(1)
+	}
+}
+
+// untilSignalled returns a context that SIGINT or SIGTERM ends. A second signal ends the process.
+func untilSignalled() context.Context {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx
+}

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spandreldb/spandrel/internal/shell"
+)
+
+// A script is the argument of one -c or -f.
+type script struct {
+	file bool
+	text string
+}
+
+func sqlCommand() *cobra.Command {
+	var scripts []script
+	cmd := &cobra.Command{
+		Use:   "sql [URL]",
+		Short: "Run SQL from the terminal, arguments, files or standard input",
+		Long: `Run SQL from the terminal, arguments, files or standard input. A script stops at its first error.
+
+URL defaults to SPANDREL_URL, or else to the user postgres at ` + defaultListen + `. The password comes
+from the URL, PGPASSWORD, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a terminal is asked for it.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			password, err := secret(passwordVariable)
+			if err != nil {
+				return err
+			}
+			url := cmp.Or(append(args, os.Getenv("SPANDREL_URL"), "postgres://postgres@"+defaultListen+"/postgres")...)
+			sh, err := shell.Connect(cmd.Context(), url, password, os.Stdout, os.Stderr)
+			if err != nil {
+				return err
+			}
+			defer sh.Close()
+			if len(scripts) == 0 {
+				if shell.OnTerminal() {
+					return sh.Interact(cmd.Context())
+				}
+				scripts = []script{{file: true, text: "-"}}
+			}
+			for _, s := range scripts {
+				if err := s.run(cmd.Context(), sh); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+	add := func(file bool) func(string) error {
+		return func(text string) error {
+			scripts = append(scripts, script{file, text})
+			return nil
+		}
+	}
+	cmd.Flags().FuncP("command", "c", "run this `SQL`; -c and -f may be repeated, and run in order", add(false))
+	cmd.Flags().FuncP("file", "f", "run this `file`; - is standard input", add(true))
+	return cmd
+}
+
+func (s script) run(ctx context.Context, sh *shell.Shell) error {
+	switch {
+	case !s.file:
+		return sh.Run(ctx, "command", strings.NewReader(s.text))
+	case s.text == "-":
+		return sh.Run(ctx, "stdin", os.Stdin)
+	}
+	file, err := os.Open(s.text)
+	if err != nil {
+		return err
+	}
+	return errors.Join(sh.Run(ctx, s.text, file), file.Close())
+}
