@@ -55,7 +55,7 @@ type notedCall struct {
 }
 
 func (s *Session) declareRoutine(f *catalog.Function) (*builtin.Func, error) {
-	d := s.routines.Declare(f)
+	d := s.routines.Declare(f, s.routines.planningCall)
 	if s.routines.planningCall && d.Kind == builtin.KindProcedure {
 		d.Kind = builtin.KindFunction
 		d.Eval = func(c *builtin.Call, args []types.Value) (types.Value, error) {
@@ -155,7 +155,7 @@ func (h routineHost) CursorName() string {
 func (h routineHost) Invoke(f *catalog.Function, run func() error) error {
 	c := &h.routines.calls
 	outer := *c
-	if c.depth >= maxCallDepth || c.depth%16 == 15 && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+	if c.depth >= maxCallDepth || c.depth%64 == 63 && runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
 		return pgerr.TooDeep()
 	}
 	if err := h.Interrupted(); err != nil {

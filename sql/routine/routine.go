@@ -48,15 +48,15 @@ func NewRuntime(s Session) *Runtime { return &Runtime{session: s} }
 
 func (r *Runtime) typeOf(oid catalog.OID) *types.Type { return r.session.View().TypeByOID(oid) }
 
-// Declare returns f as the binder knows functions. The arguments of a procedure include its outputs.
-func (r *Runtime) Declare(f *catalog.Function) *builtin.Func {
+// Declare returns f as the binder knows functions. In a CALL, the arguments of a procedure include its outputs.
+func (r *Runtime) Declare(f *catalog.Function, inCall bool) *builtin.Func {
 	d := &builtin.Func{
 		OID: f.OID, Schema: r.session.View().NameOf(f.Parent), Name: f.Name, Kind: builtin.Kind(f.Kind),
 		Volatility: builtin.Volatility(f.Volatility), Strict: f.Strict, Result: r.typeOf(f.Result), ReturnsSet: f.ReturnsSet,
 	}
 	for _, p := range f.Params {
 		t := r.typeOf(p.Type)
-		if host.IsInput(p) || d.Kind == builtin.KindProcedure {
+		if host.IsInput(p) || inCall && d.Kind == builtin.KindProcedure {
 			d.Args, d.ArgNames, d.Variadic = append(d.Args, t), append(d.ArgNames, p.Name), p.Mode == 'v'
 		}
 		if p.Default != nil {
@@ -185,7 +185,7 @@ func (r *Runtime) compile(sig host.Signature) (host.Body, error) {
 // Check looks for mistakes in the body of a routine that is being defined.
 func (r *Runtime) Check(f *catalog.Function) error {
 	call := compiled{result: r.typeOf(f.Result)}
-	if columns := r.Declare(f).Columns; f.Result == types.Record.OID && columns != nil {
+	if columns := r.Declare(f, false).Columns; f.Result == types.Record.OID && columns != nil {
 		call.result = types.RecordOf(columns)
 	}
 	return r.session.Invoke(f, func() error {
