@@ -151,7 +151,7 @@ func (b *buffer) visible(r *row, limit int) (Value, bool) {
 	}
 	for i := r.last; i >= 0; i = b.writes[i].previous {
 		if w := &b.writes[i]; int(i) < limit {
-			return Value{Data: w.value, Found: !w.deleted, Touched: int(i) >= b.stepped}, true
+			return Value{Data: w.value, Found: !w.deleted}, true
 		}
 	}
 	return Value{}, false

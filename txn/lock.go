@@ -52,6 +52,7 @@ func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait W
 		if values[i], own = t.buffer.visible(r, len(t.buffer.writes)); !own || r.kind != wire.Blind && r.mode < mode {
 			wanted = append(wanted, i)
 		}
+		values[i].Touched = own && int(r.last) >= t.visibleWrites()
 	}
 	if len(wanted) == 0 {
 		return 0, nil

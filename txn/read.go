@@ -8,6 +8,35 @@ import (
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
+// A ReadPoint is a statement's view of the data. The zero one is the present.
+type ReadPoint struct {
+	statement uint64
+	snapshot  Timestamp
+	writes    int
+}
+
+// ReadPoint returns the view that reads have now, apart from any ReadAt.
+func (t *Txn) ReadPoint() ReadPoint { return ReadPoint{t.statements + 1, t.snapshot, t.buffer.stepped} }
+
+// ReadAt has reads keep to point, although triggers or later statements have stepped since.
+// Locking reads still see all writes, and set Touched for those since point.
+func (t *Txn) ReadAt(point ReadPoint) { t.point = point }
+
+func (t *Txn) visibleWrites() int {
+	if t.point.statement == 0 {
+		return t.buffer.stepped
+	}
+	return t.point.writes
+}
+
+// earlierSnapshot returns the snapshot of a cursor that has outlived its statement under READ COMMITTED, or zero.
+func (t *Txn) earlierSnapshot() Timestamp {
+	if t.options.Isolation != ReadCommitted || t.point.statement == t.statements+1 {
+		return 0
+	}
+	return t.point.snapshot
+}
+
 // Get reads key at the snapshot.
 func (t *Txn) Get(ctx context.Context, key []byte) (Value, error) {
 	t.key[0] = key
@@ -18,18 +47,18 @@ func (t *Txn) Get(ctx context.Context, key []byte) (Value, error) {
 // GetMany reads keys, in any order, into values, with one request for each range.
 func (t *Txn) GetMany(ctx context.Context, keys [][]byte, values []Value) error {
 	var room [1]int
-	return t.readAtSnapshot(ctx, keys, values, t.ownWrites(room[:0], keys, values, t.buffer.stepped))
-}
-
-// ownWrites answers what it can from the first limit writes, and appends the indexes of the other keys.
-func (t *Txn) ownWrites(wanted []int, keys [][]byte, values []Value, limit int) []int {
+	wanted := room[:0]
 	for i, key := range keys {
 		var own bool
-		if values[i], own = t.buffer.visible(t.buffer.find(key), limit); !own {
+		if values[i], own = t.buffer.visible(t.buffer.find(key), t.visibleWrites()); !own {
 			wanted = append(wanted, i)
 		}
 	}
-	return wanted
+	if at := t.earlierSnapshot(); at != 0 {
+		_, err := t.readAt(ctx, at, keys, values, wanted)
+		return err
+	}
+	return t.readAtSnapshot(ctx, keys, values, wanted)
 }
 
 // readAt reads the wanted keys from their ranges, and returns the newest version that it met.

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -49,7 +50,7 @@ type Iterator struct {
 func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	span = span.Intersect(wire.Everything)
 	bounds := append(append(make([]byte, 0, len(span.Start)+len(span.End)), span.Start...), span.End...)
-	it := &Iterator{txn: t, view: opts.View, writes: t.buffer.stepped, op: wire.Scan{
+	it := &Iterator{txn: t, view: opts.View, writes: t.visibleWrites(), op: wire.Scan{
 		Span:    Span{Start: bounds[:len(span.Start):len(span.Start)], End: bounds[len(span.Start):]},
 		Reverse: opts.Reverse, Limit: firstPage,
 	}}
@@ -57,7 +58,7 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 		it.op.Limit = min(opts.Hint, maxPage)
 	}
 	if opts.View == AtSnapshot && t.options.Isolation == ReadCommitted {
-		it.at = t.snapshot
+		it.at = cmp.Or(t.earlierSnapshot(), t.snapshot)
 	}
 	return it
 }
@@ -98,20 +99,6 @@ func (it *Iterator) fixTime(ctx context.Context) (err error) {
 	default:
 		it.at, _, err = it.txn.now(ctx)
 	}
-	return err
-}
-
-// GetMany is Txn.GetMany at the scan's time and Step, for the rows that an index scan points to.
-func (it *Iterator) GetMany(ctx context.Context, keys [][]byte, values []Value) error {
-	t := it.txn
-	wanted := t.ownWrites(nil, keys, values, it.writes)
-	if it.follows() {
-		return t.readAtSnapshot(ctx, keys, values, wanted)
-	}
-	if err := it.fixTime(ctx); err != nil {
-		return err
-	}
-	_, err := t.readAt(ctx, it.at, keys, values, wanted)
 	return err
 }
 

@@ -41,6 +41,8 @@ type progress struct {
 	lockedAt Timestamp // when its latest explicit lock was held
 	lostLock bool      // a range no longer knew one of its row locks
 
+	statements   uint64
+	point        ReadPoint
 	inStatement  bool
 	statementAt  int  // reads[statementAt:] are the running statement's
 	hasRead      bool // the running statement has read at the snapshot
@@ -64,6 +66,7 @@ func (t *Txn) Statement(ctx context.Context, run func() error) error {
 		t.snapshot = 0
 	}
 	t.reads.compact()
+	t.statements++
 	t.inStatement, t.statementAt, t.published = true, len(t.reads.spans), false
 	defer t.endStatement()
 	for writes, guards := len(t.buffer.writes), len(t.guards); ; {
