@@ -1,6 +1,8 @@
 package builtin
 
 import (
+	"strings"
+
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -71,4 +73,21 @@ func CheckSize(bytes int) error {
 		return pgerr.New(pgerr.ProgramLimitExceeded, "requested length too large")
 	}
 	return nil
+}
+
+// Cached returns compile(source), and calls it only if source differs from the last time.
+func Cached[T any](c *Call, source string, compile func(string) (T, error)) (T, error) {
+	type entry struct {
+		source   string
+		compiled T
+	}
+	if last, ok := c.Cache.(*entry); ok && last.source == source {
+		return last.compiled, nil
+	}
+	source = strings.Clone(source)
+	compiled, err := compile(source)
+	if err == nil {
+		c.Cache = &entry{source, compiled}
+	}
+	return compiled, err
 }

@@ -65,6 +65,9 @@ func (t *Table) Add(signature string, f Func) {
 	}
 }
 
+// Register declares a function whose fields are all filled in.
+func (t *Table) Register(f *Func) { t.funcs = append(t.funcs, f) }
+
 // Cast declares a cast. One that converts is also a function, named for its target.
 func (t *Table) Cast(c Cast) {
 	if c.Volatility == 0 {

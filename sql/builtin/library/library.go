@@ -6,8 +6,11 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin/aggregate"
 	"github.com/spandreldb/spandrel/sql/builtin/array"
 	"github.com/spandreldb/spandrel/sql/builtin/compare"
+	"github.com/spandreldb/spandrel/sql/builtin/formatting"
+	"github.com/spandreldb/spandrel/sql/builtin/network"
 	"github.com/spandreldb/spandrel/sql/builtin/number"
 	"github.com/spandreldb/spandrel/sql/builtin/pattern"
+	"github.com/spandreldb/spandrel/sql/builtin/ranges"
 	"github.com/spandreldb/spandrel/sql/builtin/sqljson"
 	"github.com/spandreldb/spandrel/sql/builtin/system"
 	"github.com/spandreldb/spandrel/sql/builtin/temporal"
@@ -26,5 +29,8 @@ func Registry(extra ...func(*builtin.Table)) *builtin.Registry {
 		pattern.Declare,
 		array.Declare,
 		system.Declare,
+		formatting.Declare,
+		ranges.Declare,
+		network.Declare,
 	}, extra...)...)
 }
