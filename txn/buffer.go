@@ -55,6 +55,8 @@ func (a *arena) point(key []byte) Span {
 	return Span{Start: end[:len(key):len(key)], End: end}
 }
 
+func (a *arena) span(s Span) Span { return Span{Start: a.copy(s.Start), End: a.copy(s.End)} }
+
 // A buffer holds a transaction's writes and the checks on its keys, as logs that a savepoint can cut back (T2).
 type buffer struct {
 	arena   arena

@@ -71,9 +71,6 @@ func (t *Txn) commitWrites(ctx context.Context) (Timestamp, error) {
 			return 0, err
 		}
 		at, err := t.attempt(ctx, parts)
-		if err == nil && len(parts) == 1 {
-			whole.Items, t.prepare = recycle(whole.Items), whole // Any other may still be an intent.
-		}
 		if !errors.Is(err, wire.ErrTryAgain) {
 			return at, err
 		}
@@ -171,6 +168,9 @@ func (t *Txn) attempt(ctx context.Context, parts []*wire.Prepare) (Timestamp, er
 	var v *verdict
 	if len(parts) == 1 {
 		err := db.client.Do(ctx, parts[0])
+		if err == nil {
+			parts[0].Items, t.prepare = recycle(parts[0].Items), parts[0] // Any other may still be an intent.
+		}
 		if err == nil || rejected(err) {
 			db.endAttempt(id)
 			return parts[0].Stamp, t.noteFailure(err)

@@ -24,6 +24,9 @@ func (t *Txn) Lock(ctx context.Context, key []byte, mode LockMode, wait Wait) (V
 
 // LockMany is Lock for many keys, with one request for each range.
 func (t *Txn) LockMany(ctx context.Context, keys [][]byte, mode LockMode, wait Wait, values []Value) error {
+	if (mode == ForKeyShare || t.options.Optimistic) && t.options.Isolation != ReadCommitted {
+		return t.lockAsRead(ctx, keys, mode, wait, values)
+	}
 	newest, err := t.lockKeys(ctx, keys, mode, wait, values)
 	if err != nil {
 		return err
@@ -32,6 +35,33 @@ func (t *Txn) LockMany(ctx context.Context, keys [][]byte, mode LockMode, wait W
 		return err
 	}
 	return t.moveUp(ctx)
+}
+
+// lockAsRead is LockMany for rows that others may go on changing, and which must
+// therefore be read at the snapshot, and checked when it moves.
+func (t *Txn) lockAsRead(ctx context.Context, keys [][]byte, mode LockMode, wait Wait, values []Value) error {
+	for {
+		snapshot, err := t.Snapshot(ctx)
+		if err != nil {
+			return err
+		}
+		newest, err := t.lockKeys(ctx, keys, mode, wait, values)
+		if err != nil {
+			return err
+		}
+		if newest <= snapshot {
+			break
+		}
+		if err := t.moveUp(ctx); err != nil {
+			return err
+		}
+	}
+	for i, key := range keys {
+		if !values[i].Skipped && t.buffer.find(key).last < 0 {
+			t.noteKeyRead(key)
+		}
+	}
+	return nil
 }
 
 // Claim is LockMany for a constraint, and so for INSERT: it locks keys and reads their newest values

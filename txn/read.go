@@ -91,11 +91,15 @@ func (t *Txn) readAtSnapshot(ctx context.Context, keys [][]byte, values []Value,
 		}
 	}
 	for _, i := range wanted {
-		if t.hasRead = true; t.options.Isolation != ReadCommitted {
-			t.noteRead(t.buffer.arena.point(keys[i]))
-		}
+		t.noteKeyRead(keys[i])
 	}
 	return nil
+}
+
+func (t *Txn) noteKeyRead(key []byte) {
+	if t.hasRead = true; t.options.Isolation != ReadCommitted {
+		t.noteRead(t.buffer.arena.point(key))
+	}
 }
 
 // readTime is the snapshot, or the time of a later explicit lock. If a read at

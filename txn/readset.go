@@ -94,7 +94,8 @@ func (db *DB) refresh(ctx context.Context, guards []wire.Guard, at Timestamp) er
 		if err := db.client.Do(ctx, op); err != nil {
 			return err
 		}
-		_, guards = cutGuards(guards, op.End)
+		// The range may reach further than was known, over guards that were not sent.
+		_, guards = cutGuards(guards, known.Intersect(Span{End: op.End}).End)
 	}
 	return nil
 }

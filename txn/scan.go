@@ -59,6 +59,7 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	}
 	if opts.View == AtSnapshot && t.options.Isolation == ReadCommitted {
 		it.at = cmp.Or(t.earlierSnapshot(), t.snapshot)
+		t.hasRead = t.hasRead || it.at != 0 // The statement must not move up without the scan.
 	}
 	return it
 }
@@ -126,13 +127,14 @@ func (it *Iterator) fetch(ctx context.Context) error {
 }
 
 func (it *Iterator) note(covered Span) {
+	// The span is copied, or its bounds would keep each page's reply in memory.
 	switch t := it.txn; it.view {
 	case AtSnapshot:
 		if t.hasRead = true; t.options.Isolation != ReadCommitted {
-			t.noteRead(covered)
+			t.noteRead(t.buffer.arena.span(covered))
 		}
 	case Guarded:
-		t.guards = append(t.guards, wire.Guard{Span: covered, Since: it.at})
+		t.guards = append(t.guards, wire.Guard{Span: t.buffer.arena.span(covered), Since: it.at})
 	case Latest:
 	}
 }

@@ -220,6 +220,12 @@ func (t *Txn) Savepoint() Savepoint {
 // RollbackTo undoes the writes and gives back the locks since point, which stays valid.
 func (t *Txn) RollbackTo(point Savepoint) {
 	t.buffer.undoWrites(point.writes)
+	// The client has seen these rows, and their checks will no longer vouch for them.
+	for _, undone := range t.buffer.undo[point.checks:] {
+		if undone.was.kind == wire.Blind {
+			t.noteKeyRead(t.buffer.rows[undone.row].key)
+		}
+	}
 	t.buffer.undoChecks(point.checks)
 	t.guards = t.guards[:point.guards]
 	if t.session.marks > point.mark {

@@ -17,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spandreldb/spandrel/internal/node"
+	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -90,6 +91,19 @@ func (c *Cluster) Node(i int) *node.Storage {
 
 // DB returns a running node's gateway.
 func (c *Cluster) DB(i int) *txn.DB { return c.Node(i).DB }
+
+// Place makes a range begin at key, and has node i lead it from now on.
+func (c *Cluster) Place(key []byte, i int) {
+	c.t.Helper()
+	ctx, to := c.t.Context(), c.Node(i)
+	c.Eventually("the range is placed", func() bool {
+		move := &wire.Move{Start: key, To: to.Cluster.Self(), Stay: to.DB.Now().Add(time.Hour)}
+		if to.Store.SplitAt(ctx, key) != nil || to.Store.Client().Do(ctx, move) != nil || to.Store.SplitAt(ctx, key) != nil {
+			return false
+		}
+		return to.Store.Redirect(key).Leader == move.To
+	})
+}
 
 // Start starts a node that is down.
 func (c *Cluster) Start(i int) {

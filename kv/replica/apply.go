@@ -140,7 +140,7 @@ func (r *Replica) dropPrepared(p wire.Participant) *command {
 }
 
 func (r *Replica) applyForget(settled []wire.Attempt) {
-	all := true
+	all := len(settled) > 0
 	for _, attempt := range settled {
 		r.apply.batch.ClearPlain(wire.Span{
 			Start: appendRecordKey(nil, outcomeTable, r.id, wire.Participant{Attempt: wire.Attempt{Gateway: attempt.Gateway}}),

@@ -9,8 +9,9 @@ import (
 )
 
 // load needs no locks and no intent: one loader fills the storage, a batch at a time (T9).
+// It waits out earlier leases, whose holders would serve the storage without the batch.
 func (r *Replica) load(ctx context.Context, op *wire.Load) error {
-	t, _, err := r.enter(ctx, access{key: op.Key(), at: anyTime})
+	t, _, err := r.enter(ctx, access{key: op.Key(), write: true})
 	if err != nil {
 		return err
 	}

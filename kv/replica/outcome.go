@@ -33,18 +33,19 @@ func (r *Replica) decide(t *tenure, p wire.Participant, commitAt clock.Timestamp
 	return proposed
 }
 
-// conclude returns the outcome of a participant that is not prepared, logging a
-// refusal if it has none (T7). The replica is locked, and is unlocked on return.
-func (r *Replica) conclude(ctx context.Context, t *tenure, p wire.Participant) (clock.Timestamp, error) {
+// conclude returns the outcome of a participant that is not prepared here, logging the
+// given one if it has none (T7). Only the log can show that this leader is not deposed,
+// and so has missed no prepare. The replica is locked, and is unlocked on return.
+func (r *Replica) conclude(ctx context.Context, t *tenure, p wire.Participant, otherwise clock.Timestamp) (clock.Timestamp, error) {
 	commitAt, found, err := r.outcome(p)
 	if found || err != nil {
 		r.mu.Unlock()
 		return commitAt, err
 	}
 	t.fence = max(t.fence, p.Attempt.At)
-	refusal := r.decide(t, p, 0, true)
+	logged := r.decide(t, p, otherwise, true)
 	r.mu.Unlock()
-	return 0, refusal.wait(ctx)
+	return otherwise, logged.wait(ctx)
 }
 
 func (r *Replica) inquire(ctx context.Context, op *wire.Inquire) error {
@@ -57,7 +58,7 @@ func (r *Replica) inquire(ctx context.Context, op *wire.Inquire) error {
 		r.mu.Unlock()
 		return nil
 	}
-	op.Stamp, err = r.conclude(ctx, t, op.Participant)
+	op.Stamp, err = r.conclude(ctx, t, op.Participant, 0)
 	return err
 }
 
@@ -71,12 +72,9 @@ func (r *Replica) resolve(ctx context.Context, op *wire.Resolve) error {
 		}
 		in := t.intentOf(op.Participant)
 		switch {
-		case in == nil && op.CommitAt == 0:
-			_, err := r.conclude(ctx, t, op.Participant)
-			return err
 		case in == nil:
-			r.mu.Unlock()
-			return nil
+			_, err := r.conclude(ctx, t, op.Participant, op.CommitAt)
+			return err
 		case written:
 			logged := r.decide(t, op.Participant, op.CommitAt, false)
 			if t.drop(in); op.CommitAt != 0 {

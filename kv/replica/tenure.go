@@ -73,7 +73,7 @@ func (r *Replica) beginTenure() {
 	t := &tenure{
 		lease: r.state.Lease.Number + 1,
 		locks: lock.NewTable[string](lock.RowConflicts, r.env.Clock, nil),
-		fence: r.env.Clock.Now(),
+		fence: max(r.env.Clock.Now(), r.state.NewestOutcome), // A restarted clock may be behind.
 	}
 	t.locks.Adopt(r.bequest)
 	for _, cmd := range r.prepared {
@@ -180,7 +180,7 @@ func (r *Replica) enter(ctx context.Context, a access) (*tenure, clock.Timestamp
 		case held.Number != t.lease || at >= held.Expiry:
 			blocker = t.leasing.done
 		case a.write && at <= held.Start:
-			blocker = after(held.Start.Sub(at))
+			blocker = after(min(held.Start.Sub(at), leaseTerm)) // The clock may jump meanwhile.
 		case a.blocker != nil:
 			blocker = a.blocker(t, at)
 		}

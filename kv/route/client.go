@@ -72,7 +72,7 @@ func (c *Client) locate(ctx context.Context, key []byte, retry *Backoff) (*entry
 				return nil, err
 			}
 		}
-		if !c.follow(key, c.local.Redirect(key)) {
+		if c.follow(key, c.local.Redirect(key)); c.cache.find(key) == nil {
 			c.consult(ctx, key, retry)
 		}
 	}
