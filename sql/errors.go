@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -25,6 +26,7 @@ var storeErrors = []struct {
 	{txn.ErrLockUnavailable, pgerr.LockNotAvailable, ""},
 	{txn.ErrLockTimeout, pgerr.LockNotAvailable, ""},
 	{txn.ErrUnavailable, pgerr.CannotConnectNow, "Most of the cluster's nodes are down or cut off from this one. Nothing was committed."},
+	{txn.ErrLocksLost, pgerr.AdminShutdown, "Connect again, and take the locks anew."},
 	{txn.ErrTooLarge, pgerr.ProgramLimitExceeded, ""},
 	{txn.ErrSequenceExhausted, pgerr.SequenceGeneratorLimitExceeded, ""},
 }
@@ -33,7 +35,7 @@ var storeErrors = []struct {
 func translate(err error) *pgerr.Error {
 	for _, known := range storeErrors {
 		if errors.Is(err, known.err) {
-			return &pgerr.Error{Code: known.code, Message: known.err.Error(), Hint: known.hint}
+			return &pgerr.Error{Code: known.code, Message: err.Error(), Hint: known.hint}
 		}
 	}
 	return pgerr.From(err)
@@ -46,9 +48,15 @@ func (s *Session) Abort(err error) *pgerr.Error {
 	if errors.Is(err, txn.ErrSerialization) && s.retry() {
 		return nil
 	}
+	if errors.Is(err, context.Canceled) && s.Interrupted() != nil {
+		err = s.Interrupted()
+	}
 	s.forgetCancel()
 	if unpublished := s.publish(); unpublished != nil {
 		err = unpublished
+	}
+	if errors.Is(err, txn.ErrLocksLost) {
+		s.interrupt(interruption{translate(err), true})
 	}
 	s.fail()
 	report := *translate(err)

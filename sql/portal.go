@@ -32,6 +32,7 @@ type portal struct {
 type cursor struct {
 	scroll, holdable, binary bool
 	committed                bool // it has outlived its transaction
+	pinned                   bool // a loop is reading it, and may end the transaction meanwhile
 	created                  int64
 }
 
@@ -215,6 +216,6 @@ func (ps *portalSet) keepHoldable() error {
 func (ps *portalSet) commit() {
 	ps.closeIf(func(p *portal) bool {
 		p.committed = p.holdable
-		return !p.holdable
+		return !p.holdable && !p.pinned
 	})
 }

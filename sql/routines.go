@@ -57,7 +57,9 @@ type notedCall struct {
 func (s *Session) declareRoutine(f *catalog.Function) (*builtin.Func, error) {
 	d := s.routines.Declare(f, s.routines.planningCall)
 	if s.routines.planningCall && d.Kind == builtin.KindProcedure {
-		d.Kind = builtin.KindFunction
+		if d.Kind = builtin.KindFunction; len(d.Columns) == 1 {
+			d.Result = d.Columns[0].Type
+		}
 		d.Eval = func(c *builtin.Call, args []types.Value) (types.Value, error) {
 			s.routines.noted = notedCall{f, c, cloneRow(args)}
 			return types.Null, nil
@@ -97,7 +99,7 @@ func (s *Session) describeCall(st *statement) (Description, error) {
 
 func (s *Session) runCall(st *statement, args []types.Value, r *result) error {
 	s.routines.noted = notedCall{}
-	if _, err := (routineStatement{s, st.callQuery(), false}).Run(args, host.KeepNone); err != nil {
+	if _, err := (routineStatement{session: s, statement: st.callQuery()}).Run(args, host.KeepNone); err != nil {
 		return err
 	}
 	noted := s.routines.noted
@@ -150,6 +152,12 @@ func (h routineHost) Notice(severity settings.Severity, notice *pgerr.Error) {
 func (h routineHost) CursorName() string {
 	h.routines.cursors++
 	return fmt.Sprintf("<unnamed portal %d>", h.routines.cursors)
+}
+
+func (h routineHost) Pin(cursor string) (unpin func()) {
+	p := h.portals.named[cursor]
+	p.pinned = true
+	return func() { p.pinned = false }
 }
 
 func (h routineHost) Invoke(f *catalog.Function, run func() error) error {
@@ -223,7 +231,7 @@ func (h routineHost) Attempt(run func() error) (caught *pgerr.Error, err error) 
 
 // catchable returns err as a routine sees it, or nil unless it is one after which the transaction can go on.
 func (s *Session) catchable(err error) *pgerr.Error {
-	if err == nil || s.Interrupted() != nil || errors.Is(err, txn.ErrRestart) || errors.Is(err, txn.ErrUnavailable) {
+	if err == nil || s.Interrupted() != nil || errors.Is(err, txn.ErrRestart) || errors.Is(err, txn.ErrUnavailable) || errors.Is(err, txn.ErrLocksLost) {
 		return nil
 	}
 	return translate(err)
@@ -253,7 +261,7 @@ func (h routineHost) Statements(text string, scope host.Scope) ([]host.Statement
 	if err != nil {
 		return nil, err
 	}
-	options := exec.Options{Params: scope.Params, Closed: true, ColumnsWin: scope.ColumnsFirst}
+	options := exec.Options{Params: scope.Params, Closed: true, ColumnsWin: scope.Conflict == host.UseColumn, VariablesWin: scope.Conflict == host.UseVariable}
 	if scope.Variable != nil {
 		options.Variable = func(names []string) (int, *types.Type, bool) {
 			if param, ok := scope.Variable(names); ok {
@@ -265,7 +273,7 @@ func (h routineHost) Statements(text string, scope host.Scope) ([]host.Statement
 	statements := make([]host.Statement, len(parsed))
 	for i := range parsed {
 		st := newStatement(parsed[i], nil)
-		st.options, statements[i] = options, routineStatement{h.Session, st, scope.ReadsNothing}
+		st.options, statements[i] = options, routineStatement{h.Session, st, scope.ReadsNothing, scope.MayCommit}
 	}
 	return statements, nil
 }
@@ -274,7 +282,7 @@ func (h routineHost) Statements(text string, scope host.Scope) ([]host.Statement
 type routineStatement struct {
 	session *Session
 	*statement
-	readsNothing bool
+	readsNothing, mayCommit bool
 }
 
 func (rs routineStatement) Describe() ([]Column, bool, error) {
@@ -292,7 +300,11 @@ func (rs routineStatement) Run(args []types.Value, keep host.Keep) (out host.Res
 	switch {
 	case rs.class == classControl:
 		return out, pgerr.Unsupported("a transaction command in a routine")
-	case rs.readsNothing, s.routines.stable:
+	case rs.class == classRoutine && !rs.mayCommit && !s.routines.atomic:
+		s.routines.atomic = true
+		defer func() { s.routines.atomic = false }()
+	}
+	if rs.readsNothing || s.routines.stable {
 		return rs.run(args, keep)
 	}
 	err = s.within(rs.class, func() (err error) {

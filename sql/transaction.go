@@ -170,7 +170,7 @@ func (s *Session) finishWork() error {
 }
 
 func (s *Session) rollback() {
-	s.portals.closeIf(func(p *portal) bool { return !p.committed })
+	s.portals.closeIf(func(p *portal) bool { return !p.committed && !p.pinned })
 	s.tables.Rollback()
 	s.mailbox.RollbackTo(0)
 	s.settings.RollbackTo(0)

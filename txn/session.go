@@ -95,6 +95,9 @@ func (s *Session) acquire(ctx context.Context, owner lock.Owner, l objectLock, w
 	defer cancel()
 	mark := s.nextMark()
 	err := s.db.objects.Acquire(ctx, l.object, lock.Claim{Owner: owner, Mode: lock.Mode(l.mode), Mark: mark}, wait == Block)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
 	if err != nil && l.mode.Strong() {
 		s.db.objects.Release(owner, lock.Marks{First: mark, Last: mark}, true)
 	}

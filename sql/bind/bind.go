@@ -44,8 +44,9 @@ type Options struct {
 	// Variable resolves a name such as a or a.b to a parameter, which it numbers from 1, and its type.
 	// It may be nil. Fields of a record are selected by the binder.
 	Variable func(names []string) (param int, t *types.Type, ok bool)
-	// ColumnsWin says that a name that is both a column and a variable is the column. Otherwise it is ambiguous.
-	ColumnsWin bool
+	// ColumnsWin says that a name that is both a column and a variable is the column. With VariablesWin
+	// it is the variable, and with neither it is ambiguous.
+	ColumnsWin, VariablesWin bool
 }
 
 const (

@@ -310,6 +310,8 @@ func (b *binder) columnRef(s *scope, n *pg.ColumnRef) *tree.Expr {
 		}
 	}
 	switch {
+	case variable != nil && b.VariablesWin:
+		return variable
 	case e != nil && variable != nil && !b.ColumnsWin:
 		b.fail(at, pgerr.AmbiguousColumn, "column reference %q is ambiguous", strings.Join(parts, "."))
 	case e != nil:

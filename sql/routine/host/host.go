@@ -34,6 +34,8 @@ type Session interface {
 	EndTransaction(commit, chain bool) error
 	// CursorName returns a name that no cursor has.
 	CursorName() string
+	// Pin keeps an open cursor from closing with its transaction, until unpin is called.
+	Pin(cursor string) (unpin func())
 }
 
 // A Scope holds the values that a statement can refer to.
@@ -41,11 +43,22 @@ type Scope struct {
 	Params []*types.Type
 	// Variable says which parameter, counted from 1, a name stands for, perhaps with a label before it.
 	Variable func(names []string) (param int, ok bool)
-	// ColumnsFirst lets a column hide a variable. Otherwise such a name is ambiguous.
-	ColumnsFirst bool
+	Conflict Conflict
+	// MayCommit lets a CALL or DO end the transaction, if its caller could.
+	MayCommit bool
 	// ReadsNothing promises that the statement uses no table.
 	ReadsNothing bool
 }
+
+// Conflict says what a name means that is both a column and a variable.
+type Conflict uint8
+
+// The choices.
+const (
+	Ambiguous Conflict = iota
+	UseColumn
+	UseVariable
+)
 
 // A Statement is one that a routine holds.
 type Statement interface {

@@ -100,6 +100,9 @@ func opener(v *variable, scroll string, from source) action {
 	return func(f *frame) error {
 		name := f.values[v.index]
 		if name.IsNull() {
+			if v.constant {
+				return pgerr.New(pgerr.ErrorInAssignment, `variable "%s" is declared CONSTANT`, v.name)
+			}
 			name = types.NewText(f.session.CursorName())
 		}
 		_, err := from(f, fmt.Sprintf("DECLARE %s %s CURSOR FOR ", quoted(name.Text()), scroll), host.KeepNone)
@@ -196,6 +199,7 @@ func (p *parser) cursorDriver(name string) driver {
 		if err := open(f); err != nil {
 			return err
 		}
+		defer f.session.Pin(f.values[v.index].Text())()
 		for more := true; more; {
 			result, err := f.onCursor("FETCH", v, host.KeepFirst)
 			if more = result.Count > 0; more && err == nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/routine/host"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
@@ -20,9 +21,9 @@ type parser struct {
 	at     int
 	err    error
 
-	scope        *scope
-	nesting      int
-	columnsFirst bool
+	scope    *scope
+	nesting  int
+	conflict host.Conflict
 
 	lines, counted int // source[:counted] holds this many line ends
 }
@@ -51,13 +52,13 @@ func newParser(b *body, source string) *parser {
 	return p
 }
 
+var conflicts = []string{host.Ambiguous: "error", host.UseColumn: "use_column", host.UseVariable: "use_variable"}
+
 func (p *parser) parse() error {
 	for p.accept("#") {
 		switch option, value := p.identifier(), p.identifier(); {
-		case option == "variable_conflict" && value == "use_variable":
-			p.fail(pgerr.Unsupported("#variable_conflict use_variable"))
-		case option == "variable_conflict":
-			p.columnsFirst = value == "use_column"
+		case option == "variable_conflict" && slices.Contains(conflicts, value):
+			p.conflict = host.Conflict(slices.Index(conflicts, value))
 		case option != "print_strict_params" && option != "option":
 			p.syntaxError()
 		}

@@ -15,7 +15,7 @@ type query struct {
 	text         string
 	references   []*variable    // its parameters: all that it might refer to
 	params       map[string]int // indexes of those, by the joined parts of their names
-	columnsFirst bool
+	conflict     host.Conflict
 	readsNothing bool
 
 	// The types of records are known only at run time, so these are from the last run.
@@ -28,7 +28,7 @@ func joinNames(names []string) string { return strings.Join(names, "\x00") }
 
 // query makes a query of a prefix and pieces of the source.
 func (p *parser) query(prefix string, pieces ...[]parse.Token) *query {
-	q := &query{params: map[string]int{}, columnsFirst: p.columnsFirst, readsNothing: prefix == parse.ExprPrefix}
+	q := &query{params: map[string]int{}, conflict: p.conflict, readsNothing: prefix == parse.ExprPrefix}
 	all := slices.Concat(pieces...)
 	if slices.ContainsFunc(all, func(t parse.Token) bool { return t.Kind == parse.Parameter }) {
 		q.references = slices.Clone(p.numbered)
@@ -54,9 +54,10 @@ func (p *parser) query(prefix string, pieces ...[]parse.Token) *query {
 }
 
 func (q *query) refer(name string, v *variable) {
-	if _, ok := q.params[name]; !ok {
-		q.params[name], q.references = len(q.references), append(q.references, v)
+	if !slices.Contains(q.references, v) {
+		q.references = append(q.references, v)
 	}
+	q.params[name] = slices.Index(q.references, v)
 }
 
 // expression reads an expression that ends before any of the given tokens.
@@ -117,7 +118,7 @@ func (f *frame) bind(q *query, text string) (_ host.Statement, actual []*types.T
 	for _, v := range q.references {
 		actual = append(actual, f.typeOf(v))
 	}
-	scope := host.Scope{Params: slices.Clone(actual), ColumnsFirst: q.columnsFirst, ReadsNothing: q.readsNothing && text == q.text}
+	scope := host.Scope{Params: slices.Clone(actual), Conflict: q.conflict, MayCommit: true, ReadsNothing: q.readsNothing && text == q.text}
 	scope.Variable = func(names []string) (int, bool) {
 		i, ok := q.params[joinNames(names)]
 		if ok && isUnassigned(actual[i]) {
