@@ -57,12 +57,17 @@ func (c *cache) get(key []byte) (wire.Value, bool) {
 }
 
 // fill caches what a reader found, unless a batch after the first seen commits may have outdated it.
-func (c *cache) fill(key []byte, value wire.Value, seen uint64) {
+// It reports whether more is welcome: the key was new, its row is small, and the cache has never been full.
+func (c *cache) fill(key []byte, value wire.Value, seen uint64) (more bool) {
 	s, hash := c.lock(key)
 	defer s.mu.Unlock()
+	if _, known := s.index[hash]; known {
+		return false
+	}
 	if s.lastWrite <= seen {
 		c.store(s, hash, key, value)
 	}
+	return s.first == 0 && len(value.Data) < chunkSize/readAheadKeys
 }
 
 // update notes a write by the given commit. Keys that nobody reads stay out.
@@ -81,7 +86,7 @@ func (c *cache) reset() {
 	for i := range c.shards {
 		s := &c.shards[i]
 		s.mu.Lock()
-		s.index, s.chunks, s.lastWrite = nil, nil, max(s.lastWrite, commit)
+		s.index, s.chunks, s.first, s.lastWrite = nil, nil, 0, max(s.lastWrite, commit)
 		s.mu.Unlock()
 	}
 }

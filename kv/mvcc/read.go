@@ -37,12 +37,41 @@ func (r *Reader) Get(key []byte, at clock.Timestamp) (value wire.Value, err erro
 		if value, err = r.seek(key, 0); err != nil {
 			return value, err
 		}
-		r.engine.cache.fill(key, value, r.seen)
+		if r.engine.cache.fill(key, value, r.seen) && value.Found {
+			if err := r.readAhead(key); err != nil {
+				return value, err
+			}
+		}
 	}
 	if value.Version > at {
 		return r.seek(key, at)
 	}
 	return value, nil
+}
+
+// readAheadKeys is about one block of small rows.
+const readAheadKeys = 64
+
+// readAhead caches the keys that follow key, up to one that is cached already. A step
+// costs far less than a seek, so a new leader warms up that much sooner.
+func (r *Reader) readAhead(key []byte) error {
+	r.key = appendKey(r.key[:0], key, 0)
+	r.iter.SeekGE(r.key)
+	for n := 0; n < readAheadKeys && r.iter.Valid() && r.iter.NextPrefix(); n++ {
+		next, version := splitKey(r.iter.Key())
+		stored, err := r.iter.ValueAndErr()
+		if err != nil || next[0] != key[0] || !r.engine.cache.fill(next, valueOf(stored, version), r.seen) {
+			return err
+		}
+	}
+	return r.iter.Error()
+}
+
+func valueOf(stored []byte, version clock.Timestamp) wire.Value {
+	if len(stored) == 0 {
+		return wire.Value{Version: version}
+	}
+	return wire.Value{Data: stored[1:], Version: version, Found: true}
 }
 
 func (r *Reader) seek(key []byte, at clock.Timestamp) (value wire.Value, err error) {
@@ -57,12 +86,9 @@ func (r *Reader) seek(key []byte, at clock.Timestamp) (value wire.Value, err err
 	if !r.iter.SeekPrefixGE(r.key) {
 		return value, r.iter.Error()
 	}
-	_, value.Version = splitKey(r.iter.Key())
+	_, version := splitKey(r.iter.Key())
 	stored, err := r.iter.ValueAndErr()
-	if len(stored) > 0 {
-		value.Data, value.Found = bytes.Clone(stored[1:]), true
-	}
-	return value, err
+	return valueOf(bytes.Clone(stored), version), err
 }
 
 // Changed reports whether a key of guard's span has a version after guard.Since and at or below at.
