@@ -5,18 +5,13 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/spandreldb/spandrel/internal/node"
 )
 
-const (
-	defaultListen = "127.0.0.1:5440"
-	// stopTimeout is how long a stopping node waits for open transactions and handovers.
-	stopTimeout = 10 * time.Second
-)
+const defaultListen = "127.0.0.1:5440"
 
 func startCommand() *cobra.Command {
 	cmd := nodeCommand(func(*node.Config) error { return nil })
@@ -47,10 +42,10 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 	flags.StringVar(&config.Listen, "listen", defaultListen, "the `address` for SQL clients")
 	flags.StringVar(&config.Peer, "peer", "127.0.0.1:7440", "the `address` for other nodes")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `address` that other nodes dial, if it is not --peer")
-	flags.StringVar(&config.HTTP, "http", "127.0.0.1:8440", "the `address` for HTTP")
+	flags.StringVar(&config.HTTP, "http", "127.0.0.1:8440", "the `address` for /healthz and /readyz")
 	flags.StringSliceVar(&config.Join, "join", nil, "the peer `addresses` of any members, separated by commas")
 	flags.StringVar(&config.Locality, "locality", "", "where the node is, as `region=eu,zone=eu-1`")
-	flags.Var((*byteSize)(&config.Memory), "memory", "the budget for caches and queries, as 2GiB (default a share of the machine)")
+	flags.Var((*byteSize)(&config.Memory), "memory", "the budget for caches and queries, as 2GiB (default a quarter of the machine or cgroup)")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
@@ -82,8 +77,8 @@ func serve(ctx context.Context, config node.Config) error {
 	} else if err != nil {
 		return err
 	}
+	config.Logger.Info("serving", "sql", n.SQLAddress(), "peer", n.PeerAddress(), "http", n.HTTPAddress())
 	<-ctx.Done()
-	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
-	defer cancel()
-	return n.Stop(ctx)
+	config.Logger.Info("stopping")
+	return n.Stop(context.Background())
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -229,12 +230,11 @@ func moveLeaders(s *strike) error {
 // administer runs a statement on a few tables. Outages in the other lane may make it fail.
 func (s *strike) administer(statement func(table string) string) error {
 	const tries = 3
-	done := 0
-	for range tries {
-		if _, err := s.targets[0].Query(s.lasting, statement(s.tables[s.rng.IntN(len(s.tables))])); err == nil {
-			done++
+	for done := range tries {
+		if _, err := s.targets[0].Query(s.lasting, statement(s.tables[s.rng.IntN(len(s.tables))])); err != nil {
+			s.detail("%d of %d done, then %s", done, tries, strings.Join(strings.Fields(err.Error()), " "))
+			break
 		}
 	}
-	s.detail("%d of %d done", done, tries)
 	return nil
 }
