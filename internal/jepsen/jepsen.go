@@ -107,7 +107,11 @@ func (r *run) exercise(ctx context.Context, faults []*nemesis.Kind) (err error) 
 // client connects to the servers in turn.
 func (r *run) client(t workload.Test, process, turn int) (*workload.Client, error) {
 	node := turn % len(r.URLs)
-	return workload.NewClient(r.URLs[node], node+1, process, t.Options().Level)
+	c, err := workload.NewClient(r.URLs[node], node+1, process, t.Options().Level)
+	if err == nil && r.nemesis != nil {
+		c.OnHang = r.nemesis.DumpStacks
+	}
+	return c, err
 }
 
 func (r *run) withClient(t workload.Test, process, turn int, use func(*workload.Client) error) error {

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime/pprof"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -33,6 +34,7 @@ type State struct {
 	WallOffset time.Duration
 	DriftPPM   int
 	CrashAt    string // a step of a commit, or nothing
+	DumpStacks bool   // to the log, when this turns true
 }
 
 // Attach reads the first State from control and installs the hooks in config. The process ends when
@@ -47,7 +49,9 @@ func Attach(config *node.Config, control io.Reader) error {
 			return fmt.Errorf("reading from the harness: %w", err)
 		}
 		skewed.set(next.WallOffset, next.DriftPPM)
-		state.Store(next)
+		if last := state.Swap(next); next.DumpStacks && last != nil && !last.DumpStacks {
+			return pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)
+		}
 		return nil
 	}
 	if err := receive(); err != nil {

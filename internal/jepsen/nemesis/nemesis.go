@@ -88,6 +88,13 @@ func (m *Nemesis) Crashed() error {
 	return nil
 }
 
+// DumpStacks makes every node log its goroutines, the first time that it is called.
+func (m *Nemesis) DumpStacks() {
+	for _, n := range m.cluster.Nodes {
+		m.update(n, func(state *faultnode.State) { state.DumpStacks = true })
+	}
+}
+
 // Aim gives the faults on ranges their tables, and a way to draw a key to split one at.
 func (m *Nemesis) Aim(tables []string, splitKey func(*rand.Rand) int) {
 	m.tables, m.splitKey = tables, splitKey

@@ -25,7 +25,10 @@ const (
 
 // A Client is one connection to one node, made again whenever it is lost.
 type Client struct {
-	Node    int
+	Node int
+	// OnHang, if set, is called shortly before an operation is given up as a hang.
+	OnHang func()
+
 	config  *pgx.ConnConfig
 	conn    *pgx.Conn
 	process int

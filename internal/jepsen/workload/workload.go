@@ -167,6 +167,9 @@ func (t *test[V]) Finish(ctx context.Context, c *Client) error {
 func (t *test[V]) run(ctx context.Context, c *Client, r request[V], rng *rand.Rand) error {
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
+	if c.OnHang != nil {
+		defer time.AfterFunc(Patience-2*time.Second, c.OnHang).Stop()
+	}
 	s := &session{ctx: ctx, conn: c.conn, prefix: t.prefix(), rng: rng, node: c.Node}
 	op := history.Op[V]{Call: history.Call{Process: c.process, Node: c.Node, F: r.f}, In: r.value}
 	var err error
