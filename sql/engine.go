@@ -26,6 +26,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/notify"
 	"github.com/spandreldb/spandrel/sql/password"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/sysview"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/datetime"
@@ -54,6 +55,7 @@ type Engine struct {
 	functions     *builtin.Registry
 	notifications *notify.Hub
 	memory        *rows.Budget
+	statistics    *stats.Keeper
 	started       int64
 
 	// ctx ends when the engine closes. It governs the waits that a client must not cancel.
@@ -72,6 +74,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan []sighting{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
+	e.statistics = stats.NewKeeper(db, config.Logger)
 	e.functions = library.Registry(sysview.Declare, declareFunctions)
 	var verifier string
 	var err error
@@ -93,6 +96,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 func (e *Engine) Close() {
 	e.close(errTerminated.err)
 	e.notifications.Close()
+	e.statistics.Close()
 }
 
 // Credentials returns what to check a user's password against. For a user who has no valid

@@ -87,6 +87,7 @@ func newSession(e *Engine, client Client, view *catalog.View, options ConnectOpt
 	s.tables.Triggers = triggerHost{s}
 	s.exec.Routine, s.exec.Memory = s.declareRoutine, e.memory
 	s.ddl = ddl.NewSession(ddlHost{s}, s.tables, &s.exec.Env)
+	s.exec.Statistics, s.ddl.Statistics = e.statistics, e.statistics
 	s.sysview = sysview.NewSession(s.tables, &s.exec.Env)
 	s.call.Catalog, s.exec.Virtual = s.sysview, s.virtualRows
 	s.routines.Runtime = routine.NewRuntime(routineHost{s})

@@ -78,7 +78,7 @@ func (st *statement) endsFailure() bool {
 // plan locks a query's tables, and plans it unless its last plan is still good (invariant 3).
 func (s *Session) plan(st *statement) error {
 	s.tx.hasRead = true
-	if st.plan != nil {
+	if st.plan != nil && !st.plan.Outdated() {
 		if valid, err := s.view.Acquire(s.Context(), st.stamp); valid || err != nil {
 			return err
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -42,6 +43,9 @@ type Host interface {
 
 // A Session runs the statements of one client.
 type Session struct {
+	// Statistics is told what ANALYZE finds. It may be nil.
+	Statistics *stats.Keeper
+
 	host      Host
 	tables    *table.Session
 	view      *catalog.View

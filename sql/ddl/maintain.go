@@ -181,7 +181,7 @@ func (s *Session) analyze(ctx context.Context, r *catalog.Relation) error {
 	if r = s.view.RelationByOID(r.OID); r == nil {
 		return nil
 	}
-	rows, err := s.tables.Count(ctx, r)
+	rows, err := s.Statistics.Analyze(ctx, s.tables, r)
 	if err != nil {
 		return err
 	}

@@ -22,9 +22,11 @@ import (
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/plan"
+	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
 )
 
 // A Session is what the statements of one client share. Its owner keeps Ctx current, and
@@ -36,6 +38,8 @@ type Session struct {
 	Virtual func(*catalog.Relation) ([][]types.Value, error)
 	// Memory is the node's budget. A new session has one of its own.
 	Memory *rows.Budget
+	// Statistics may be nil.
+	Statistics *stats.Keeper
 
 	domains map[*types.Type][]domainCheck
 }
@@ -72,6 +76,16 @@ type Statement struct {
 	explain *explanation
 	// failure is the error of a constant expression, which is due when the statement runs.
 	failure error
+	watches []stats.Watch
+}
+
+// Outdated reports whether the statistics that the plan rests on have changed, so that planning again may give a better one.
+func (st *Statement) Outdated() bool {
+	outdated := false
+	for _, w := range st.watches {
+		outdated = w.Outdated() || outdated
+	}
+	return outdated
 }
 
 // Prepare plans a SELECT, VALUES, INSERT, UPDATE, DELETE, MERGE or EXPLAIN. It ignores an INTO clause.
@@ -88,11 +102,13 @@ func Prepare(s *Session, node *pg.Node, o Options) (*Statement, error) {
 
 // Plan plans a bound statement, which it takes over.
 func Plan(s *Session, bound *tree.Statement) *Statement {
-	failure := plan.Statement(s.Call, bound)
-	return &Statement{
+	watches, failure := plan.Statement(s.Call, s.Statistics, bound)
+	st := &Statement{
 		Params: bound.Params, Columns: bound.Results, Command: bound.Command,
-		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query, failure: failure,
+		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query, failure: failure, watches: watches,
 	}
+	st.Outdated() // A statement that is never repeated must ask for statistics too.
+	return st
 }
 
 // An Instance runs a Statement, any number of times.
@@ -109,6 +125,8 @@ type Instance struct {
 	// counts is set under EXPLAIN ANALYZE.
 	counts map[tree.Rel]*counter
 
+	// point is the view of the data that the run began with.
+	point    txn.ReadPoint
 	batch    Batch
 	affected int64
 	opened   bool
@@ -147,8 +165,9 @@ func (in *Instance) Start(params []types.Value) error {
 	}
 	in.Params, in.affected = params, 0
 	in.Number++
-	if in.statement.Locks {
-		in.session.Tables.Txn().NoteExplicitLock()
+	tx := in.session.Tables.Txn()
+	if in.point = tx.ReadPoint(); in.statement.Locks {
+		tx.NoteExplicitLock()
 	}
 	in.opened = true
 	return in.root.open()
@@ -191,6 +210,16 @@ func (in *Instance) release() {
 		h.Reset()
 	}
 }
+
+// beginRead returns the transaction, which reads as of the start of the run until endRead.
+// So the run sees nothing of what its own triggers and functions, or later statements, write.
+func (in *Instance) beginRead() *txn.Txn {
+	tx := in.session.Tables.Txn()
+	tx.ReadAt(in.point)
+	return tx
+}
+
+func endRead(tx *txn.Txn) { tx.ReadAt(txn.ReadPoint{}) }
 
 // tick counts a row of work, and now and then returns the error of a cancellation.
 func (in *Instance) tick() error {

@@ -246,10 +246,10 @@ func (m *modifier) insert(a *action, source Row) error {
 }
 
 func (m *modifier) updateInstead(rowKey []byte, source Row) error {
-	session := m.in.session
 	copy(m.excluded, m.row)
-	outcome, err := m.reader.LockRow(session.Ctx, session.Tables.Txn(), rowKey, m.conflictLock, txn.Block, m.old)
-	switch {
+	tx := m.in.beginRead()
+	outcome, err := m.reader.LockRow(m.in.session.Ctx, tx, rowKey, m.conflictLock, txn.Block, m.old)
+	switch endRead(tx); {
 	case err != nil:
 		return err
 	case outcome == table.Touched:

@@ -156,17 +156,17 @@ func (s *pointScan) next(int) ([]Row, error) {
 	if !ok {
 		return nil, err
 	}
-	session := s.in.session
+	ctx, tx := s.in.session.Ctx, s.in.beginRead()
 	var rowKey []byte
 	if lock := s.Lock; lock == nil {
-		rowKey, err = s.reader.Get(session.Ctx, session.Tables.Txn(), s.key, s.whole)
+		rowKey, err = s.reader.Get(ctx, tx, s.key, s.whole)
 	} else {
 		var outcome table.Outcome
-		if rowKey, outcome, err = s.reader.Lock(session.Ctx, session.Tables.Txn(), s.key, lock.Mode, lock.Wait, s.whole); outcome != table.Locked {
+		if rowKey, outcome, err = s.reader.Lock(ctx, tx, s.key, lock.Mode, lock.Wait, s.whole); outcome != table.Locked {
 			rowKey = nil
 		}
 	}
-	if err != nil || rowKey == nil {
+	if endRead(tx); err != nil || rowKey == nil {
 		return nil, err
 	}
 	s.out.n = 0
@@ -237,7 +237,8 @@ func (s *rangeScan) advance() bool {
 }
 
 func (s *rangeScan) fill(out Row, limit int) (bool, error) {
-	session := s.in.session
+	tx := s.in.beginRead()
+	defer endRead(tx)
 	for {
 		if !s.seeking {
 			if s.seeking = s.advance(); !s.seeking {
@@ -247,9 +248,9 @@ func (s *rangeScan) fill(out Row, limit int) (bool, error) {
 			if limit < batchSize {
 				options.Hint = limit
 			}
-			s.reader.Seek(session.Tables.Txn(), s.part, options)
+			s.reader.Seek(tx, s.part, options)
 		}
-		rowKey, err := s.reader.Next(session.Ctx, s.whole)
+		rowKey, err := s.reader.Next(s.in.session.Ctx, s.whole)
 		if err == nil && rowKey != nil {
 			s.lay(out, s.whole, s.keep(rowKey))
 			return true, nil
@@ -287,11 +288,12 @@ func (s *listScan) next(limit int) ([]Row, error) {
 
 // getMany reads the rows with some keys. It lays each out where place says, given the number of its key.
 func (f *fetcher) getMany(keys []Row, place func(i int) Row) error {
-	session := f.in.session
 	if err := f.in.Call.Poll(); err != nil {
 		return err
 	}
-	return f.reader.GetMany(session.Ctx, session.Tables.Txn(), keys, f.whole, func(i int, rowKey []byte) error {
+	tx := f.in.beginRead()
+	defer endRead(tx)
+	return f.reader.GetMany(f.in.session.Ctx, tx, keys, f.whole, func(i int, rowKey []byte) error {
 		f.lay(place(i), f.whole, f.keep(rowKey))
 		return nil
 	})

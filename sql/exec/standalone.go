@@ -41,7 +41,7 @@ func CompileExpr(s *Session, node *pg.Node, o ExprOptions) (*Expr, error) {
 	first := bound.Exprs[0]
 	e := &Expr{Type: first.Type, Typmod: first.Typmod, Volatility: first.Volatility(), in: newInstance(s)}
 	bound.Rel = tree.OneRow()
-	if err := plan.Statement(s.Call, bound); err != nil {
+	if _, err := plan.Statement(s.Call, nil, bound); err != nil {
 		return nil, err
 	}
 	e.f = e.in.scope().Over(row).Compile(bound.Exprs[0])
@@ -50,7 +50,7 @@ func CompileExpr(s *Session, node *pg.Node, o ExprOptions) (*Expr, error) {
 
 // Eval computes the expression for a row of its table.
 func (e *Expr) Eval(row []types.Value) (types.Value, error) {
-	e.in.Number++
+	e.in.Number++ // Its point stays zero: any subquery reads the present.
 	defer e.in.release()
 	return e.f(row)
 }

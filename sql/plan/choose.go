@@ -15,6 +15,10 @@ func (p *planner) chooseMethods(q *tree.Query) {
 		if inputs := tree.Inputs(r); len(inputs) > 0 {
 			rows = max(rows, rowsOf(*inputs[0]))
 		}
+		if f, ok := r.(*tree.Filter); ok {
+			dear, cheap := partition(f.Conditions, correlated)
+			f.Conditions, rows = append(cheap, dear...), rows*p.selectivity(cheap...)
+		}
 		tree.EachExpr(r, func(e *tree.Expr) { p.subqueries(e, rows) })
 	})
 	for _, e := range q.Exprs {
@@ -58,7 +62,7 @@ func (p *planner) choose(r tree.Rel, g goal) (planned tree.Rel, ordered bool) {
 		}
 		return p.chooseJoin(r, g)
 	case *tree.Filter:
-		g.rows /= max(selectivity(r.Conditions...), 1/mostRows)
+		g.rows /= max(p.selectivity(r.Conditions...), 1/mostRows)
 		r.Input, ordered = p.choose(r.Input, g)
 		return p.chooseFilter(r.Input, r.Conditions), ordered
 	case *tree.Compute:
@@ -218,7 +222,7 @@ func (p *planner) chooseFilter(input tree.Rel, conditions []*tree.Expr) tree.Rel
 		if len(conditions) == 0 {
 			return input
 		}
-		return &tree.Filter{Estimate: over(input, rowsOf(input)*selectivity(conditions...), testCost), Input: input, Conditions: conditions}
+		return &tree.Filter{Estimate: over(input, rowsOf(input)*p.selectivity(conditions...), testCost), Input: input, Conditions: conditions}
 	}
 	if p.runs > 1 && len(tree.Free(input).List) == 0 && !tree.Volatile(input) {
 		outer, own := partition(conditions, usesOuter(tree.Output(input)))
@@ -238,7 +242,7 @@ func (p *planner) decorrelate(input tree.Rel, conditions []*tree.Expr) *tree.Joi
 	if setKeys(j, conditions); len(j.LeftKeys) == 0 {
 		return nil
 	}
-	rows := rowsOf(input) * selectivity(conditions...)
+	rows := rowsOf(input) * p.selectivity(conditions...)
 	j.Estimate = estimate(rows, (costOf(input)+rowsOf(input)*buildCost)/p.runs+(1+rows)*probeCost)
 	return j
 }

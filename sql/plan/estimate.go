@@ -12,7 +12,7 @@ import (
 // Costs, in units of reading one row in a scan.
 const (
 	// requestCost is a request to a range, which may be a hop across the network.
-	requestCost = 30
+	requestCost = 60
 	// fetchCost is reading one row by its key, in a request that it shares with others.
 	fetchCost = 4
 	testCost  = 0.1
@@ -27,6 +27,7 @@ const (
 	rangeShare    = 1.0 / 3
 	otherShare    = 0.25
 	nullShare     = 0.02
+	rarest        = 0.0001
 	plainValues   = 50
 	rowsPerKey    = 10
 	listLength    = 10
@@ -37,10 +38,48 @@ const (
 	mostRows      = 1e30
 )
 
+// fewestRows is the smallest table whose sample is believed when this node's count says that it is much larger.
+const fewestRows = 100
+
+// addStatistics tells each scan, and its columns, what is known of their rows.
+func (p *planner) addStatistics(q *tree.Query) {
+	tree.Walk(q.Rel, func(r tree.Rel) {
+		scan, ok := r.(*tree.Scan)
+		if !ok {
+			return
+		}
+		if scan.TableRows = scan.Table.EstimateRows(); scan.Table.Virtual || scan.Table.Partitioning != nil {
+			return
+		}
+		if _, ok := p.watches[scan.Table]; !ok {
+			p.watches[scan.Table] = p.keeper.Watch(scan.Table)
+		}
+		known := p.watches[scan.Table].Table
+		if known == nil || known.Rows < min(fewestRows, scan.TableRows/2) {
+			return
+		}
+		scan.TableRows = max(scan.TableRows, known.Rows)
+		for i, d := range known.Columns[:min(len(known.Columns), len(scan.Columns))] {
+			if c := scan.Columns[i]; c != nil && d != nil && d.Type == c.Type.OID {
+				c.Distribution = d
+			}
+		}
+	})
+}
+
+func distributionOf(e *tree.Expr) *tree.Distribution {
+	if e = e.Bare(); e.Op != tree.Ref {
+		return nil
+	}
+	return e.Column.Distribution
+}
+
 // distinctValues guesses how many values an expression takes.
 func distinctValues(e *tree.Expr) float64 {
-	e = e.Bare()
-	if e.Op != tree.Ref || e.Column.Table == nil {
+	if d := distributionOf(e); d != nil {
+		return d.Distinct
+	}
+	if e = e.Bare(); e.Op != tree.Ref || e.Column.Table == nil {
 		return plainValues
 	}
 	r, num := e.Column.Table, e.Column.Num
@@ -83,15 +122,32 @@ func arrayLength(e *tree.Expr) float64 {
 }
 
 // selectivity guesses the share of rows for which all conditions hold.
-func selectivity(conditions ...*tree.Expr) float64 {
+func (p *planner) selectivity(conditions ...*tree.Expr) float64 {
+	const narrowest = 0.002
 	share := 1.0
+	// bounded has the share that the first bound on a column leaves. A second one mostly cuts it from the other side.
+	var bounded map[*tree.Column]float64
 	for _, e := range conditions {
-		share *= termShare(e)
+		term := p.termShare(e)
+		if test := e.Comparison(); test != builtin.NoComparison && test != builtin.Equal && test != builtin.NotEqual && e.Args[0].Bare().Op == tree.Ref {
+			column := e.Args[0].Bare().Column
+			if first, ok := bounded[column]; !ok {
+				if bounded == nil {
+					bounded = map[*tree.Column]float64{}
+				}
+				bounded[column] = term
+			} else if term == rangeShare || first == rangeShare {
+				term *= otherShare
+			} else {
+				term = max(first+term-1, narrowest) / first
+			}
+		}
+		share *= term
 	}
 	return share
 }
 
-func termShare(e *tree.Expr) float64 {
+func (p *planner) termShare(e *tree.Expr) float64 {
 	switch e.Op {
 	case tree.Const:
 		if e.Value.Bool() {
@@ -99,16 +155,19 @@ func termShare(e *tree.Expr) float64 {
 		}
 		return 0
 	case tree.And:
-		return selectivity(e.Args...)
+		return p.selectivity(e.Args...)
 	case tree.Or:
 		missed := 1.0
 		for _, arg := range e.Args {
-			missed *= 1 - termShare(arg)
+			missed *= 1 - p.termShare(arg)
 		}
 		return 1 - missed
 	case tree.Not:
-		return 1 - termShare(e.Args[0])
+		return 1 - p.termShare(e.Args[0])
 	case tree.IsNull:
+		if d := distributionOf(e.Args[0]); d != nil {
+			return min(max(d.Nulls, rarest), 1-rarest)
+		}
 		return nullShare
 	case tree.Any:
 		return min(1, arrayLength(e.Args[1])/distinctValues(e.Args[0]))
@@ -117,11 +176,33 @@ func termShare(e *tree.Expr) float64 {
 	case builtin.NoComparison:
 		return otherShare
 	case builtin.Equal:
-		return equalShare(e.Args[0], e.Args[1])
+		return max(equalShare(e.Args[0], e.Args[1]), p.sampledShare(e, 0))
 	case builtin.NotEqual:
-		return 1 - equalShare(e.Args[0], e.Args[1])
+		return max(1-equalShare(e.Args[0], e.Args[1]), rarest)
 	}
-	return rangeShare
+	return p.sampledShare(e, rangeShare)
+}
+
+// sampledShare tests a comparison of a column with a constant on the column's quantiles. Failing that it returns fallback.
+func (p *planner) sampledShare(e *tree.Expr, fallback float64) float64 {
+	d := distributionOf(e.Args[0])
+	if d == nil || len(d.Quantiles) == 0 || e.KeyType() == nil {
+		return fallback
+	}
+	value := p.guess(e.Args[1])
+	if value == nil {
+		return fallback
+	}
+	hits := 0.0
+	for _, q := range d.Quantiles {
+		if tree.Holds(e.Comparison(), e.KeyType().Compare(q, value.Value, e.Collation)) {
+			hits++
+		}
+	}
+	if e.Comparison() == builtin.Equal && hits < 2 {
+		return fallback // One hit may be chance.
+	}
+	return max(hits, rangeShare) / float64(len(d.Quantiles)) * (1 - d.Nulls + rarest)
 }
 
 // groupCount guesses how many values the keys take together in so many rows.

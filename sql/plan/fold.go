@@ -67,17 +67,30 @@ func (p *planner) fold(e *tree.Expr) *tree.Expr {
 	return constantFor(e, v)
 }
 
+func (p *planner) foldable(e *tree.Expr) bool {
+	temporal := e.Type.Category == types.CategoryDateTime || e.Type.Category == types.CategoryTimespan
+	return e.OwnVolatility() == builtin.Immutable || p.guessing && temporal && e.OwnVolatility() == builtin.Stable
+}
+
+// guess returns the constant that e would be if the statement ran now, or nil.
+func (p *planner) guess(e *tree.Expr) *tree.Expr {
+	if e = (&planner{call: p.call, guessing: true}).fold(e); !isConst(e) || e.Value.IsNull() {
+		return nil
+	}
+	return e
+}
+
 // evaluate computes e from the values of its arguments, if it is of a kind that is folded.
 func (p *planner) evaluate(e *tree.Expr, args []types.Value) (v types.Value, ok bool) {
 	switch e.Op {
 	case tree.Call:
 		f := e.Func.Func
-		if f.Volatility != builtin.Immutable || f.ReturnsSet || f.OID >= catalog.FirstUserOID {
+		if !p.foldable(e) || f.ReturnsSet || f.OID >= catalog.FirstUserOID {
 			return v, false
 		}
 		v, p.err = f.Eval(e.Func.Call(p.call, e.Collation), args)
 	case tree.Cast:
-		if e.Type.Domain != nil || e.Cast.Volatility != builtin.Immutable && !args[0].IsNull() {
+		if e.Type.Domain != nil || !p.foldable(e) && !args[0].IsNull() {
 			return v, false
 		}
 		v, p.err = e.Cast.Apply(p.call.Env, args[0])

@@ -219,7 +219,9 @@ func (g *generator) query(outer []column, depth int) string {
 	return fmt.Sprintf("%sSELECT %s, %s, %s FROM %s", with, x, y, z, from)
 }
 
-func (g *generator) direction() string { return g.pick("", "", " DESC", " NULLS FIRST", " DESC NULLS LAST") }
+func (g *generator) direction() string {
+	return g.pick("", "", " DESC", " NULLS FIRST", " DESC NULLS LAST")
+}
 
 // statement returns a statement, and whether the order of its rows is fixed.
 func (g *generator) statement() (sql string, ordered bool) {

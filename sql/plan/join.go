@@ -1,20 +1,12 @@
 package plan
 
 import (
-	"cmp"
-	"math/bits"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
-)
-
-const (
-	// mostMembers is how many relations are ordered together. Any more are joined in groups, as written.
-	mostMembers = 64
-	// searchEffort bounds the members times the first members that are tried.
-	searchEffort = 100
 )
 
 var oneRow = tree.Constant(types.Int8, types.NewInt(1))
@@ -89,51 +81,88 @@ func (p *planner) member(r tree.Rel, left *tree.Set) *member {
 	return m
 }
 
+// A link is what is known of joining a member under some conditions, whatever the rows so far.
+type link struct {
+	*member
+	conditions []*tree.Expr
+	// matches is how many of its rows have the keys of a left row, and passing the share of those that meet the other conditions.
+	matches, passing float64
+	// lookup, if not nil, reads them from its table.
+	lookup *access
+}
+
+func (p *planner) link(m *member, conditions []*tree.Expr, kind tree.JoinKind) *link {
+	l := &link{member: m, conditions: conditions}
+	var keys, equalities, rest []*tree.Expr
+	for _, e := range conditions {
+		if _, key := sides(e, m.columns); key != nil {
+			keys, equalities = append(keys, key), append(equalities, e)
+		} else {
+			rest = append(rest, e)
+		}
+	}
+	l.matches, l.passing = rowsOf(m.rel)*p.selectivity(equalities...), p.selectivity(rest...)
+	if m.scan == nil {
+		return l
+	}
+	if len(keys) > 1 && coversKey(m.scan, keys) {
+		l.matches = rowsOf(m.rel) / m.scan.TableRows
+	} else if other := keyedTable(equalities, m.columns); other != nil {
+		l.matches = rowsOf(m.rel) / other.EstimateRows()
+	}
+	if len(m.scan.Indexes) > 0 && len(conditions) > 0 && kind != tree.Full && !slices.ContainsFunc(m.conditions, (*tree.Expr).Volatile) {
+		if a := p.bestAccess(m.scan, slices.Concat(m.conditions, conditions), goal{}); a.path != nil {
+			l.lookup = &a
+		}
+	}
+	return l
+}
+
+// keyedTable returns the table, if any, whose primary key of several columns the equalities compare with the given columns.
+func keyedTable(equalities []*tree.Expr, columns *tree.Set) *catalog.Relation {
+	var table *catalog.Relation
+	var numbers []int
+	for _, e := range equalities {
+		if outside, _ := sides(e, columns); outside.Bare().Op == tree.Ref && (table == nil || table == outside.Bare().Column.Table) {
+			table, numbers = outside.Bare().Column.Table, append(numbers, outside.Bare().Column.Num)
+		}
+	}
+	if table == nil || table.PrimaryKey() == nil || len(numbers) < 2 ||
+		slices.ContainsFunc(table.PrimaryKey().Keys, func(k catalog.IndexKey) bool { return !slices.Contains(numbers, k.Column) }) {
+		return nil
+	}
+	return table
+}
+
 // A step is a way to join a member to the rows so far.
 type step struct {
 	tree.Estimate
-	member     *member
-	conditions []*tree.Expr
-	// lookup is set to read the member's table for each row, and swapped to build the hash table from the rows so far.
-	lookup  *access
-	swapped bool
+	*link
+	// looksUp says to read the member's table for each row, and swapped to build the hash table from the rows so far.
+	looksUp, swapped bool
 }
 
-// bestStep chooses how to join m to left rows under the conditions. If inOrder, their order must survive.
-func (p *planner) bestStep(left tree.Estimate, m *member, conditions []*tree.Expr, kind tree.JoinKind, inOrder bool) step {
-	right := *m.rel.Estimated()
-	var keys []*tree.Expr
-	matches := right.Rows
-	for _, e := range conditions {
-		if _, key := sides(e, m.columns); key != nil {
-			keys, matches = append(keys, key), matches*selectivity(e)
-		}
-	}
-	if m.scan != nil && coversKey(m.scan, keys) {
-		matches = right.Rows / m.scan.Table.EstimateRows()
-	}
-	rest, _ := partition(conditions, func(e *tree.Expr) bool { l, _ := sides(e, m.columns); return l == nil })
-	rows := left.Rows * matches * selectivity(rest...)
+// bestStep chooses how to join left rows to a member. If inOrder, their order must survive.
+func (p *planner) bestStep(left tree.Estimate, l *link, kind tree.JoinKind, inOrder bool) step {
+	s, right, rows := step{link: l}, *l.rel.Estimated(), left.Rows*l.matches*l.passing
 	if kind != tree.Inner {
 		rows = max(rows, left.Rows)
 	}
-	s := step{member: m, conditions: conditions}
-	if m.lateral {
+	if l.lateral {
 		s.Estimate = estimate(rows, left.Cost+left.Rows*(right.Cost+right.Rows*testCost))
 		return s
 	}
-	build, pairs := right.Cost+right.Rows*buildCost, left.Rows*matches*probeCost
-	if m.kept {
+	build, pairs := right.Cost+right.Rows*buildCost, left.Rows*l.matches*probeCost
+	if l.kept {
 		build /= p.runs
 	}
 	cost := build + left.Rows*probeCost + pairs
 	if swapped := right.Cost + right.Rows*probeCost + left.Rows*buildCost + pairs; swapped < cost && !inOrder {
 		cost, s.swapped = swapped, true
 	}
-	if m.scan != nil && len(m.scan.Indexes) > 0 && len(conditions) > 0 && kind != tree.Full && !slices.ContainsFunc(m.conditions, (*tree.Expr).Volatile) {
-		a := p.bestAccess(m.scan, slices.Concat(m.conditions, conditions), goal{})
-		if lookups := requestCost + left.Rows*a.repeatCost(); a.path != nil && lookups < cost {
-			cost, s.swapped, s.lookup = lookups, false, &a
+	if l.lookup != nil {
+		if lookups := requestCost + left.Rows*l.lookup.repeatCost(); lookups < cost {
+			cost, s.swapped, s.looksUp = lookups, false, true
 		}
 	}
 	s.Estimate = estimate(rows, left.Cost+cost)
@@ -152,7 +181,7 @@ func coversKey(scan *tree.Scan, exprs []*tree.Expr) bool {
 func (s *step) build(left tree.Rel, kind tree.JoinKind) *tree.Join {
 	j := &tree.Join{Estimate: s.Estimate, Kind: kind, Left: left, Right: s.member.rel}
 	switch {
-	case s.lookup != nil:
+	case s.looksUp:
 		s.lookup.attach(j, s.member.scan)
 	case s.member.lateral:
 		j.Method, j.On = tree.Lateral, s.conditions
@@ -182,7 +211,7 @@ func (p *planner) chooseJoin(j *tree.Join, g goal) (tree.Rel, bool) {
 		share = g.share(wanted.Rows)
 	}
 	wanted.Rows *= share
-	s := p.bestStep(wanted, m, j.On, j.Kind, ordered || sorted(left))
+	s := p.bestStep(wanted, p.link(m, j.On, j.Kind), j.Kind, ordered || sorted(left))
 	s.Rows /= share
 	return s.build(left, j.Kind), ordered
 }
@@ -198,143 +227,4 @@ func sorted(r tree.Rel) bool {
 		return true
 	}
 	return false
-}
-
-// A joinGraph is relations that inner joins combine, and may combine in any order. A set of members is a mask.
-type joinGraph struct {
-	members []*member
-	// needs has, for each member, those that must come before it.
-	needs []uint64
-	edges []edge
-}
-
-type edge struct {
-	condition *tree.Expr
-	members   uint64
-}
-
-func (p *planner) graph(j *tree.Join) *joinGraph {
-	var (
-		leaves     []tree.Rel
-		conditions []*tree.Expr
-		room       = mostMembers - 1
-		gather     func(r tree.Rel)
-	)
-	gather = func(r tree.Rel) {
-		if j, ok := r.(*tree.Join); ok && j.Kind == tree.Inner && j.Method != tree.Lateral && room > 0 {
-			room--
-			gather(j.Left)
-			gather(j.Right)
-			conditions = append(conditions, j.On...)
-		} else {
-			leaves = append(leaves, r)
-		}
-	}
-	gather(j)
-	g, columns := &joinGraph{}, &tree.Set{}
-	for _, leaf := range leaves {
-		g.needs = append(g.needs, g.owners(tree.Free(leaf)))
-		g.members = append(g.members, p.member(leaf, columns))
-		columns.Add(g.members[len(g.members)-1].columns.List...)
-	}
-	for _, e := range conditions {
-		members := g.owners(tree.Uses(e))
-		if bits.OnesCount64(members) < 2 || e.Volatile() {
-			members = g.all()
-		}
-		g.edges = append(g.edges, edge{e, members})
-	}
-	return g
-}
-
-func (g *joinGraph) all() uint64 { return 1<<len(g.members) - 1 }
-
-func (g *joinGraph) owners(columns *tree.Set) (mask uint64) {
-	for i, m := range g.members {
-		if columns.Meets(m.columns) {
-			mask |= 1 << i
-		}
-	}
-	return mask
-}
-
-// between returns the conditions that can be tested once member i joins those in done.
-func (g *joinGraph) between(done uint64, i int) []*tree.Expr {
-	var conditions []*tree.Expr
-	for _, e := range g.edges {
-		if e.members&(1<<i) != 0 && e.members&^(done|1<<i) == 0 {
-			conditions = append(conditions, e.condition)
-		}
-	}
-	return conditions
-}
-
-// A sequence is an order of joins.
-type sequence struct {
-	tree.Estimate
-	first tree.Rel
-	steps []step
-}
-
-// greedy starts from a share of the rows of member start, read by first, and always joins the member that adds least work.
-func (p *planner) greedy(g *joinGraph, start int, first tree.Rel, share float64, inOrder bool) sequence {
-	q := sequence{Estimate: estimate(rowsOf(first)*share, costOf(first)*share), first: first}
-	for done := uint64(1) << start; done != g.all(); {
-		var candidates, connected []int
-		for i := range g.members {
-			if done&(1<<i) == 0 && g.needs[i]&^done == 0 {
-				if candidates = append(candidates, i); g.needs[i] != 0 || len(g.between(done, i)) > 0 {
-					connected = append(connected, i)
-				}
-			}
-		}
-		if len(connected) > 0 {
-			candidates = connected
-		}
-		var best step
-		next := -1
-		for _, i := range candidates {
-			s := p.bestStep(q.Estimate, g.members[i], g.between(done, i), tree.Inner, inOrder)
-			if next < 0 || cmp.Or(cmp.Compare(s.Rows, best.Rows), cmp.Compare(s.Cost, best.Cost)) < 0 {
-				best, next = s, i
-			}
-		}
-		q.Estimate, q.steps, done = best.Estimate, append(q.steps, best), done|1<<next
-	}
-	return q
-}
-
-// orderJoins plans a tree of inner joins: it tries the smallest members as the first, and the one that has the goal's order.
-func (p *planner) orderJoins(j *tree.Join, want goal) (tree.Rel, bool) {
-	g := p.graph(j)
-	var starts []int
-	for i := range g.members {
-		if g.needs[i] == 0 {
-			starts = append(starts, i)
-		}
-	}
-	slices.SortStableFunc(starts, func(a, b int) int { return cmp.Compare(rowsOf(g.members[a].rel), rowsOf(g.members[b].rel)) })
-	var best sequence
-	for _, i := range starts[:min(len(starts), max(1, searchEffort/len(g.members)))] {
-		if q := p.greedy(g, i, g.members[i].rel, 1, false); best.first == nil || q.Cost < best.Cost {
-			best = q
-		}
-	}
-	ordered := false
-	if owners := g.owners(tree.Uses(tree.KeyExprs(want.order)...)); bits.OnesCount64(owners) == 1 {
-		i := bits.TrailingZeros64(owners)
-		if m := g.members[i]; m.scan != nil {
-			share := want.share(best.Rows)
-			if a := p.bestAccess(m.scan, m.conditions, goal{want.order, rowsOf(m.rel) * share}); a.ordered {
-				if q := p.greedy(g, i, a.build(m.scan), share, true); q.Cost < want.cost(best.Estimate, false) {
-					best, ordered = q, true
-				}
-			}
-		}
-	}
-	rel := best.first
-	for _, s := range best.steps {
-		rel = s.build(rel, tree.Inner)
-	}
-	return rel, ordered
 }

@@ -131,8 +131,8 @@ type access struct {
 
 // bestAccess chooses how to read the rows of scan that meet the conditions.
 func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) access {
-	total, own := scan.Table.EstimateRows(), tree.Output(scan)
-	rows := total * selectivity(conditions...)
+	total, own := scan.TableRows, tree.Output(scan)
+	rows := total * p.selectivity(conditions...)
 	best := access{Estimate: estimate(rows, requestCost+total*(1+testCost*float64(len(conditions)))), read: total, residual: conditions}
 	var known []restriction
 	for _, e := range conditions {
@@ -150,6 +150,9 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 			best = a
 		}
 	}
+	if !best.single() {
+		p.wanted[scan.Table] = true
+	}
 	return best
 }
 
@@ -162,10 +165,11 @@ func singleRow(path *tree.Path) bool {
 
 func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*tree.Expr, known []restriction, g goal) access {
 	path := &tree.Path{Index: index}
-	a := access{path: path, read: scan.Table.EstimateRows(), residual: slices.Clone(conditions)}
+	a := access{path: path, read: scan.TableRows, residual: slices.Clone(conditions)}
 	if index.Predicate != nil {
-		a.read *= selectivity(index.Predicate)
+		a.read *= p.selectivity(index.Predicate)
 	}
+	var used []*tree.Expr
 	take := func(key *tree.Expr, test func(r restriction) bool) (r restriction, ok bool) {
 		i := slices.IndexFunc(known, func(r restriction) bool { return test(r) && tree.Equal(r.key, key) })
 		if i < 0 {
@@ -174,7 +178,9 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 		if r = known[i]; r.exact {
 			a.residual = slices.DeleteFunc(a.residual, func(e *tree.Expr) bool { return e == r.source })
 		}
-		a.read *= selectivity(r.source)
+		if !slices.Contains(used, r.source) {
+			used = append(used, r.source)
+		}
 		return r, true
 	}
 	seeks, listed, nulls := 1.0, false, false
@@ -196,11 +202,10 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 			})
 			return tree.KeyBound{Expr: r.value, Inclusive: r.test == inclusive}
 		}
-		if path.Low, path.High = bound(builtin.Greater, builtin.GreaterOrEqual), bound(builtin.Less, builtin.LessOrEqual); path.Low.Expr != nil && path.High.Expr != nil {
-			a.read *= otherShare // Two bounds are mostly close together.
-		}
+		path.Low, path.High = bound(builtin.Greater, builtin.GreaterOrEqual), bound(builtin.Less, builtin.LessOrEqual)
 		break
 	}
+	a.read *= p.selectivity(used...)
 	perRow := 1 + testCost*float64(len(a.residual))
 	if index.Storage != scan.Table.Storage && !table.Covers(scan.Table, index.Index, scan.Wanted()) {
 		perRow += fetchCost

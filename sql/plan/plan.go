@@ -10,6 +10,8 @@ package plan
 
 import (
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/tree"
 )
 
@@ -22,23 +24,36 @@ func passes() []func(*planner, *tree.Query) {
 		(*planner).liftComputes,
 		(*planner).pushFilters,
 		(*planner).pruneColumns,
+		(*planner).addStatistics,
 		(*planner).chooseMethods,
 	}
 }
 
 type planner struct {
-	call *builtin.Context
+	call   *builtin.Context
+	keeper *stats.Keeper
+	// watches has the statistics of each table that is read, and wanted marks those that a choice rested on.
+	watches map[*catalog.Relation]stats.Watch
+	wanted  map[*catalog.Relation]bool
+	// guessing allows folding the times that are only stable, such as now(), for an estimate.
+	guessing bool
 	// runs is how often the query being planned is expected to run in one statement.
 	runs float64
 	// err is the first error. Planning goes on to its end after it, and folds nothing more.
 	err error
 }
 
-// Statement plans s in place. It returns the error of any constant expression, as PostgreSQL would.
-func Statement(call *builtin.Context, s *tree.Statement) error {
-	p := &planner{call: call}
+// Statement plans s in place. It returns the statistics that the plan rests on, and the
+// error of any constant expression, which PostgreSQL would raise. keeper may be nil.
+func Statement(call *builtin.Context, keeper *stats.Keeper, s *tree.Statement) (watches []stats.Watch, err error) {
+	p := &planner{call: call, keeper: keeper, watches: map[*catalog.Relation]stats.Watch{}, wanted: map[*catalog.Relation]bool{}}
 	p.query(&s.Query, 1)
-	return p.err
+	for r, w := range p.watches {
+		if p.wanted[r] {
+			watches = append(watches, w)
+		}
+	}
+	return watches, p.err
 }
 
 func (p *planner) query(q *tree.Query, runs float64) {

@@ -232,4 +232,3 @@ func reduceOuterJoin(j *tree.Join, conditions []*tree.Expr, left, right *tree.Se
 		j.Kind = tree.Inner
 	}
 }
-

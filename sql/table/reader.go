@@ -313,12 +313,3 @@ func (s *Session) Each(ctx context.Context, r *catalog.Relation, yield func(rowK
 	row := make([]types.Value, len(r.Columns))
 	return NewReader(r, nil, AllColumns(r)).each(ctx, s.Txn(), Range{}, txn.Latest, row, func(rowKey []byte) error { return yield(rowKey, row) })
 }
-
-// Count returns the number of rows that a table has now.
-func (s *Session) Count(ctx context.Context, r *catalog.Relation) (rows int64, err error) {
-	if err := s.Step(ctx); err != nil {
-		return 0, err
-	}
-	err = NewReader(r, nil, nil).each(ctx, s.Txn(), Range{}, txn.Latest, nil, func([]byte) error { rows++; return nil })
-	return rows, err
-}

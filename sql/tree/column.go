@@ -27,6 +27,16 @@ type Column struct {
 	Num   int
 	// Qualifier is the name of its item of FROM, for EXPLAIN.
 	Qualifier string
+	// Distribution is set by the planner, if it knows one.
+	Distribution *Distribution
+}
+
+// A Distribution describes the values of a column.
+type Distribution struct {
+	Type types.OID
+	// Nulls is the share of NULL. Distinct counts the other values, and each of Quantiles, which rise, stands for an equal share of them.
+	Nulls, Distinct float64
+	Quantiles       []types.Value
 }
 
 // Ref returns the expression that reads c.

@@ -29,6 +29,9 @@ var outcomes = map[builtin.Comparison][3]bool{
 	builtin.GreaterOrEqual: {false, true, true}, builtin.Greater: {false, false, true}, builtin.NotEqual: {true, false, true},
 }
 
+// Holds reports whether a comparison is true of operands whose order is -1, 0 or 1.
+func Holds(test builtin.Comparison, order int) bool { return outcomes[test][order+1] }
+
 // narrower reports whether two comparisons of one value with constants are such that the first implies the second.
 func narrower(known, wanted *Expr) bool {
 	t := known.KeyType()

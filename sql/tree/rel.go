@@ -49,6 +49,8 @@ type Scan struct {
 	// Indexes are those that the scan may use.
 	Indexes []*Index
 
+	// TableRows is the planner's guess at the rows of the table.
+	TableRows float64
 	// Path is nil to read every row.
 	Path *Path
 	// Lock makes the read of a Path to single rows take their locks too.
