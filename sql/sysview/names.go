@@ -222,6 +222,7 @@ func collationByOID(id catalog.OID) *types.Collation {
 }
 
 func declareNames(d declarer) {
+	declareInputChecks(d)
 	for _, reg := range []*types.Type{
 		types.RegClass, types.RegType, types.RegProc, types.RegProcedure, types.RegOper, types.RegOperator, types.RegNamespace, types.RegRole, types.RegCollation,
 	} {

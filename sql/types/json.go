@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/spandreldb/spandrel/sql/types/jsonb"
+	"github.com/spandreldb/spandrel/sql/types/jsonpath"
 )
 
 // NewJSONB makes a jsonb. A missing document becomes NULL.
@@ -50,4 +51,16 @@ func receiveVersioned(env *Env, t *Type, b []byte) (Value, error) {
 
 func sendVersioned(env *Env, t *Type, dst []byte, v Value) []byte {
 	return t.format(env, t, append(dst, textVersion), v)
+}
+
+// A jsonpath is held as its canonical text.
+var jsonPathCodec = codec{
+	layout: layoutBytes, format: appendRaw, receive: receiveVersioned, send: sendVersioned, unordered: true,
+	parse: func(_ *Env, _ *Type, s string) (Value, error) {
+		path, err := jsonpath.Parse(s)
+		if err != nil {
+			return Null, err
+		}
+		return NewText(path.String()), nil
+	},
 }

@@ -25,6 +25,7 @@ func Declare(t *builtin.Table) {
 	t.Func("array_to_json(anyarray) json stable", prettyJSON)
 	t.Func("array_to_json(anyarray, bool) json stable", prettyJSON)
 	declareBinary(t)
+	declarePaths(t)
 }
 
 func parseJSONB(text []byte) (value, error) {
