@@ -2,7 +2,6 @@ package kv
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,14 +11,9 @@ import (
 
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
-	"github.com/spandreldb/spandrel/kv/route"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
-	"github.com/spandreldb/spandrel/raftgroup"
 )
-
-// scatterStay is how long scattered leaders stay put, whoever uses them.
-const scatterStay = time.Hour
 
 // ErrBoundary refuses a key at which no range can begin.
 var ErrBoundary = fmt.Errorf("a range cannot begin at a key of more than %d bytes", wire.MaxBoundary)
@@ -41,7 +35,8 @@ type RangeInfo struct {
 	Replicas []uint32 // the voters
 	Bytes    int64
 
-	generation uint64
+	generation              uint64
+	learning, pinned, inUse bool // as in place.Range
 }
 
 // A report is what a node says of itself. A range's Leader is set only by its leader.
@@ -60,6 +55,9 @@ func (r *report) code(c *codec.Coder) {
 		codec.List(c, &info.Replicas, func(node *uint32, c *codec.Coder) { codec.Uint(c, node) })
 		codec.Int64(c, &info.Bytes)
 		codec.Uint(c, &info.generation)
+		c.Bool(&info.learning)
+		c.Bool(&info.pinned)
+		c.Bool(&info.inUse)
 	})
 }
 
@@ -72,9 +70,10 @@ func (s *Store) report(req rpc.Request) {
 				ID: uint64(r.ID()), Span: wire.Span{Start: status.Route.Start, End: status.Route.End},
 				Bytes: status.Bytes, generation: status.Route.Generation,
 			}
-			for _, node := range votersOf(status.Peers) {
+			for _, node := range status.Voters() {
 				info.Replicas = append(info.Replicas, uint32(node))
 			}
+			info.learning, info.pinned = len(status.Peers) > len(info.Replicas), status.Stay > s.env.Clock.Now()
 			if slices.Sort(info.Replicas); status.Leading {
 				info.Leader = uint32(s.env.Self)
 			}
@@ -149,55 +148,4 @@ func (s *Store) SplitAt(ctx context.Context, key []byte) error {
 		return err
 	}
 	return s.client.Do(ctx, split)
-}
-
-// Scatter spreads the leaders of the ranges that overlap span evenly over their live voters.
-func (s *Store) Scatter(ctx context.Context, span wire.Span) error {
-	led, placed := map[uint32]int{}, map[raftgroup.GroupID]bool{}
-	for retry := (route.Backoff{}); ; {
-		before := len(placed)
-		done, err := s.scatterRest(ctx, span, led, placed)
-		if done || err != nil && !errors.Is(err, wire.ErrTryAgain) {
-			return err
-		}
-		if len(placed) > before {
-			retry = route.Backoff{}
-		}
-		if err := retry.Wait(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// scatterRest places the ranges that are not yet placed. It leaves for later those that are still gaining replicas.
-func (s *Store) scatterRest(ctx context.Context, span wire.Span, led map[uint32]int, placed map[raftgroup.GroupID]bool) (done bool, err error) {
-	ranges, err := s.Ranges(ctx)
-	if err != nil {
-		return false, err
-	}
-	live := slices.DeleteFunc(s.config.Cluster.Nodes(), func(n system.Node) bool { return !n.Live })
-	done = true
-	for _, info := range ranges {
-		id := raftgroup.GroupID(info.ID)
-		if placed[id] || !info.Span.Overlaps(span) {
-			continue
-		}
-		voters := slices.DeleteFunc(slices.Clone(info.Replicas), func(n uint32) bool { return !s.config.Cluster.Endpoint().Alive(rpc.NodeID(n)) })
-		if len(voters) == 0 || len(info.Replicas) < min(wantedVoters, len(live)) {
-			done = false
-			continue
-		}
-		to := slices.MinFunc(voters, func(a, b uint32) int { return cmp.Compare(led[a], led[b]) })
-		move := &wire.Move{Start: info.Span.Start, To: rpc.NodeID(to), Stay: s.env.Clock.Now().Add(scatterStay)}
-		if err := s.client.Do(ctx, move); err != nil {
-			return false, err
-		}
-		// The new leader has taken over once it answers.
-		if err := s.client.Do(ctx, &wire.Split{At: info.Span.Start}); err != nil {
-			return false, err
-		}
-		led[to]++
-		placed[id] = true
-	}
-	return done, nil
 }

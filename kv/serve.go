@@ -32,8 +32,10 @@ func (s *Store) Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID
 	if r == nil {
 		return s.Redirect(op.Key())
 	}
+	erased := s.erased.Load()
 	err := r.Serve(ctx, from, op)
-	if errors.Is(err, replica.ErrNotServing) {
+	// A slow read may have found its keys gone, with a replica that has moved away since it was let in.
+	if errors.Is(err, replica.ErrNotServing) || s.erased.Load() != erased && onlyReads(op) {
 		return s.Redirect(op.Key())
 	}
 	if s.config.Prepared != nil && err == nil {

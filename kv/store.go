@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -58,7 +59,8 @@ type Store struct {
 	serving sync.RWMutex // held by requests, so that Close can wait for them
 	closed  bool
 	idle    chan rpc.Request // hands a request to a waiting worker
-	upkeep  upkeep
+	upkeep  *upkeep
+	erased  atomic.Uint64 // counts deleted replicas
 
 	mu    sync.RWMutex
 	byID  map[raftgroup.GroupID]*slot
@@ -69,7 +71,9 @@ type Store struct {
 type slot struct {
 	span    wire.Span
 	replica *replica.Replica // nil while its first snapshot arrives
-	busy    bool             // it is being started or installed
+	busy    bool             // it is being started, installed or deleted
+	// leftOutAt is the latest generation of the range that is known to have no replica here.
+	leftOutAt uint64
 }
 
 // Open opens the node's log and data, and starts its replicas.
@@ -101,16 +105,20 @@ func Open(config Config) (_ *Store, err error) {
 	close(s.opened)
 	cluster.Endpoint().Handle(wire.MethodRange, s.dispatch)
 	cluster.Endpoint().Handle(wire.MethodReport, s.report)
+	cluster.Endpoint().Handle(wire.MethodRoutes, s.hearRoutes)
 	s.startUpkeep()
 	return s, nil
 }
 
 func (s *Store) startStored() error {
 	replicas, err := replica.OpenAll(&s.env)
-	if err == nil && len(replicas) == 0 && s.config.Cluster.Founder() {
+	if err == nil && len(replicas) == 0 && s.config.Cluster.Founding() {
 		if err = replica.Found(&s.env, system.FirstRange); err == nil {
 			replicas, err = replica.OpenAll(&s.env)
 		}
+	}
+	if err == nil {
+		err = s.config.Cluster.NoteFounded()
 	}
 	if err != nil {
 		return err
@@ -121,7 +129,11 @@ func (s *Store) startStored() error {
 	}
 	s.mu.Unlock()
 	for _, r := range replicas {
-		if _, err := s.host.Start(r.ID(), r); err != nil {
+		_, err := s.host.Start(r.ID(), r)
+		if errors.Is(err, raftgroup.ErrRemoved) {
+			err = s.erase(r) // A crash cut its deletion short.
+		}
+		if err != nil {
 			return fmt.Errorf("start range %d: %w", r.ID(), err)
 		}
 	}
@@ -178,6 +190,12 @@ func (s *Store) startSplit(left, right *replica.Replica, lead bool) {
 	s.mu.Unlock()
 
 	group, err := s.host.Start(right.ID(), right)
+	if errors.Is(err, raftgroup.ErrRemoved) {
+		// The split is being replayed after a crash, and the new range has since moved away.
+		if err = s.erase(right); err == nil {
+			return
+		}
+	}
 	switch {
 	case err != nil && s.ctx.Err() == nil:
 		s.config.Fatal(fmt.Errorf("start range %d: %w", right.ID(), err))
@@ -206,6 +224,9 @@ func (s *Store) install(id raftgroup.GroupID, at raftgroup.Position, data io.Rea
 	if reserved == nil {
 		return nil, err
 	}
+	if err == nil {
+		s.eraseBeyond(r.Span(), reserved.span)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	reserved.busy = false
@@ -214,8 +235,7 @@ func (s *Store) install(id raftgroup.GroupID, at raftgroup.Position, data io.Rea
 		return r, nil
 	}
 	if reserved.replica == nil {
-		delete(s.byID, id)
-		s.slots = slices.DeleteFunc(s.slots, func(other *slot) bool { return other == reserved })
+		s.release(id)
 	}
 	return nil, err
 }

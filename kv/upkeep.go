@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/replica"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -14,18 +15,18 @@ import (
 )
 
 const (
-	wantedVoters = 3
-	upkeepEvery  = time.Second
+	upkeepEvery = time.Second
 	// A leader moves to a node that has sent most of at least minDemand requests in each of steadyRounds rounds.
 	minDemand    = 100
 	steadyRounds = 2
 )
 
-// upkeep is the state of the chores that a store does for the ranges it leads.
+// upkeep is the state of the chores that a store does for its ranges.
 type upkeep struct {
-	publish, grow chan struct{}
-	published     map[raftgroup.GroupID]uint64 // generations
-	pulls         map[raftgroup.GroupID]pull
+	sheds               int // counts runs of shedReplicas
+	publish, grow, shed chan struct{}
+	published           map[raftgroup.GroupID]uint64 // generations
+	pulls               map[raftgroup.GroupID]pull
 }
 
 // A pull is a node's run of rounds as the main user of a range.
@@ -34,9 +35,9 @@ type pull struct {
 	rounds int
 }
 
-func newUpkeep() upkeep {
-	return upkeep{
-		publish: make(chan struct{}, 1), grow: make(chan struct{}, 1),
+func newUpkeep() *upkeep {
+	return &upkeep{
+		publish: make(chan struct{}, 1), grow: make(chan struct{}, 1), shed: make(chan struct{}, 1),
 		published: map[raftgroup.GroupID]uint64{}, pulls: map[raftgroup.GroupID]pull{},
 	}
 }
@@ -53,28 +54,49 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-func (s *Store) startUpkeep() {
-	s.config.Cluster.Endpoint().Watch(func(rpc.NodeID, bool) { s.upkeep.poke() })
-	s.repeat(s.upkeep.publish, s.publishRoutes)
-	s.repeat(s.upkeep.grow, s.growRanges)
-	s.repeat(nil, s.followDemand)
+// A chore runs on a goroutine of its own, every so many rounds and whenever it is poked.
+type chore struct {
+	run    func()
+	rounds int64
+	poked  chan struct{}
 }
 
-// repeat runs chore once a round, and whenever it is poked.
-func (s *Store) repeat(poked <-chan struct{}, chore func()) {
+func (s *Store) startUpkeep() {
+	u := s.upkeep
+	s.config.Cluster.Endpoint().Watch(func(rpc.NodeID, bool) { u.poke() })
+	chores := []chore{
+		{s.publishRoutes, 1, u.publish},
+		{s.growRanges, 1, u.grow},
+		{s.shedReplicas, 2, u.shed},
+		{s.followDemand, 1, make(chan struct{}, 1)},
+	}
+	for _, c := range chores {
+		s.tasks.Go(func() { whenever(s.ctx, c.poked, c.run) })
+	}
 	s.tasks.Go(func() {
-		round := time.NewTicker(upkeepEvery)
-		defer round.Stop()
-		for {
-			select {
-			case <-s.ctx.Done():
-				return
-			case <-poked:
-			case <-round.C:
+		ticker := time.NewTicker(upkeepEvery)
+		defer ticker.Stop()
+		var round int64
+		whenever(s.ctx, ticker.C, func() {
+			round++
+			for _, c := range chores {
+				if round%c.rounds == 0 {
+					signal(c.poked)
+				}
 			}
-			chore()
-		}
+		})
 	})
+}
+
+func whenever[T any](ctx context.Context, events <-chan T, f func()) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-events:
+			f()
+		}
+	}
 }
 
 // eachLed calls f for the ranges that this node leads.
@@ -94,26 +116,18 @@ func (s *Store) publishRoutes() {
 		}
 	})
 	if len(routes) > 0 && s.config.Cluster.Publish(s.ctx, routes...) == nil {
+		s.announce(routes)
 		for _, route := range routes {
 			s.upkeep.published[route.Range] = route.Generation
 		}
 	}
 }
 
-func votersOf(peers []raftgroup.Peer) (voters []rpc.NodeID) {
-	for _, peer := range peers {
-		if peer.Voter {
-			voters = append(voters, peer.Node)
-		}
-	}
-	return voters
-}
-
 // growRanges adds a voter to each range that lacks one, where a live node can take it.
 func (s *Store) growRanges() {
 	s.eachLed(func(r *replica.Replica, status replica.Status) {
-		voters := votersOf(status.Peers)
-		if len(voters) >= wantedVoters {
+		voters := status.Voters()
+		if len(voters) >= place.Copies {
 			return
 		}
 		candidates := slices.Clone(status.Route.Nodes) // One that is half added comes first.
@@ -126,8 +140,9 @@ func (s *Store) growRanges() {
 		if i < 0 {
 			return
 		}
-		if err := r.Group().AddVoter(s.ctx, candidates[i]); err != nil && s.ctx.Err() == nil {
-			s.config.Logger.Warn("could not add a replica; will try again", "range", r.ID(), "node", candidates[i], "error", err)
+		grow := &wire.Place{Start: status.Route.Start, Voters: append(voters, candidates[i])}
+		if err := s.Serve(s.ctx, s.env.Self, r.ID(), grow); err != nil && s.ctx.Err() == nil {
+			s.config.Logger.Debug("could not add a replica; will try again", "range", r.ID(), "node", candidates[i], "error", err)
 		}
 	})
 }
@@ -138,7 +153,7 @@ func (s *Store) followDemand() {
 	s.upkeep.pulls = map[raftgroup.GroupID]pull{}
 	s.eachLed(func(r *replica.Replica, status replica.Status) {
 		requests, node := r.TakeDemand()
-		if requests < minDemand || node == s.env.Self || !slices.Contains(votersOf(status.Peers), node) || status.Stay > s.env.Clock.Now() {
+		if requests < minDemand || node == s.env.Self || !slices.Contains(status.Voters(), node) || status.Stay > s.env.Clock.Now() {
 			return
 		}
 		now := pull{node, 1}
@@ -169,7 +184,7 @@ func (s *Store) HandOverAll(ctx context.Context) {
 		turns <- struct{}{}
 		moves.Go(func() {
 			defer func() { <-turns }()
-			voters := votersOf(status.Peers)
+			voters := status.Voters()
 			for i := range voters {
 				if to := voters[(int(r.ID())+i)%len(voters)]; to != s.env.Self && s.handOver(ctx, status, to) {
 					return

@@ -15,6 +15,7 @@ type Batch struct {
 	batch   *pebble.Batch
 	written []written
 	key     []byte
+	cleared bool
 	err     error
 }
 
@@ -117,6 +118,10 @@ func (b *Batch) Commit() error {
 	b.batch, b.written = nil, b.written[:0]
 	if cap(b.written) > maxKeptWrites {
 		b.written = nil
+	}
+	if b.cleared {
+		b.cleared = false
+		return b.engine.afterClear()
 	}
 	return nil
 }

@@ -50,6 +50,8 @@ type Replica struct {
 	demand demand
 	apply  applier
 
+	placing sync.Mutex // held while its replicas change
+
 	mu        sync.Mutex
 	state     state
 	prepared  map[participantKey]*command
@@ -96,6 +98,8 @@ func (r *Replica) Serve(ctx context.Context, from rpc.NodeID, op wire.Op) error 
 		return r.split(ctx, op)
 	case *wire.Move:
 		return r.move(ctx, op)
+	case *wire.Place:
+		return r.place(ctx, op)
 	}
 	return fmt.Errorf("a range cannot serve %T", op)
 }

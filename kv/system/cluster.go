@@ -201,5 +201,18 @@ func (c *Cluster) Self() rpc.NodeID { return c.identity.node }
 // Founder reports whether this node founded the cluster, now or earlier.
 func (c *Cluster) Founder() bool { return c.Self() == founder }
 
+// Founding reports whether this node is still to make the first range. The founder's
+// replicas can all move away, so having none does not tell.
+func (c *Cluster) Founding() bool { return c.identity.founding }
+
+// NoteFounded ends Founding for good.
+func (c *Cluster) NoteFounded() error {
+	if !c.identity.founding {
+		return nil
+	}
+	c.identity.founding = false
+	return c.folder.save(map[string][]byte{keyIdentity: c.identity.append(nil)})
+}
+
 // PeerAddress returns where other nodes dial this one.
 func (c *Cluster) PeerAddress() string { return c.record.PeerAddress }

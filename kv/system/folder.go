@@ -42,15 +42,18 @@ type identity struct {
 	cluster string
 	keyHash []byte
 	starts  uint64
+	// founding holds from the founding of a cluster until its first range is durable.
+	founding bool
 }
 
 func (id identity) append(dst []byte) []byte {
 	dst = codec.AppendUint(codec.AppendBytes(dst, id.token), id.node)
-	return codec.AppendUint(codec.AppendBytes(codec.AppendBytes(dst, id.cluster), id.keyHash), id.starts)
+	dst = codec.AppendUint(codec.AppendBytes(codec.AppendBytes(dst, id.cluster), id.keyHash), id.starts)
+	return codec.AppendBool(dst, id.founding)
 }
 
 func readIdentity(r *codec.Reader) identity {
-	return identity{token: r.Text(), node: rpc.NodeID(r.Uint()), cluster: r.Text(), keyHash: r.Bytes(), starts: r.Uint()}
+	return identity{token: r.Text(), node: rpc.NodeID(r.Uint()), cluster: r.Text(), keyHash: r.Bytes(), starts: r.Uint(), founding: r.Bool()}
 }
 
 // A folder is a locked data folder and the node's file in it.

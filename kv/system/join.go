@@ -70,6 +70,7 @@ func (c *Cluster) establish(ctx context.Context) (err error) {
 
 func (c *Cluster) found() state {
 	c.identity.node, c.identity.cluster = founder, strings.ToLower(rand.Text()[:12])
+	c.identity.founding = true
 	c.config.Clock.Observe(clock.At(c.config.Clock.Wall()))
 	s := foundingState(c.identity.token, c.record)
 	c.book = s.book

@@ -15,6 +15,7 @@ import (
 const (
 	MethodRange rpc.Method = 64 + iota // an Op
 	MethodReport
+	MethodRoutes
 )
 
 // An Op is a request to the leader of the range that holds Key, and the place
@@ -40,6 +41,7 @@ const (
 	kindCounter
 	kindSplit
 	kindMove
+	kindPlace
 )
 
 var newOp = [...]func() Op{
@@ -54,6 +56,7 @@ var newOp = [...]func() Op{
 	kindCounter: func() Op { return new(Counter) },
 	kindSplit:   func() Op { return new(Split) },
 	kindMove:    func() Op { return new(Move) },
+	kindPlace:   func() Op { return new(Place) },
 }
 
 // Errors that a range answers with. After any but ErrUnknown, the operation had no effect.

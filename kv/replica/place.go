@@ -1,0 +1,81 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/wire"
+	"github.com/spandreldb/spandrel/raftgroup"
+)
+
+// A change of replicas is given up after placeLimit, plus the time to copy the range at slowestCopy bytes a second.
+const (
+	placeLimit  = 20 * time.Second
+	slowestCopy = 1 << 20
+)
+
+// Voters lists the nodes whose replicas vote.
+func (s Status) Voters() (voters []rpc.NodeID) {
+	for _, peer := range s.Peers {
+		if peer.Voter {
+			voters = append(voters, peer.Node)
+		}
+	}
+	return voters
+}
+
+func (r *Replica) place(ctx context.Context, op *wire.Place) error {
+	if !r.placing.TryLock() {
+		return fmt.Errorf("%w: range %d is already moving", wire.ErrTryAgain, r.id)
+	}
+	defer r.placing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, placeLimit+time.Duration(r.Status().Bytes/slowestCopy)*time.Second)
+	defer cancel()
+	for {
+		status := r.Status()
+		if !status.Leading || !r.Span().Contains(op.Start) || r.Group() == nil {
+			return ErrNotServing
+		}
+		done, err := r.stepToward(ctx, status, op.Voters)
+		if err != nil && r.Locks() != nil {
+			return fmt.Errorf("%w: %w", wire.ErrTryAgain, err)
+		} else if err != nil {
+			return ErrNotServing
+		} else if done {
+			return nil
+		}
+	}
+}
+
+// stepToward makes one change. It removes nobody until all who are wanted vote.
+func (r *Replica) stepToward(ctx context.Context, status Status, wanted []rpc.NodeID) (done bool, err error) {
+	voters := status.Voters()
+	for _, node := range wanted {
+		if !slices.Contains(voters, node) {
+			return false, r.Group().AddVoter(ctx, node)
+		}
+	}
+	if !slices.Contains(wanted, r.env.Self) {
+		// A leader cannot remove itself. The request follows the leadership.
+		heir := wanted[max(0, slices.IndexFunc(wanted, r.Group().CaughtUp))]
+		return false, r.move(ctx, &wire.Move{Start: status.Route.Start, To: heir, Stay: status.Stay})
+	}
+	for _, peer := range status.Peers {
+		if !slices.Contains(wanted, peer.Node) {
+			return false, r.Group().RemovePeer(ctx, peer.Node)
+		}
+	}
+	return true, nil
+}
+
+// Erase deletes all that the engine holds of a replica that has stopped for good.
+func Erase(env *Env, id raftgroup.GroupID, data wire.Span) error {
+	batch := env.Engine.NewBatch()
+	for _, span := range spansOf(id, data) {
+		batch.Clear(span)
+	}
+	return batch.Commit()
+}
