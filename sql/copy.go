@@ -169,7 +169,7 @@ func (s *Session) copyFrom(stmt *pg.CopyStmt, relation *catalog.Relation, target
 }
 
 func (s *Session) checkCopyFrom(relation *catalog.Relation, columns []int) error {
-	if relation.Virtual || relation.Kind != catalog.KindTable && relation.Kind != catalog.KindPartitioned {
+	if relation.Virtual || !relation.IsTable() && !relation.HasTrigger(catalog.InsteadOf, catalog.OnInsert) {
 		return pgerr.New(pgerr.WrongObjectType, `cannot copy to %s "%s"`, relation.Noun(), relation.Name)
 	}
 	if err := s.view.CheckColumns(s.view.User(), relation, catalog.Insert, columns); err != nil {

@@ -11,9 +11,7 @@ import (
 // triggerHost implements table.Triggers.
 type triggerHost struct{ *Session }
 
-func (h triggerHost) Fire(r *catalog.Relation, t *catalog.Trigger, operation string, old, row []types.Value) ([]types.Value, error) {
-	return h.routines.Fire(r, t, operation, old, row)
-}
+func (h triggerHost) Fire(f table.Firing) ([]types.Value, error) { return h.routines.Fire(f) }
 
 func (h triggerHost) When(r *catalog.Relation, sql string) (table.Expr, error) {
 	node, err := parse.Expr(sql)

@@ -47,6 +47,8 @@ type Options struct {
 	// ColumnsWin says that a name that is both a column and a variable is the column. With VariablesWin
 	// it is the variable, and with neither it is ambiguous.
 	ColumnsWin, VariablesWin bool
+	// Tables names parameters, counted from 1, that are arrays of rows to be read as tables: a trigger's transition tables.
+	Tables map[string]int
 }
 
 const (

@@ -32,6 +32,13 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 	if c := s.findCTE(n.Relname); c != nil && n.Schemaname == "" {
 		return b.readCTE(c, n.Location)
 	}
+	if param := b.Tables[n.Relname]; param > 0 && n.Schemaname == "" && b.stored == 0 {
+		unnest := []*pg.Node{pg.MakeStrNode("pg_catalog"), pg.MakeStrNode("unnest")}
+		call := pg.MakeFuncCallNode(unnest, []*pg.Node{pg.MakeParamRefNode(int32(param), n.Location)}, n.Location)
+		rel, it := b.rangeFunction(s, &pg.RangeFunction{Functions: []*pg.Node{pg.MakeListNode([]*pg.Node{call, {}})}})
+		it.name = n.Relname
+		return rel, it
+	}
 	mode := txn.AccessShare
 	if s.locking {
 		mode = txn.RowShare

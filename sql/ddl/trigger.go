@@ -25,6 +25,11 @@ func (s *Session) createTrigger(ctx context.Context, n *pg.CreateTrigStmt) error
 	if err := checkTrigger(r, trigger, n); err != nil {
 		return err
 	}
+	for _, transition := range n.TransitionRels {
+		if err := nameTransition(r, trigger, transition.GetTriggerTransition(), n.Columns != nil); err != nil {
+			return err
+		}
+	}
 	if trigger.Columns, err = columnNumbers(r, n.Columns); err != nil {
 		return err
 	}
@@ -54,6 +59,30 @@ func (s *Session) createTrigger(ctx context.Context, n *pg.CreateTrigStmt) error
 	})
 }
 
+// nameTransition gives a trigger its OLD TABLE or NEW TABLE.
+func nameTransition(r *catalog.Relation, t *catalog.Trigger, n *pg.TriggerTransition, hasColumns bool) error {
+	name, other, events := &t.OldTable, t.NewTable, catalog.OnDelete|catalog.OnUpdate
+	if n.IsNew {
+		name, other, events = &t.NewTable, t.OldTable, catalog.OnInsert|catalog.OnUpdate
+	}
+	switch {
+	case !n.IsTable:
+		return pgerr.Unsupported("ROW variable naming in the REFERENCING clause")
+	case r.Kind == catalog.KindView:
+		return pgerr.New(pgerr.WrongObjectType, "triggers on views cannot have transition tables")
+	case r.Kind == catalog.KindPartitioned, r.Partition != nil && t.ForEachRow:
+		return pgerr.Unsupported("a trigger with transition tables on a partitioned table")
+	case t.Timing != catalog.After:
+		return pgerr.New(pgerr.InvalidObjectDefinition, "transition table name can only be specified for an AFTER trigger")
+	case t.Events&(t.Events-1) != 0, t.Events == catalog.OnTruncate, hasColumns:
+		return pgerr.Unsupported("a trigger with transition tables and TRUNCATE, a column list or more than one event")
+	case t.Events&events == 0, *name != "", other == n.Name:
+		return pgerr.New(pgerr.InvalidObjectDefinition, "transition table %q is repeated, or does not fit the trigger's event", n.Name)
+	}
+	*name = n.Name
+	return nil
+}
+
 func checkTrigger(r *catalog.Relation, t *catalog.Trigger, n *pg.CreateTrigStmt) error {
 	instead, view := t.Timing == catalog.InsteadOf, r.Kind == catalog.KindView
 	switch {
@@ -63,8 +92,6 @@ func checkTrigger(r *catalog.Relation, t *catalog.Trigger, n *pg.CreateTrigStmt)
 		return pgerr.New(pgerr.FeatureNotSupported, "TRUNCATE FOR EACH ROW triggers are not supported")
 	case instead && (!t.ForEachRow || n.WhenClause != nil || n.Columns != nil):
 		return pgerr.New(pgerr.FeatureNotSupported, "INSTEAD OF triggers must be FOR EACH ROW, with no WHEN condition or column list")
-	case n.TransitionRels != nil:
-		return pgerr.Unsupported("a trigger with REFERENCING")
 	case n.Constrrel != nil:
 		return pgerr.Unsupported("a constraint trigger with FROM")
 	}

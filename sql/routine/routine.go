@@ -15,6 +15,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/routine/host"
 	"github.com/spandreldb/spandrel/sql/routine/plpgsql"
 	"github.com/spandreldb/spandrel/sql/spool"
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
@@ -37,10 +38,11 @@ type Runtime struct {
 }
 
 type compiled struct {
-	args   []*types.Type
-	result *types.Type
-	table  *catalog.Relation
-	body   host.Body
+	args        []*types.Type
+	result      *types.Type
+	table       *catalog.Relation
+	transitions [2]string
+	body        host.Body
 }
 
 // NewRuntime returns a runtime for a session.
@@ -132,7 +134,7 @@ func (r *Runtime) body(f *catalog.Function, call compiled) (_ host.Body, err err
 		r.snapshot, r.bodies, r.count = snapshot, map[catalog.OID][]compiled{}, 0
 	}
 	for _, c := range r.bodies[f.OID] {
-		if c.table == call.table && host.SameType(c.result, call.result) && slices.EqualFunc(c.args, call.args, host.SameType) {
+		if c.table == call.table && c.transitions == call.transitions && host.SameType(c.result, call.result) && slices.EqualFunc(c.args, call.args, host.SameType) {
 			return c.body, nil
 		}
 	}
@@ -152,7 +154,7 @@ func (r *Runtime) body(f *catalog.Function, call compiled) (_ host.Body, err err
 }
 
 func (r *Runtime) signature(f *catalog.Function, call compiled) host.Signature {
-	sig := host.Signature{Function: f, Result: call.result, Table: call.table}
+	sig := host.Signature{Function: f, Result: call.result, Table: call.table, Transitions: call.transitions}
 	outputs := []types.Field{{Type: call.result}}
 	if f.Result == types.Record.OID {
 		outputs = call.result.Fields
@@ -214,10 +216,9 @@ func (r *Runtime) Do(language, source string) error {
 	})
 }
 
-// Fire runs a trigger. Rows have a value for each of the table's columns, and are nil where
-// the operation has none. It returns the row that the function did, or nil for NULL.
-func (r *Runtime) Fire(table *catalog.Relation, trigger *catalog.Trigger, operation string, old, row []types.Value) ([]types.Value, error) {
-	view := r.session.View()
+// Fire runs a trigger. It returns the row that the function did, or nil for NULL.
+func (r *Runtime) Fire(firing table.Firing) ([]types.Value, error) {
+	view, table, trigger := r.session.View(), firing.Table, firing.Trigger
 	level, when := "STATEMENT", map[catalog.Timing]string{catalog.Before: "BEFORE", catalog.After: "AFTER", catalog.InsteadOf: "INSTEAD OF"}[trigger.Timing]
 	if trigger.ForEachRow {
 		level = "ROW"
@@ -231,12 +232,17 @@ func (r *Runtime) Fire(table *catalog.Relation, trigger *catalog.Trigger, operat
 		argv = types.NewArray(list)
 	}
 	args := []types.Value{
-		recordOf(table, row), recordOf(table, old), types.NewText(trigger.Name), types.NewText(when), types.NewText(level),
-		types.NewText(operation), types.NewOID(table.OID), types.NewText(table.Name), types.NewText(table.Name),
+		recordOf(table, firing.New), recordOf(table, firing.Old), types.NewText(trigger.Name), types.NewText(when), types.NewText(level),
+		types.NewText(firing.Operation), types.NewOID(table.OID), types.NewText(table.Name), types.NewText(table.Name),
 		types.NewText(view.NameOf(table.Parent)), types.NewInt(int64(len(trigger.Args))), argv,
 	}
 	f := catalog.Get[*catalog.Function](view.Snapshot, trigger.Function)
-	result, err := r.run(f, compiled{result: types.Trigger, table: table}, args, nil)
+	call := compiled{result: types.Trigger, table: table}
+	if changes := firing.Changes; changes != nil {
+		call.transitions = [2]string{trigger.OldTable, trigger.NewTable}
+		args = append(args, arrayOf(table, changes.Old, trigger.OldTable), arrayOf(table, changes.New, trigger.NewTable))
+	}
+	result, err := r.run(f, call, args, nil)
 	if err != nil || result.IsNull() {
 		return nil, err
 	}
@@ -247,6 +253,18 @@ func (r *Runtime) Fire(table *catalog.Relation, trigger *catalog.Trigger, operat
 		}
 	}
 	return out, nil
+}
+
+// arrayOf returns a transition table, if it has been given a name.
+func arrayOf(table *catalog.Relation, rows [][]types.Value, name string) types.Value {
+	if name == "" {
+		return types.Null
+	}
+	records := make([]types.Value, len(rows))
+	for i, row := range rows {
+		records[i] = recordOf(table, row)
+	}
+	return types.NewList(records)
 }
 
 func recordOf(table *catalog.Relation, row []types.Value) types.Value {

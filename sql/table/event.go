@@ -18,7 +18,7 @@ type event struct {
 	constraint *catalog.Constraint
 	key        []types.Value
 	newKey     []types.Value // of a parent that was updated
-	firing     *firing
+	firing     *Firing
 }
 
 type eventKind uint8

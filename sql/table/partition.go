@@ -203,7 +203,7 @@ func (w *Writer) branchAt(ctx context.Context, place int) (*branch, error) {
 		b = &branch{writer, mapColumns(w.table, r), make([]types.Value, len(r.Columns)), make([]types.Value, len(r.Columns))}
 		w.dispatcher.branches[place] = b
 	}
-	b.statement = statement{w.events, b.columns.positions(w.assigned), w.nested}
+	b.statement = statement{w.events, b.columns.positions(w.assigned), w.nested, nil}
 	return b, nil
 }
 

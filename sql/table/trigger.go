@@ -14,8 +14,8 @@ import (
 
 // Triggers is what a session needs in order to fire them.
 type Triggers interface {
-	// Fire calls a trigger's function. Rows are nil where the operation has none, and the result is nil for NULL.
-	Fire(r *catalog.Relation, t *catalog.Trigger, operation string, old, row []types.Value) ([]types.Value, error)
+	// Fire calls a trigger's function. The result is nil for NULL.
+	Fire(Firing) ([]types.Value, error)
 	// When compiles a trigger's condition over the old row and the new, laid end to end.
 	When(r *catalog.Relation, sql string) (Expr, error)
 	// Replica reports whether session_replication_role is replica.
@@ -31,14 +31,20 @@ type trigger struct {
 	constraint *catalog.Constraint
 }
 
-// A firing is an AFTER trigger that waits for the end of its statement or transaction.
-type firing struct {
-	table    *catalog.Relation
-	trigger  *catalog.Trigger
-	on       catalog.Event
-	old, row []types.Value
-	user     catalog.OID
+// A Firing is one call of a trigger. Rows are nil where the operation has none.
+type Firing struct {
+	Table     *catalog.Relation
+	Trigger   *catalog.Trigger
+	Operation string
+	Old, New  []types.Value
+	// Changes is set if the table has a trigger with transition tables for the operation.
+	Changes *Changes
+
+	user catalog.OID // whose statement caused it
 }
+
+// Changes are all the rows that a statement's operations of one kind replaced and wrote.
+type Changes struct{ Old, New [][]types.Value }
 
 func (s *Session) compileTriggers(r *catalog.Relation) (triggers []trigger, err error) {
 	defer s.View.ReadStored()()
@@ -60,11 +66,21 @@ type statement struct {
 	events   catalog.Event
 	assigned []int
 	// nested is how many nested statements the session had run when this one began.
-	nested uint64
+	nested  uint64
+	changes map[catalog.Event]*Changes
 }
 
 // Open begins a statement that may cause some events, and whose updates assign to some positions. It fires BEFORE STATEMENT triggers.
 func (w *Writer) Open(ctx context.Context, events catalog.Event, assigned []int) error {
+	w.changes = nil
+	for _, t := range w.triggers {
+		if t.OldTable+t.NewTable != "" && t.Events&events != 0 {
+			if w.changes == nil {
+				w.changes = map[catalog.Event]*Changes{}
+			}
+			w.changes[t.Events] = new(Changes)
+		}
+	}
 	err := w.open(ctx, events, assigned, catalog.Before)
 	w.nested = w.session.nested
 	return err
@@ -128,12 +144,12 @@ func (w *Writer) fire(ctx context.Context, timing catalog.Timing, forEachRow boo
 		} else if !due {
 			continue
 		}
+		f := &Firing{w.table, t.Trigger, operations[on], cloneValues(old), cloneValues(row), w.changes[on], s.View.User()}
 		if timing == catalog.After {
-			f := &firing{w.table, t.Trigger, on, cloneValues(old), cloneValues(row), s.View.User()}
 			s.schedule(event{kind: triggered, table: w.table.OID, changed: w.table.OID, constraint: t.constraint, firing: f})
 			continue
 		}
-		result, err := s.Triggers.Fire(w.table, t.Trigger, operations[on], cloneValues(old), cloneValues(row))
+		result, err := s.Triggers.Fire(*f)
 		if err != nil || forEachRow && result == nil {
 			return false, err
 		}
@@ -161,6 +177,14 @@ func (w *Writer) before(ctx context.Context, on catalog.Event, old, row []types.
 func (w *Writer) after(ctx context.Context, on catalog.Event, old, row []types.Value) error {
 	if len(w.triggers) == 0 {
 		return nil
+	}
+	if changes := w.changes[on]; changes != nil {
+		if old != nil {
+			changes.Old = append(changes.Old, cloneValues(old))
+		}
+		if row != nil {
+			changes.New = append(changes.New, cloneValues(row))
+		}
 	}
 	_, err := w.fire(ctx, catalog.After, true, on, old, row)
 	return err
@@ -196,9 +220,9 @@ func (w *Writer) checkUnchanged(ctx context.Context, rowKey []byte, old []types.
 func (s *Session) fireWaiting(events []event) error {
 	defer s.View.SetUser(s.View.User())
 	for _, e := range events {
-		if f := e.firing; s.View.Object(f.trigger.OID) != nil {
+		if f := e.firing; s.View.Object(f.Trigger.OID) != nil {
 			s.View.SetUser(f.user)
-			if _, err := s.Triggers.Fire(f.table, f.trigger, operations[f.on], f.old, f.row); err != nil {
+			if _, err := s.Triggers.Fire(*f); err != nil {
 				return err
 			}
 		}

@@ -44,6 +44,8 @@ type Scope struct {
 	// Variable says which parameter, counted from 1, a name stands for, perhaps with a label before it.
 	Variable func(names []string) (param int, ok bool)
 	Conflict Conflict
+	// Tables names parameters, counted from 1, that are arrays of rows to be read as tables.
+	Tables map[string]int
 	// MayCommit lets a CALL or DO end the transaction, if its caller could.
 	MayCommit bool
 	// ReadsNothing promises that the statement uses no table.
@@ -163,6 +165,8 @@ type Signature struct {
 	Result *types.Type
 	// Table is the one whose trigger the function is run as.
 	Table *catalog.Relation
+	// Transitions are the names of the trigger's OLD TABLE and NEW TABLE. If it has either, both follow its TriggerArgs as arrays.
+	Transitions [2]string
 }
 
 // IsInput reports whether a caller gives a parameter a value.

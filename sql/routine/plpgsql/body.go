@@ -24,7 +24,8 @@ type body struct {
 
 	variables       []*variable
 	inputs, outputs []*variable
-	numbered        []*variable // $1, $2...
+	numbered        []*variable          // $1, $2...
+	tables          map[string]*variable // the transition tables
 	found           *variable
 	block           step
 }
@@ -87,6 +88,13 @@ func (p *parser) declareParams() {
 	p.inputs = []*variable{p.declare("new", row), p.declare("old", row)}
 	for _, arg := range host.TriggerArgs {
 		p.inputs = append(p.inputs, p.declare(arg.Name, arg.Type))
+	}
+	if p.Transitions != [2]string{} {
+		p.tables = map[string]*variable{}
+		for _, name := range p.Transitions {
+			p.tables[name] = p.declare("", row.Array)
+			p.inputs = append(p.inputs, p.tables[name])
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ type query struct {
 	text         string
 	references   []*variable    // its parameters: all that it might refer to
 	params       map[string]int // indexes of those, by the joined parts of their names
+	tables       map[string]int // the transition tables among them
 	conflict     host.Conflict
 	readsNothing bool
 
@@ -37,6 +38,12 @@ func (p *parser) query(prefix string, pieces ...[]parse.Token) *query {
 		if t.Is("select") || t.Is("from") || t.Is("table") {
 			q.readsNothing = false
 		}
+		if v := p.tables[nameOf(t)]; v != nil && isName(t) {
+			if q.tables == nil {
+				q.tables = map[string]int{}
+			}
+			q.tables[nameOf(t)] = q.number(v)
+		}
 		names := dottedName(all[i:min(i+5, len(all))])
 		if v, used := p.scope.lookup(names); v != nil {
 			q.refer(joinNames(names[:used]), v)
@@ -53,12 +60,15 @@ func (p *parser) query(prefix string, pieces ...[]parse.Token) *query {
 	return q
 }
 
-func (q *query) refer(name string, v *variable) {
+// number makes a variable one of the query's parameters, and says which, counting from 1.
+func (q *query) number(v *variable) int {
 	if !slices.Contains(q.references, v) {
 		q.references = append(q.references, v)
 	}
-	q.params[name] = slices.Index(q.references, v)
+	return slices.Index(q.references, v) + 1
 }
+
+func (q *query) refer(name string, v *variable) { q.params[name] = q.number(v) - 1 }
 
 // expression reads an expression that ends before any of the given tokens.
 func (p *parser) expression(enders ...string) *query { return p.expressionOf(p.until(enders...)) }
@@ -118,7 +128,7 @@ func (f *frame) bind(q *query, text string) (_ host.Statement, actual []*types.T
 	for _, v := range q.references {
 		actual = append(actual, f.typeOf(v))
 	}
-	scope := host.Scope{Params: slices.Clone(actual), Conflict: q.conflict, MayCommit: true, ReadsNothing: q.readsNothing && text == q.text}
+	scope := host.Scope{Params: slices.Clone(actual), Conflict: q.conflict, Tables: q.tables, MayCommit: true, ReadsNothing: q.readsNothing && text == q.text}
 	scope.Variable = func(names []string) (int, bool) {
 		i, ok := q.params[joinNames(names)]
 		if ok && isUnassigned(actual[i]) {
@@ -242,6 +252,11 @@ func (d *dynamic) source(f *frame, prefix string, keep host.Keep) (result host.R
 		if args[i], scope.Params[i], err = f.eval(q); err != nil {
 			return result, err
 		}
+	}
+	scope.Tables = map[string]int{}
+	for name, v := range f.tables {
+		args, scope.Params = append(args, f.values[v.index]), append(scope.Params, v.typ)
+		scope.Tables[name] = len(args)
 	}
 	return f.runText(prefix+text.Text(), scope, args, keep)
 }
