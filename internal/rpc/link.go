@@ -77,7 +77,7 @@ func (l *link) call(ctx context.Context, m Method, body []byte) ([]byte, error) 
 		return r.body, r.err
 	case <-ctx.Done():
 		l.finish(id, result{})
-		return nil, ctx.Err()
+		return nil, context.Cause(ctx)
 	}
 }
 
