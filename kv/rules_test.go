@@ -213,6 +213,15 @@ func TestRecordsOutliveTheirLeader(t *testing.T) {
 	r.reads("a1", r.now(), 0)
 }
 
+func TestAPrepareThatCannotBeRecoveredHangsNobody(t *testing.T) {
+	r := newRig(t)
+	p := r.part("a1")
+	p.Anchors[1], p.StaleAt = wire.Everything.End, 0 // No range answers for it.
+	r.do(p, nil)
+	r.do(getAt("a1", r.now()), wire.ErrUnavailable)
+	r.do(r.alone("a1"), wire.ErrUnavailable)
+}
+
 // A leader that knows of no prepare may be deposed. Were it to answer from memory,
 // the gateway would let the other participants forget an outcome that is still needed.
 func TestResolveAnswersOnlyFromTheLog(t *testing.T) {

@@ -142,12 +142,24 @@ func (j *janitor) recoverStale(replicas []*replica.Replica) (found bool) {
 					defer j.recovering.Delete(p.Attempt)
 					if err := db.recoverAttempt(p); err != nil && db.ctx.Err() == nil {
 						db.config.Logger.Warn("could not recover a transaction; will try again", "error", err)
+						turnAway(replicas, p.Attempt)
 					}
 				})
 			}
 		}
 	}
 	return found
+}
+
+// turnAway gives those who wait for an attempt an error, or they would wait as long as one of its ranges is down.
+func turnAway(replicas []*replica.Replica, attempt wire.Attempt) {
+	for _, r := range replicas {
+		for _, p := range r.Undecided() {
+			if p.Attempt == attempt {
+				r.TurnAway(p.Participant)
+			}
+		}
+	}
 }
 
 // evictLocks frees the row locks of transactions that have ended, or whose

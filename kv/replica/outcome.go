@@ -93,6 +93,22 @@ func (r *Replica) resolve(ctx context.Context, op *wire.Resolve) error {
 	}
 }
 
+// TurnAway fails the requests that wait for a prepared participant whose outcome cannot be found out for now.
+func (r *Replica) TurnAway(p wire.Participant) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tenure == nil {
+		return
+	}
+	for in := r.tenure.intentOf(p); in != nil; {
+		select {
+		case in.woken <- struct{}{}:
+		default:
+			return
+		}
+	}
+}
+
 // Forget drops each gateway's outcomes from before the given attempt, about which nobody will ask again.
 func (r *Replica) Forget(ctx context.Context, settled []wire.Attempt) error {
 	t, _, err := r.enter(ctx, access{key: r.Span().Start, at: anyTime})

@@ -136,9 +136,13 @@ func (p *proposal) wait(ctx context.Context) error {
 	return p.err
 }
 
-func await[T any](ctx context.Context, ready <-chan T) error {
+// await waits until ready is closed. A value on it comes from TurnAway.
+func await(ctx context.Context, ready <-chan struct{}) error {
 	select {
-	case <-ready:
+	case _, turnedAway := <-ready:
+		if turnedAway {
+			return wire.ErrUnavailable
+		}
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

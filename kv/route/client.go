@@ -20,7 +20,7 @@ import (
 )
 
 // ErrUnavailable says that no leader was found for a key in time.
-var ErrUnavailable = errors.New("cannot reach a majority of the range's replicas")
+var ErrUnavailable = wire.ErrUnavailable
 
 const (
 	patience   = 8 * time.Second

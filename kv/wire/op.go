@@ -66,6 +66,8 @@ var (
 	ErrLockLost  = errors.New("a lock was lost")
 	ErrUnknown   = errors.New("the range lost its leader before the outcome was known")
 	ErrExhausted = errors.New("sequence is exhausted")
+	// ErrUnavailable is about another range, on which a prepare that is in the way depends.
+	ErrUnavailable = errors.New("cannot reach a majority of the range's replicas")
 )
 
 // A Redirect says that an operation went to the wrong node or range, and had no effect.
@@ -89,7 +91,8 @@ const (
 )
 
 var named = []error{
-	ErrConflict, ErrTryAgain, ErrLockLost, ErrUnknown, ErrExhausted, lock.ErrBusy, lock.ErrDeadlock, lock.ErrWithdrawn,
+	ErrConflict, ErrTryAgain, ErrLockLost, ErrUnknown, ErrExhausted, ErrUnavailable,
+	lock.ErrBusy, lock.ErrDeadlock, lock.ErrWithdrawn,
 }
 
 // EncodeRequest appends op's request to the given range.
