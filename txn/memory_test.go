@@ -43,7 +43,7 @@ func TestAllocations(t *testing.T) {
 }
 
 func TestAScanKeepsNoPages(t *testing.T) {
-	const rows, rowSize = 1 << 10, 16 << 10
+	const rows, rowSize = 256, 16 << 10
 	w := &world{t: t, Cluster: testcluster.New(t, 2)}
 	w.Place([]byte("a"), 0)
 	loader := w.begin(0, repeatable).Load()
@@ -63,7 +63,7 @@ func TestAScanKeepsNoPages(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	const scans = 6
+	const scans = 8
 	before := scanAndMeasure(1)
 	if grown := scanAndMeasure(scans) - before; grown > scans*rows*rowSize/2 {
 		t.Errorf("the heap grew by %d MiB", grown>>20)
