@@ -65,12 +65,17 @@ func New(dir string, size int, command ...string) (*Cluster, error) {
 	if size < 1 || size > MaxNodes {
 		return nil, fmt.Errorf("a local cluster has 1 to %d nodes", MaxNodes)
 	}
+	password := rand.Text()
+	secrets := []string{"SPANDREL_PASSWORD=" + password, "SPANDREL_CLUSTER_KEY=" + rand.Text() + rand.Text()}
+	// With these, whoever investigates a failure can start the nodes again.
+	if err := os.WriteFile(filepath.Join(dir, "secrets.env"), []byte(strings.Join(secrets, "\n")+"\n"), 0o600); err != nil {
+		return nil, err
+	}
+	env := append(Environment(), secrets...)
 	claim, base, err := claimPorts()
 	if err != nil {
 		return nil, err
 	}
-	password := rand.Text()
-	env := append(Environment(), "SPANDREL_PASSWORD="+password, "SPANDREL_CLUSTER_KEY="+rand.Text()+rand.Text())
 	c := &Cluster{claim: claim}
 	for i := range size {
 		port, name := base+1+i*portsPerNode, filepath.Join(dir, fmt.Sprint("node", i+1))
