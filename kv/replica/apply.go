@@ -78,6 +78,9 @@ func (r *Replica) Apply(at raftgroup.Position, commands [][]byte) {
 	r.mu.Unlock()
 
 	if a.right != 0 {
+		// The right half's log must not outlive its first state. After a crash the left half may come back
+		// by snapshot, skipping this split, and a node with a log and no state can block every election.
+		r.check(r.env.Engine.Flush())
 		right, err := open(r.env, a.right)
 		r.check(err)
 		right.bequest, a.rightBequest = a.rightBequest, nil
