@@ -77,7 +77,7 @@ func (s *Store) work(req rpc.Request) {
 	for {
 		id, op, err := wire.DecodeRequest(req.Body)
 		if err == nil {
-			err = s.Serve(s.ctx, req.From, id, op)
+			err = s.serveRemote(s.ctx, req.From, id, op)
 		}
 		if err != nil && s.ctx.Err() != nil {
 			err = wire.ErrUnknown

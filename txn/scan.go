@@ -33,6 +33,12 @@ type ScanOptions struct {
 	View    ScanView
 	// Hint is how many pairs the caller expects to need; zero if unknown. Later batches grow.
 	Hint int
+	// Fragment, if set, is for the evaluators of the ranges, which may then leave out pairs and cut values.
+	// The transaction's own writes never go through them.
+	Fragment []byte
+	// Summarizes says that they may also return pairs with no key, which stand for several.
+	// As no write could be laid over those, the fragment is not sent if the transaction has one in the span.
+	Summarizes bool
 }
 
 // An Iterator yields a scan's pairs in batches. It holds nothing that needs closing.
@@ -54,6 +60,9 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 		Span:    Span{Start: bounds[:len(span.Start):len(span.Start)], End: bounds[len(span.Start):]},
 		Reverse: opts.Reverse, Limit: firstPage,
 	}}
+	if !opts.Summarizes || !t.wroteIn(span) {
+		it.op.Fragment = opts.Fragment
+	}
 	if opts.Hint > 0 {
 		it.op.Limit = min(opts.Hint, maxPage)
 	}
@@ -62,6 +71,16 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 		t.hasRead = t.hasRead || it.at != 0 // The statement must not move up without the scan.
 	}
 	return it
+}
+
+func (t *Txn) wroteIn(span Span) (found bool) {
+	if len(t.buffer.writes) > 0 {
+		t.buffer.each(span, false, func(*row) bool {
+			found = true
+			return false
+		})
+	}
+	return found
 }
 
 // Next returns the next batch, or an empty one at the end. The slice, but not the bytes, may be reused by the next call.

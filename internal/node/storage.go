@@ -7,6 +7,7 @@ import (
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/kv"
 	"github.com/spandreldb/spandrel/kv/system"
+	"github.com/spandreldb/spandrel/sql/exec/remote"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -32,7 +33,7 @@ func OpenStorage(ctx context.Context, config Config) (*Storage, error) {
 	}
 	storeConfig := kv.Config{
 		Dir: config.Data, FS: config.FS, Memory: config.Memory - queryMemory(config), Cluster: cluster, Clock: c,
-		Logger: config.Logger, Fatal: config.fatal, LogEntries: config.LogEntries,
+		Logger: config.Logger, Fatal: config.fatal, LogEntries: config.LogEntries, Evaluate: remote.Evaluate,
 	}
 	if config.CommitStep != nil {
 		storeConfig.Prepared = func() { config.CommitStep(txn.Prepared) }

@@ -49,6 +49,8 @@ type Scan struct {
 	At      clock.Timestamp
 	Reverse bool
 	Limit   int
+	// Fragment, if set, lets the range reply with what its evaluator makes of the pairs.
+	Fragment []byte
 
 	Pairs  []Pair
 	Rest   Span            // what was not covered
@@ -70,6 +72,7 @@ func (s *Scan) request(c *codec.Coder) {
 	codec.Int64(c, &s.At)
 	c.Bool(&s.Reverse)
 	codec.Uint(c, &s.Limit)
+	c.Bytes(&s.Fragment)
 }
 
 func (s *Scan) reply(c *codec.Coder) {

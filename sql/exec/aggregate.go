@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/exec/remote"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -81,7 +82,7 @@ type aggregator struct {
 	account      rows.Account
 	full         bool
 
-	// A row that is set aside is its key and then the input's row.
+	// A row that is set aside is its key, and then either the input's row or, in the last place, a summary.
 	asideTypes []*types.Type
 	aside      [partitions]*rows.Store
 	waiting    []*rows.Store
@@ -93,10 +94,15 @@ type aggregator struct {
 }
 
 func (in *Instance) aggregate(r *tree.Aggregate, s eval.Scope) (operator, layout) {
+	columns, keys := split(r.Keys)
+	a := &aggregator{in: in, values: make(Row, len(keys)), account: rows.Account{Budget: in.session.Memory}}
+	if in.aggregators == nil {
+		in.aggregators = map[*tree.Aggregate]*aggregator{}
+	}
+	in.aggregators[r] = a
 	input, inputColumns := in.compile(r.Input, s)
 	s = s.Over(inputColumns)
-	columns, keys := split(r.Keys)
-	a := &aggregator{in: in, input: input, keys: s.CompileList(keys), values: make(Row, len(keys)), account: rows.Account{Budget: in.session.Memory}}
+	a.input, a.keys = input, s.CompileList(keys)
 	for _, set := range r.Sets {
 		has := make([]bool, len(keys))
 		for _, i := range set {
@@ -108,7 +114,7 @@ func (in *Instance) aggregate(r *tree.Aggregate, s eval.Scope) (operator, layout
 		columns = append(columns, r.SetNumber)
 	}
 	a.key, a.groups = make(Row, len(columns)), in.newTable(columnTypes(columns), nil)
-	a.asideTypes = columnTypes(slices.Concat(columns, inputColumns))
+	a.asideTypes = append(columnTypes(slices.Concat(columns, inputColumns)), types.Bytea)
 	for _, c := range r.Calls {
 		a.calls, columns = append(a.calls, in.aggregateCall(c, s)), append(columns, c.Column)
 	}
@@ -189,24 +195,52 @@ func (a *aggregator) readInput() error {
 	})
 }
 
+// group returns the group of the present key. If there is no room for it, it sets a row or a summary aside, and returns rows.None.
+func (a *aggregator) group(row Row, summary types.Value) (int, error) {
+	if group := a.groups.Find(a.key); group != rows.None {
+		return group, nil
+	}
+	if !a.full {
+		group := a.groups.Len()
+		return group, a.newGroup()
+	}
+	part := &a.aside[a.groups.Hash(a.pass+1, a.key)%partitions]
+	if *part == nil {
+		*part = rows.NewStore(a.account.Budget, a.asideTypes)
+	}
+	entry := make(Row, len(a.asideTypes))
+	copy(entry[copy(entry, a.key):], row)
+	entry[len(entry)-1] = summary
+	return rows.None, (*part).AddToFile(entry)
+}
+
 // add gives a row to the group of the present key.
 func (a *aggregator) add(row Row) error {
-	group := a.groups.Find(a.key)
-	switch {
-	case group != rows.None:
-	case a.full:
-		part := &a.aside[a.groups.Hash(a.pass+1, a.key)%partitions]
-		if *part == nil {
-			*part = rows.NewStore(a.account.Budget, a.asideTypes)
-		}
-		return (*part).AddToFile(slices.Concat(a.key, row))
-	default:
-		group = a.groups.Len()
-		if err := a.newGroup(); err != nil {
-			return err
-		}
+	group, err := a.group(row, types.Null)
+	if err != nil || group == rows.None {
+		return err
 	}
 	return a.feed(group, row)
+}
+
+// merge takes in what a range has made of some rows of a group.
+func (a *aggregator) merge(summary []byte) error {
+	states, err := remote.ReadSummary(summary, a.asideTypes[:len(a.key)], a.key)
+	if err != nil {
+		return err
+	}
+	group, err := a.group(nil, types.NewBytes(summary))
+	for i := 0; i < len(a.calls) && err == nil && group != rows.None; i++ {
+		err = a.accumulators[group*len(a.calls)+i].(builtin.Partial).Merge(a.calls[i].call, states[i])
+	}
+	return err
+}
+
+func (a *aggregator) addSetAside(entry Row) error {
+	if summary := entry[len(entry)-1]; !summary.IsNull() {
+		return a.merge(summary.Bytes())
+	}
+	return a.add(entry[copy(a.key, entry):])
 }
 
 func (a *aggregator) feed(group int, row Row) error {
@@ -261,7 +295,7 @@ func (a *aggregator) nextPass() (err error) {
 	} else {
 		part := a.waiting[len(a.waiting)-1]
 		a.waiting = a.waiting[:len(a.waiting)-1]
-		err = drain(&storeScan{in: a.in, store: part}, func(row Row) error { return a.add(row[copy(a.key, row):]) })
+		err = drain(&storeScan{in: a.in, store: part}, a.addSetAside)
 		part.Reset()
 	}
 	for i, part := range a.aside {

@@ -122,6 +122,8 @@ type Instance struct {
 	// ctes and work connect readers to the rows that they read, by what the tree knows those as.
 	ctes map[*tree.CTE]*cteRows
 	work map[*tree.Column]operator
+	// aggregators connect scans to where their summaries go.
+	aggregators map[*tree.Aggregate]*aggregator
 	// counts is set under EXPLAIN ANALYZE.
 	counts map[tree.Rel]*counter
 

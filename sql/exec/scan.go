@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/exec/remote"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
@@ -99,6 +100,12 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 	if r.Path != nil {
 		scan.list, scan.low, scan.high = listPlace(r.Path), s.Compile(r.Path.Low.Expr), s.Compile(r.Path.High.Expr)
 	}
+	if r.Pushdown != nil {
+		scan.encoder = remote.NewEncoder(r, s)
+		if a := r.Pushdown.Aggregate; a != nil {
+			f.reader.Summary = in.aggregators[a].merge
+		}
+	}
 	if r.Path != nil && r.Path.Single {
 		return &listScan{rangeScan: scan, out: out}, f.columns
 	}
@@ -183,6 +190,7 @@ type rangeScan struct {
 	list    int
 	choices []types.Value
 	seeking bool
+	encoder *remote.Encoder
 }
 
 func bound(f eval.Func, b tree.KeyBound) (_ table.Bound, ok bool, _ error) {
@@ -247,6 +255,9 @@ func (s *rangeScan) fill(out Row, limit int) (bool, error) {
 			options := txn.ScanOptions{Reverse: s.Path != nil && s.Path.Reverse}
 			if limit < batchSize {
 				options.Hint = limit
+			}
+			if s.encoder != nil {
+				options.Fragment, options.Summarizes = s.encoder.Encode(), s.Pushdown.Aggregate != nil
 			}
 			s.reader.Seek(tx, s.part, options)
 		}

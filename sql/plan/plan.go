@@ -16,7 +16,7 @@ import (
 )
 
 // passes returns the steps that each query goes through, in order. A subquery goes through
-// them when the last step of the query around it knows how often it will run.
+// them when the choice of methods for the query around it knows how often it will run.
 func passes() []func(*planner, *tree.Query) {
 	return []func(*planner, *tree.Query){
 		(*planner).inlineCTEs,
@@ -26,6 +26,7 @@ func passes() []func(*planner, *tree.Query) {
 		(*planner).pruneColumns,
 		(*planner).addStatistics,
 		(*planner).chooseMethods,
+		(*planner).pushToRanges,
 	}
 }
 

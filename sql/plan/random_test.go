@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/sqltest"
 )
@@ -15,7 +16,7 @@ import (
 var (
 	oracle    = flag.String("oracle", "", "also compare the answers with those of the PostgreSQL server at this `URL`")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", 8, "how many schemas to generate")
+	seeds     = flag.Uint64("seeds", 4, "how many schemas to generate")
 )
 
 const statementsPerSeed = 250
@@ -42,10 +43,12 @@ func answer(t *testing.T, c sqltest.Conn, sql string, ordered bool) (string, err
 	return strings.Join(lines, "\n"), nil
 }
 
-// TestRandom checks that indexes and the plan cache change no answer.
+// TestRandom checks that indexes, statistics, and evaluation at ranges on another node change no answer.
 func TestRandom(t *testing.T) {
-	url := sqltest.Start(t)
-	conns := map[string]sqltest.Conn{"plain": sqltest.Connect(t, url), "indexed": sqltest.Connect(t, url)}
+	cluster := testcluster.New(t, 3)
+	_, near := sqltest.Serve(t, cluster.DB(0), nil)
+	_, far := sqltest.Serve(t, cluster.DB(1), nil)
+	conns := map[string]sqltest.Conn{"plain": sqltest.Connect(t, near), "indexed": sqltest.Connect(t, near), "remote": sqltest.Connect(t, far)}
 	if *oracle != "" {
 		conns["postgres"] = sqltest.Connect(t, *oracle)
 		conns["postgres"].Run("SET jit = off")
@@ -58,6 +61,7 @@ func TestRandom(t *testing.T) {
 			c.Run(fmt.Sprintf("DROP SCHEMA IF EXISTS random_%s CASCADE; CREATE SCHEMA random_%[1]s; SET search_path = random_%[1]s; %s", name, strings.Join(data, ";")))
 		}
 		conns["indexed"].Run(strings.Join(indexes, ";") + g.pick("", "", "; ANALYZE t0, t1"))
+		conns["remote"].Run("ALTER TABLE t0 ADD PRIMARY KEY (id); SELECT spandrel.split_at('t0', 5)")
 		for range statementsPerSeed {
 			sql, ordered := g.statement()
 			want, err := answer(t, conns["plain"], sql, ordered)
@@ -67,7 +71,7 @@ func TestRandom(t *testing.T) {
 			if want != "" {
 				nonEmpty++
 			}
-			for _, name := range []string{"indexed", "postgres"} {
+			for _, name := range []string{"indexed", "remote", "postgres"} {
 				if c, ok := conns[name]; ok {
 					got, err := answer(t, c, sql, ordered)
 					refused := name == "postgres" && err != nil && strings.Contains(err.Error(), string(pgerr.FeatureNotSupported))

@@ -91,8 +91,13 @@ func (s *Spool) read(start, end int64) ([]byte, error) {
 		return slices.Clip(s.tail[start-s.written : end-s.written]), nil
 	}
 	if start < s.windowStart || end > s.windowStart+int64(len(s.window)) {
-		s.windowStart = start - start%readSize
-		s.window = make([]byte, min(max(end, s.windowStart+readSize), s.written)-s.windowStart)
+		// Only a reader that goes on from the last window, in either direction, is likely to want a whole one.
+		first, last := start, end
+		if start-s.windowStart <= int64(len(s.window)) && end >= s.windowStart {
+			first = start - start%readSize
+			last = min(max(end, first+readSize), s.written)
+		}
+		s.windowStart, s.window = first, make([]byte, last-first)
 		if _, err := s.file.ReadAt(s.window, s.windowStart); err != nil {
 			s.window = nil
 			return nil, ioError(err)

@@ -161,7 +161,7 @@ func (s *Session) duplicate(r *catalog.Relation, x *catalog.Index, key []types.V
 // duplicateOf is duplicate for a stored row.
 func (s *Session) duplicateOf(ix *indexer, stored []byte) error {
 	row := make([]types.Value, len(ix.table.Columns))
-	if err := decodeRow(ix.table.Columns, AllColumns(ix.table), stored, row); err != nil {
+	if err := DecodeRow(ix.table.Columns, AllColumns(ix.table), stored, row); err != nil {
 		return err
 	}
 	if err := ix.compute(row); err != nil {

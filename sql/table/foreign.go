@@ -310,7 +310,7 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 		if !found[i].Found {
 			continue
 		}
-		if err := decodeRow(l.child.Columns, all, found[i].Data, old); err != nil {
+		if err := DecodeRow(l.child.Columns, all, found[i].Data, old); err != nil {
 			return err
 		}
 		// The row may have changed while its lock was awaited.

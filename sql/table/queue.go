@@ -136,7 +136,7 @@ func (s *Session) flushParents(ctx context.Context) error {
 			continue
 		}
 		row := make([]types.Value, len(o.link.child.Columns))
-		if err := decodeRow(o.link.child.Columns, o.link.childColumns, o.row, row); err != nil {
+		if err := DecodeRow(o.link.child.Columns, o.link.childColumns, o.row, row); err != nil {
 			return err
 		}
 		key, err := o.link.keyOfChild(row)

@@ -14,6 +14,9 @@ import (
 // A Reader reads a table's rows through one index. It fills in only the wanted positions
 // of the caller's row. Values may be kept. Row keys are valid until the reader's next call.
 type Reader struct {
+	// Summary takes what the ranges send in place of rows, if a scan's fragment asks them to.
+	Summary func([]byte) error
+
 	table  *catalog.Relation
 	index  *catalog.Index // nil for a table with a hidden key
 	wanted []int
@@ -78,7 +81,7 @@ func (r *Reader) decode(rowKey, data []byte, row []types.Value) error {
 	if r.merger != nil {
 		return r.decodeMember(rowKey, data, row)
 	}
-	return decodeRow(r.table.Columns, r.wanted, data, row)
+	return DecodeRow(r.table.Columns, r.wanted, data, row)
 }
 
 // locate returns the key of the row that may have these values in all keys of the index, or nil.
@@ -251,7 +254,7 @@ func (r *Reader) fetch(ctx context.Context) (err error) {
 	if r.scan == nil {
 		return nil
 	}
-	if r.pairs, err = r.scan.Next(ctx); err != nil || len(r.pairs) == 0 || !r.secondary {
+	if r.pairs, err = r.nextPairs(ctx); err != nil || len(r.pairs) == 0 || !r.secondary {
 		return err
 	}
 	b := &r.batch
@@ -270,6 +273,20 @@ func (r *Reader) fetch(ctx context.Context) (err error) {
 		return nil
 	}
 	return r.tx.GetMany(ctx, b.keys, b.values)
+}
+
+// nextPairs returns the scan's next pairs that are not summaries, which come last in a batch.
+func (r *Reader) nextPairs(ctx context.Context) ([]txn.Pair, error) {
+	for {
+		pairs, err := r.scan.Next(ctx)
+		n := len(pairs)
+		for ; err == nil && n > 0 && len(pairs[n-1].Key) == 0; n-- {
+			err = r.Summary(pairs[n-1].Value)
+		}
+		if err != nil || n > 0 || len(pairs) == 0 {
+			return pairs[:n], err
+		}
+	}
 }
 
 // decodeKey fills in the wanted columns that a key of x holds.

@@ -68,17 +68,12 @@ func (e *rowEncoder) encode(columns []*catalog.Column, row []types.Value) ([]byt
 	return e.buf, nil
 }
 
-// decodeRow fills in the wanted positions of row. The values may alias data.
-func decodeRow(columns []*catalog.Column, wanted []int, data []byte, row []types.Value) (err error) {
-	if len(data) <= rowHeaderSize || data[0] != formatVersion {
+// DecodeRow fills in the wanted positions of row. The values may alias data.
+func DecodeRow(columns []*catalog.Column, wanted []int, data []byte, row []types.Value) (err error) {
+	values, ends, count, width := splitRow(data)
+	if width == 0 {
 		return errCorruptRow
 	}
-	count, width := int(binary.LittleEndian.Uint16(data[1:])), int(data[len(data)-1])
-	split := len(data) - 1 - count*width
-	if split < rowHeaderSize || width != 1 && width != 2 && width != 4 {
-		return errCorruptRow
-	}
-	values, ends := data[rowHeaderSize:split], data[split:]
 	for _, i := range wanted {
 		c := columns[i]
 		stored, null := c.Missing, c.Missing == nil
@@ -99,6 +94,47 @@ func decodeRow(columns []*catalog.Column, wanted []int, data []byte, row []types
 		}
 	}
 	return nil
+}
+
+// splitRow returns the parts of a stored row. width is zero if it is corrupt.
+func splitRow(data []byte) (values, ends []byte, count, width int) {
+	if len(data) <= rowHeaderSize || data[0] != formatVersion {
+		return nil, nil, 0, 0
+	}
+	count, width = int(binary.LittleEndian.Uint16(data[1:])), int(data[len(data)-1])
+	split := len(data) - 1 - count*width
+	if split < rowHeaderSize || width != 1 && width != 2 && width != 4 {
+		return nil, nil, 0, 0
+	}
+	return data[rowHeaderSize:split], data[split:], count, width
+}
+
+// AppendProjection appends a stored row that reads as data does at the wanted positions, which rise, and holds no other value.
+func AppendProjection(dst, data []byte, wanted []int) ([]byte, error) {
+	values, ends, count, width := splitRow(data)
+	if width == 0 {
+		return dst, errCorruptRow
+	}
+	if len(wanted) == 0 {
+		count = 0
+	} else {
+		count = min(count, wanted[len(wanted)-1]+1)
+	}
+	dst = binary.LittleEndian.AppendUint16(append(dst, formatVersion), uint16(count))
+	var room [64]byte
+	first, start, trailer := len(dst), 0, room[:0]
+	for i := range count {
+		end, null := endAt(ends, width, i), 1
+		if start > end>>1 || end>>1 > len(values) {
+			return dst, errCorruptRow
+		}
+		if i == wanted[0] {
+			dst, null, wanted = append(dst, values[start:end>>1]...), end&1, wanted[1:]
+		}
+		trailer = binary.LittleEndian.AppendUint32(trailer, uint32((len(dst)-first)<<1|null))[:len(trailer)+width]
+		start = end >> 1
+	}
+	return append(append(dst, trailer...), byte(width)), nil
 }
 
 func endAt(ends []byte, width, i int) int {

@@ -201,7 +201,7 @@ func (w *Writer) checkUnchanged(ctx context.Context, rowKey []byte, old []types.
 	}
 	if found.Found {
 		now := make([]types.Value, len(old))
-		if err := decodeRow(w.table.Columns, AllColumns(w.table), found.Data, now); err != nil {
+		if err := DecodeRow(w.table.Columns, AllColumns(w.table), found.Data, now); err != nil {
 			return err
 		}
 		is, err := new(rowEncoder).encode(w.table.Columns, now)

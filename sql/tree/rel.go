@@ -55,6 +55,15 @@ type Scan struct {
 	Path *Path
 	// Lock makes the read of a Path to single rows take their locks too.
 	Lock *RowLock
+	// Pushdown, if not nil, is sent to the ranges. It has at least the columns to read.
+	Pushdown *Pushdown
+}
+
+// A Pushdown is work of the operators just above a Scan that ranges on other nodes may do beforehand.
+type Pushdown struct {
+	Conditions []*Expr
+	// Aggregate, if not nil, takes summaries of groups from the ranges, besides rows.
+	Aggregate *Aggregate
 }
 
 // Wanted returns the places in the table of the columns that s reads.

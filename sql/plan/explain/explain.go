@@ -233,6 +233,16 @@ func (d *describer) scan(n *node, r *tree.Scan) {
 	if r.Lock != nil {
 		n.note("Lock", [...]string{"", "key share", "share", "no key update", "update"}[r.Lock.Mode])
 	}
+	if d.Costs && r.Pushdown != nil {
+		work := "columns"
+		if len(r.Pushdown.Conditions) > 0 {
+			work += ", filter"
+		}
+		if r.Pushdown.Aggregate != nil {
+			work += ", partial aggregate"
+		}
+		n.note("At Ranges", work)
+	}
 	if d.Costs && !r.Table.Virtual {
 		d.placement(n, storage.Span())
 	}

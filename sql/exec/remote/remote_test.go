@@ -1,0 +1,83 @@
+package remote_test
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+
+	"github.com/spandreldb/spandrel/internal/node"
+	"github.com/spandreldb/spandrel/internal/testcluster"
+	"github.com/spandreldb/spandrel/sql/sqltest"
+)
+
+type meteredConn struct {
+	net.Conn
+	bytes *atomic.Int64
+}
+
+func (c meteredConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.bytes.Add(int64(n))
+	return n, err
+}
+
+func (c meteredConn) Write(p []byte) (int, error) {
+	c.bytes.Add(int64(len(p)))
+	return c.Conn.Write(p)
+}
+
+func TestWorkStaysWithTheData(t *testing.T) {
+	var moved atomic.Int64
+	cluster := testcluster.New(t, 3, func(_ int, config *node.Config) {
+		dial := config.Dial
+		config.Dial = func(ctx context.Context, address string) (net.Conn, error) {
+			conn, err := dial(ctx, address)
+			if err != nil {
+				return nil, err
+			}
+			return meteredConn{conn, &moved}, nil
+		}
+	})
+	conns := make([]sqltest.Conn, 3)
+	for i := range conns {
+		_, url := sqltest.Serve(t, cluster.DB(i), nil)
+		conns[i] = sqltest.Connect(t, url)
+	}
+	// The table holds 4 MB.
+	conns[0].Run(`CREATE TABLE t (id int PRIMARY KEY, kind int, n numeric, pad text);
+		INSERT INTO t SELECT g, g % 4, g, repeat('x', 400) FROM generate_series(1, 10000) g`)
+	conns[0].Run("ALTER TABLE t ADD extra int DEFAULT 3")
+	conns[0].Run("SELECT spandrel.split_at('t', 6000)")
+
+	// Whichever nodes lead, two of the three gateways are remote from each range.
+	for _, test := range []struct{ sql, want string }{
+		{"SELECT kind, count(*), sum(n), min(length(pad)), sum(extra) FILTER (WHERE id <= 8) FROM t GROUP BY kind ORDER BY kind",
+			"0|2500|12505000|400|6\n1|2500|12497500|400|6\n2|2500|12500000|400|6\n3|2500|12502500|400|6"},
+		{"SELECT id, length(pad) FROM t WHERE n % 4000 = 7 ORDER BY id DESC", "8007|400\n4007|400\n7|400"},
+		{"SELECT id FROM t WHERE pad LIKE 'x%' AND n > 9000 LIMIT 1", "9001"},
+		{"SELECT count(*) FROM (SELECT id / 2 FROM t GROUP BY 1) s", "5001"},
+	} {
+		for _, c := range conns {
+			// Replication of the load may still be under way, so the least of a few runs counts.
+			least := int64(1 << 40)
+			for try := 0; try < 20 && least > 400<<10; try++ {
+				before := moved.Load()
+				c.Want(test.sql, test.want)
+				least = min(least, moved.Load()-before)
+			}
+			if least > 400<<10 {
+				t.Errorf("%s moved %d bytes", test.sql, least)
+			}
+		}
+	}
+	for _, c := range conns {
+		c.Run("BEGIN; UPDATE t SET n = -5 WHERE id = 7; DELETE FROM t WHERE id = 8007; INSERT INTO t VALUES (0, 0, 7)")
+		c.Want("SELECT count(*), min(n) FROM t", "10000|-5")
+		c.Want("SELECT id FROM t WHERE n % 4000 = 7 ORDER BY id", "0\n4007")
+		c.Run("ROLLBACK")
+		c.WantError("SELECT sum(1 / (id - 7000)) FROM t", "22012")
+		c.WantError("SELECT id FROM t WHERE 1 / (id - 7000) > 5", "22012")
+		c.Want("SELECT id FROM t WHERE 1 / (id - 7000) = 0 ORDER BY id LIMIT 1", "1")
+	}
+}

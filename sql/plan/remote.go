@@ -1,0 +1,96 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
+)
+
+const (
+	// leastPushdown is the fewest rows of a scan for which sending a fragment pays.
+	leastPushdown = 200
+	// leastReduction is how many rows a group must have, on average, for summaries to pay.
+	leastReduction = 3
+)
+
+// pushToRanges says what of the work just above each large scan the ranges can do.
+func (p *planner) pushToRanges(q *tree.Query) {
+	tree.Walk(q.Rel, func(r tree.Rel) {
+		aggregate, _ := r.(*tree.Aggregate)
+		if aggregate != nil {
+			r = aggregate.Input
+		}
+		scan, conditions := filteredScan(r)
+		if scan == nil || scan.Pushdown != nil || !readsStoredRows(scan) || scan.Rows < leastPushdown || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
+			return
+		}
+		own := tree.Output(scan)
+		sent, stay := partition(conditions, func(e *tree.Expr) bool { return portable(e, own) })
+		if aggregate != nil && (len(stay) > 0 || !p.summarizable(aggregate, own)) {
+			aggregate = nil
+		}
+		if aggregate != nil || len(sent) > 0 || len(scan.Wanted()) < len(scan.Columns) {
+			scan.Pushdown = &tree.Pushdown{Conditions: sent, Aggregate: aggregate}
+		}
+	})
+}
+
+func readsStoredRows(scan *tree.Scan) bool {
+	r := scan.Table
+	return !r.Virtual && r.Partitioning == nil && (scan.Path == nil || !scan.Path.Single && scan.Path.Index.Storage == r.Storage)
+}
+
+func portableType(t *types.Type) bool {
+	return t.OID < catalog.FirstUserOID && t.Kind != types.KindPseudo && t.Category != types.CategoryComposite
+}
+
+func portableFunc(m *builtin.Match) bool {
+	f := m.Func
+	return f.OID < catalog.FirstUserOID && f.Schema == "pg_catalog" && f.Volatility == builtin.Immutable && !f.Variadic &&
+		!slices.ContainsFunc(m.Params, func(p builtin.Param) bool { return !portableType(p.Type) })
+}
+
+// portable reports whether another node can evaluate e over the given columns, once this one has computed the parts that use none of them.
+func portable(e *tree.Expr, own *tree.Set) bool {
+	if !portableType(e.Type) {
+		return false
+	}
+	if !tree.Uses(e).Meets(own) {
+		return e.Find(func(e *tree.Expr) bool {
+			return e.Sub != nil || e.OwnVolatility() == builtin.Volatile || e.Func != nil && e.Func.Func.OID >= catalog.FirstUserOID || e.Type.Domain != nil
+		}) == nil
+	}
+	switch e.Op {
+	case tree.Ref:
+		return e.Column.Table != nil
+	case tree.Cast:
+		// The text of a float or of bytes depends on settings.
+		printed := e.Type.Category == types.CategoryString && e.Args[0].Type.Category != types.CategoryString
+		if e.Cast.Volatility != builtin.Immutable || e.Typmod >= 0 || printed || e.Type.Elem != nil {
+			return false
+		}
+	case tree.Call, tree.Same, tree.Any, tree.All:
+		if !portableFunc(e.Func) {
+			return false
+		}
+	case tree.And, tree.Or, tree.Not, tree.IsTrue, tree.IsNull, tree.Case, tree.Coalesce, tree.Greatest, tree.Least, tree.Array:
+	default:
+		return false
+	}
+	return !slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool { return !portable(arg, own) })
+}
+
+func (p *planner) summarizable(a *tree.Aggregate, own *tree.Set) bool {
+	possible := a.Sets == nil && a.Rows*leastReduction <= max(rowsOf(a.Input), leastReduction)
+	tree.EachExpr(a, func(e *tree.Expr) { possible = possible && portable(e, own) })
+	return possible && !slices.ContainsFunc(a.Calls, func(c *tree.AggregateCall) bool {
+		if c.Distinct || len(c.Order) > 0 || !portableFunc(c.Func) || !portableType(c.Func.Result) {
+			return true
+		}
+		_, partial := c.Func.Func.Aggregate.New(c.Func.Call(p.call, c.Collation)).(builtin.Partial)
+		return !partial
+	})
+}
