@@ -157,7 +157,7 @@ func (r *Relation) Constraint(name string) *Constraint {
 
 // IndexConstraint returns the primary key or unique constraint that owns an index, or nil.
 func (r *Relation) IndexConstraint(index OID) *Constraint {
-	return find(r.Constraints, func(c *Constraint) bool { return c.Index == index && c.Kind != ForeignKey })
+	return find(r.Constraints, func(c *Constraint) bool { return c.Index == index && (c.Kind == PrimaryKey || c.Kind == Unique) })
 }
 
 // ForeignKeysTo lists the foreign keys that refer to a table.

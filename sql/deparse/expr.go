@@ -214,8 +214,9 @@ func (p *printer) operation(n *pg.A_Expr, e *tree.Expr) piece {
 	switch n.Kind {
 	case pg.A_Expr_Kind_AEXPR_OP_ANY, pg.A_Expr_Kind_AEXPR_OP_ALL:
 		quantifier := strings.TrimPrefix(n.Kind.String(), "AEXPR_OP_")
-		array := p.expr(n.Rexpr)
-		if n.Rexpr.GetSubLink().GetSubLinkType() == pg.SubLinkType_EXPR_SUBLINK && p.notes.Casts[p.notes.Exprs[n.Rexpr]] == nil {
+		right := p.argument(n.Rexpr)
+		array := p.closed(right)
+		if right.class == subquery && array[0] == '(' {
 			array += "::" + p.typeName(p.notes.Exprs[n.Rexpr].Type, types.NoTypmod) // or it would be ANY over a subquery
 		}
 		return piece{p.operand(n.Lexpr) + " " + name + " " + quantifier + " (" + array + ")", quantified}
