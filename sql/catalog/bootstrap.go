@@ -13,6 +13,7 @@ const (
 	ReadAllDataRole   OID = 6181
 	WriteAllDataRole  OID = 6182
 	SignalBackendRole OID = 4200
+	MaintainRole      OID = 6337
 )
 
 // systemSnapshot returns the objects that are not stored.
@@ -27,7 +28,8 @@ func systemSnapshot(relations []*Relation) *Snapshot {
 	}
 	for oid, name := range map[OID]string{
 		DatabaseOwnerRole: "pg_database_owner", ReadAllDataRole: "pg_read_all_data",
-		WriteAllDataRole: "pg_write_all_data", SignalBackendRole: "pg_signal_backend",
+		WriteAllDataRole: "pg_write_all_data", SignalBackendRole: "pg_signal_backend", MaintainRole: "pg_maintain",
+		3373: "pg_monitor", 3374: "pg_read_all_settings", 3375: "pg_read_all_stats",
 	} {
 		s.add(&entry{object: &Role{Header: Header{OID: oid, Name: name}, Inherit: true, ConnectionLimit: -1}})
 	}
@@ -37,8 +39,8 @@ func systemSnapshot(relations []*Relation) *Snapshot {
 	return s
 }
 
-// PublicSchema returns the schema that a new database begins with.
-func PublicSchema(oid, database OID) *Schema {
+// publicSchema returns the schema that a new database begins with.
+func publicSchema(oid, database OID) *Schema {
 	return &Schema{Header: Header{
 		OID: oid, Name: "public", Parent: database, Owner: DatabaseOwnerRole, Comment: "standard public schema",
 		ACL: []Grant{
@@ -62,9 +64,9 @@ func (c *Catalog) bootstrap(ctx context.Context, verifier string) error {
 			Superuser: true, Inherit: true, CreateRole: true, CreateDB: true, Login: true, Replication: true, BypassRLS: true,
 			ConnectionLimit: -1, Verifier: verifier,
 		},
-		database(PostgresDatabase, "postgres"), PublicSchema(2200, PostgresDatabase),
-		database(1, "template1"), PublicSchema(2201, 1),
-		database(4, "template0"), PublicSchema(2202, 4),
+		database(PostgresDatabase, "postgres"), publicSchema(2200, PostgresDatabase),
+		database(1, "template1"), publicSchema(2201, 1),
+		database(4, "template0"), publicSchema(2202, 4),
 	}
 	return c.db.Run(ctx, func(tx *txn.Txn) error {
 		if generation, err := claimGeneration(ctx, tx); err != nil || generation > 0 {

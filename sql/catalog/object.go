@@ -153,12 +153,14 @@ type Type struct {
 	Labels   []Label `json:",omitzero"` // of an enum, in order
 
 	// The rest describes a domain. Its checks call the value VALUE.
-	BaseOID   OID           `json:",omitzero"`
-	Typmod    int32         `json:",omitzero"`
-	NotNull   bool          `json:",omitzero"`
-	Collation string        `json:",omitzero"`
-	Default   *Expr         `json:",omitzero"`
-	Checks    []*Constraint `json:",omitzero"`
+	BaseOID OID   `json:",omitzero"`
+	Typmod  int32 `json:",omitzero"`
+	NotNull bool  `json:",omitzero"`
+	// NotNullName is the name of the NOT NULL constraint, if it was given one.
+	NotNullName string        `json:",omitzero"`
+	Collation   string        `json:",omitzero"`
+	Default     *Expr         `json:",omitzero"`
+	Checks      []*Constraint `json:",omitzero"`
 
 	Type *types.Type `json:"-"`
 }
@@ -193,8 +195,23 @@ type Function struct {
 	Strict, SecurityDefiner, Leakproof bool
 
 	Cost, Rows float32
-	Settings   []Setting `json:",omitzero"`
-	Uses       []Ref     `json:",omitzero"` // besides the types of Params and Result
+	Settings   []Setting  `json:",omitzero"`
+	Uses       []Ref      `json:",omitzero"` // besides the types of Params and Result
+	Aggregate  *Aggregate `json:",omitzero"`
+}
+
+// An Aggregate says how an aggregate folds rows into a state.
+type Aggregate struct {
+	State      OID
+	Initial    *string `json:",omitzero"`
+	Transition Step
+	Final      Step `json:",omitzero"`
+}
+
+// A Step is a function that an aggregate calls. A built-in one goes by its name, as its OID may differ between releases.
+type Step struct {
+	OID     OID    `json:",omitzero"`
+	Builtin string `json:",omitzero"`
 }
 
 // Noun implements Object.

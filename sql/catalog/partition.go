@@ -63,3 +63,22 @@ func (v *View) assemble(ctx context.Context, r *Relation, mode txn.ObjectMode) (
 	}
 	return &whole, nil
 }
+
+// Lineage returns r, and the partitioned tables above it.
+func (s *Snapshot) Lineage(r *Relation) []*Relation {
+	lineage := []*Relation{r}
+	for r.Partition != nil {
+		r = s.RelationByOID(r.Partition.Of)
+		lineage = append(lineage, r)
+	}
+	return lineage
+}
+
+// ReferencingRows lists the tables that have a foreign key to a table, or to one that it is a partition of.
+func (s *Snapshot) ReferencingRows(r *Relation) []*Relation {
+	var children []*Relation
+	for _, parent := range s.Lineage(r) {
+		children = append(children, s.Referencing(parent.OID)...)
+	}
+	return children
+}

@@ -174,6 +174,9 @@ func (v *View) Held(role OID, object Object, column *Column) (held, grantable Pr
 	if writes {
 		held |= Insert | Update | Delete
 	}
+	if slices.Contains(roles, MaintainRole) {
+		held |= Maintain
+	}
 	return held & all, grantable
 }
 

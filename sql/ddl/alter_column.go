@@ -287,7 +287,7 @@ func (s *Session) retype(ctx context.Context, old *catalog.Relation, t *draft, c
 			return "", err
 		}
 		conversion = bound.Store().SQL
-	case !s.functions.CanCast(c.Type, to.Type, builtin.Assignment):
+	case t.Kind != catalog.KindComposite && !s.functions.CanCast(c.Type, to.Type, builtin.Assignment):
 		return "", pgerr.New(pgerr.DatatypeMismatch, "column %q cannot be cast automatically to type %s", c.Name, to.Type).
 			WithHint(`You might need to specify "USING %s::%s".`, conversion, to.Type.Format(to.Typmod))
 	case widens(c, to):
@@ -330,8 +330,10 @@ func (s *Session) checkRetypable(r *catalog.Relation, c *catalog.Column) error {
 	}
 	for _, d := range s.view.Dependents(catalog.Ref{OID: r.OID, Column: c.Num}) {
 		user := s.view.Object(d.By.OID)
-		sequence, _ := user.(*catalog.Relation)
-		if noun := catalog.PartOf(user, d.By).Noun; noun != "index" && noun != "constraint" && (sequence == nil || sequence.Sequence == nil) {
+		noun := catalog.PartOf(user, d.By).Noun
+		other, _ := user.(*catalog.Relation)
+		own := user.Head().OID == r.OID && (noun == "index" || noun == "constraint")
+		if !own && (other == nil || other.Sequence == nil && first(other.ForeignKeysTo(r.OID), func(c *catalog.Constraint) bool { return c.OID == d.By.OID }) == nil) {
 			return pgerr.New(pgerr.FeatureNotSupported, "cannot alter type of a column used by a %s", noun).
 				WithDetail("%s depends on column %q", s.view.Describe(d.By), c.Name)
 		}
@@ -360,7 +362,7 @@ func (s *Session) rebind(ctx context.Context, t *draft, changed []*catalog.Colum
 		} else if err != nil {
 			return err
 		}
-		if slot.Kind != deparse.Default && slot.Kind != deparse.Check && bound.Expr.Volatility() != builtin.Immutable {
+		if slot.Kind != deparse.Default && slot.Kind != deparse.Check && !bound.Immutable() {
 			return pgerr.New(pgerr.InvalidObjectDefinition, "functions in %s must be marked IMMUTABLE", slot.Kind)
 		}
 		if *slot.Expr = *bound.Store(); slot.Key != nil {

@@ -79,8 +79,8 @@ var forms = map[pg.AlterTableType]form{
 	pg.AlterTableType_AT_DisableRowSecurity: {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
 	pg.AlterTableType_AT_ForceRowSecurity:   {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
 	pg.AlterTableType_AT_NoForceRowSecurity: {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
-	pg.AlterTableType_AT_AttachPartition:    {tables, exclusive, passOther, reachNone, (*Session).attachPartition},
-	pg.AlterTableType_AT_DetachPartition:    {tables, exclusive, passOther, reachNone, (*Session).detachPartition},
+	pg.AlterTableType_AT_AttachPartition:    {"p", exclusive, passOther, reachNone, (*Session).attachPartition},
+	pg.AlterTableType_AT_DetachPartition:    {"p", exclusive, passOther, reachNone, (*Session).detachPartition},
 }
 
 // formOf returns the form of an action, with the lock and the pass that its details call for.
@@ -165,7 +165,12 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 		for size < len(cmds) && formOf(cmds[0]).pass == passType && formOf(cmds[size]).pass == passType {
 			size++
 		}
-		if err := s.applyActions(ctx, s.view.RelationByOID(oid), nil, cmds[:size], n.Relation.Inh); err != nil {
+		var views []catalog.Object
+		if cmds[0].Subtype == pg.AlterTableType_AT_AddColumn {
+			views = s.viewsOf(oid) // The new name could make one of theirs ambiguous.
+		}
+		err := s.reprinting(ctx, views, func() error { return s.applyActions(ctx, s.view.RelationByOID(oid), nil, cmds[:size], n.Relation.Inh) })
+		if err != nil {
 			return err
 		}
 		cmds = cmds[size:]

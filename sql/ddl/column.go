@@ -8,7 +8,6 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -176,12 +175,14 @@ func (s *Session) constrainColumn(ctx context.Context, t *draft, c *catalog.Colu
 				return pgerr.New(pgerr.SyntaxError, "multiple default values specified for column %q of table %q", c.Name, t.Name)
 			}
 			valued = true
-			if n.Contype == pg.ConstrType_CONSTR_IDENTITY {
+			if n.Contype == pg.ConstrType_CONSTR_IDENTITY && later.inherits {
+				return pgerr.New(pgerr.FeatureNotSupported, "identity columns are not supported on partitions")
+			} else if n.Contype == pg.ConstrType_CONSTR_IDENTITY {
 				notNull = true
 				err = s.addIdentity(ctx, t, c, catalog.Identity(n.GeneratedWhen[0]), n.Options, nil)
 			} else {
 				generated := n.Contype == pg.ConstrType_CONSTR_GENERATED
-				if c.Default != nil && c.Generated != generated {
+				if later.inherits && c.Generated != generated {
 					return pgerr.New(pgerr.InvalidColumnDefinition, "column %q must be generated in both the parent and the child table, or in neither", c.Name)
 				}
 				c.Generated = generated
@@ -260,7 +261,7 @@ func (s *Session) setDefault(ctx context.Context, r *catalog.Relation, c *catalo
 		if bound.UsesWholeRow() {
 			return pgerr.New(pgerr.InvalidObjectDefinition, "cannot use whole-row variable in column generation expression")
 		}
-		if bound.Expr.Volatility() != builtin.Immutable {
+		if !bound.Immutable() {
 			return pgerr.New(pgerr.InvalidObjectDefinition, "generation expression is not immutable")
 		}
 	}

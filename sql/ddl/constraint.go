@@ -146,7 +146,9 @@ func (s *Session) defineKey(ctx context.Context, t *draft, n *pg.Constraint, nam
 // adoptIndex makes a constraint of an existing index, for USING INDEX.
 func (s *Session) adoptIndex(ctx context.Context, t *draft, n *pg.Constraint, c *catalog.Constraint) error {
 	x := first(t.Indexes, func(x *catalog.Index) bool { return x.Name == n.Indexname })
-	odd := func(k catalog.IndexKey) bool { return k.Expr != nil || k.Desc || k.NullsFirst || k.Opclass != "" }
+	odd := func(k catalog.IndexKey) bool {
+		return k.Expr != nil || k.Desc || k.NullsFirst || k.Opclass != "" || k.Collation != t.Columns[k.Column-1].Collation
+	}
 	switch {
 	case t.empty:
 		return pgerr.New(pgerr.FeatureNotSupported, "cannot use an existing index in CREATE TABLE")
@@ -223,6 +225,14 @@ func (s *Session) defineForeignKey(ctx context.Context, t *draft, n *pg.Constrai
 	if err != nil {
 		return err
 	}
+	if !s.view.IndexComplete(parent, x) {
+		return pgerr.New(pgerr.InvalidForeignKey, "index %q is not valid on all partitions of table %q", x.Name, parent.Name)
+	}
+	for _, partition := range s.view.WithPartitions(parent) {
+		if err := s.view.Lock(ctx, partition.OID, txn.ShareRowExclusive, txn.Block); err != nil {
+			return err
+		}
+	}
 	if err := s.view.CheckColumns(s.view.User(), parent, catalog.References, references.Columns); err != nil {
 		return err
 	}
@@ -256,8 +266,6 @@ func checkReferable(child, parent *catalog.Relation) error {
 		return pgerr.New(pgerr.WrongObjectType, "referenced relation %q is not a table", parent.Name)
 	case parent.OID < catalog.FirstUserOID:
 		return pgerr.New(pgerr.InsufficientPrivilege, "permission denied: %q is a system catalog", parent.Name)
-	case parent.Partitioning != nil:
-		return pgerr.Unsupported("a foreign key to a partitioned table")
 	case parent.Persistence != child.Persistence && (child.Persistence != catalog.Unlogged || parent.Persistence != catalog.Permanent):
 		return pgerr.New(pgerr.InvalidTableDefinition, "constraints on table %q cannot refer to table %q, which differs in being temporary or unlogged", child.Name, parent.Name)
 	}

@@ -100,7 +100,7 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 	if t == nil || err != nil {
 		return err
 	}
-	var later additions
+	later := additions{inherits: n.Partbound != nil}
 	var parent *catalog.Relation
 	if n.Partbound != nil {
 		if parent, err = s.inheritColumns(ctx, t, n.InhRelations[0].GetRangeVar()); err != nil {
@@ -145,6 +145,8 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 
 // additions holds the parts of a definition that have to wait until all columns are known.
 type additions struct {
+	// inherits says that the columns are those of a partitioned table.
+	inherits    bool
 	defaults    []pendingDefault
 	constraints []*pg.Constraint
 	copies      []func() error

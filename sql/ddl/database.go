@@ -45,33 +45,43 @@ func (s *Session) createDatabase(ctx context.Context, n *pg.CreatedbStmt) error 
 			return err
 		}
 	}
-	if err := s.checkTemplate(template); err != nil {
+	source, err := s.openTemplate(ctx, template)
+	if err != nil {
 		return err
 	}
 	if err := s.reserve(ctx, catalog.Databases, 0, d.Name); err != nil {
 		return err
 	}
-	var public catalog.OID
-	if err := s.newOIDs(ctx, &d.OID, &public); err != nil {
+	if err := s.newOIDs(ctx, &d.OID); err != nil {
 		return err
 	}
 	if err := s.view.Put(ctx, d); err != nil {
 		return err
 	}
-	return s.view.Put(ctx, catalog.PublicSchema(public, d.OID))
+	return s.view.CopyDatabase(ctx, source, d)
 }
 
-func (s *Session) checkTemplate(name string) error {
+// openTemplate finds a database, and keeps sessions from changing it while it is copied.
+func (s *Session) openTemplate(ctx context.Context, name string) (*catalog.Database, error) {
 	template := s.view.DatabaseNamed(name)
-	if template == nil {
-		return pgerr.New(pgerr.InvalidCatalogName, "template database %q does not exist", name)
+	switch {
+	case template == nil:
+		return nil, pgerr.New(pgerr.InvalidCatalogName, "template database %q does not exist", name)
+	case !template.Template && s.view.CheckOwner(template) != nil:
+		return nil, denied("copy database %q", name)
 	}
-	for _, child := range s.view.Children(template.OID) {
-		if h := child.Head(); h.Name != "public" || len(s.view.Children(h.OID)) > 0 {
-			return pgerr.Unsupported("a template database that holds objects")
-		}
+	// A template without relations has only descriptors, of which the view is a consistent copy.
+	holdsRows := slices.ContainsFunc(s.view.Descendants(template), func(object catalog.Object) bool {
+		_, ok := object.(*catalog.Relation)
+		return ok
+	})
+	if !holdsRows {
+		return template, nil
 	}
-	return nil
+	if err := s.view.Vacate(ctx, template); err != nil {
+		return nil, err
+	}
+	return lockObject(ctx, s, template, txn.AccessShare)
 }
 
 func (s *Session) setCreationOption(d *catalog.Database, option *pg.DefElem) error {

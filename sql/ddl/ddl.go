@@ -102,7 +102,13 @@ func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
 	case *pg.Node_AlterDomainStmt:
 		return "ALTER DOMAIN", s.alterDomain(ctx, n.AlterDomainStmt)
 	case *pg.Node_CreateFunctionStmt:
-		return functionTag(n.CreateFunctionStmt), s.createFunction(ctx, n.CreateFunctionStmt)
+		return functionTag(n.CreateFunctionStmt), s.createFunction(ctx, n.CreateFunctionStmt, 0)
+	case *pg.Node_DefineStmt:
+		if n.DefineStmt.Kind == pg.ObjectType_OBJECT_AGGREGATE {
+			return "CREATE AGGREGATE", s.createAggregate(ctx, n.DefineStmt)
+		}
+	case *pg.Node_CreateExtensionStmt:
+		return "CREATE EXTENSION", s.createExtension(ctx, n.CreateExtensionStmt)
 	case *pg.Node_AlterFunctionStmt:
 		return "ALTER " + objectTag(n.AlterFunctionStmt.Objtype), s.alterFunction(ctx, n.AlterFunctionStmt)
 	case *pg.Node_CreateTrigStmt:

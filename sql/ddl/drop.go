@@ -122,6 +122,16 @@ func (d *demolition) add(ctx context.Context, ref catalog.Ref) error {
 			d.others = append(d.others, catalog.Dependency{By: catalog.Ref{OID: child.Head().OID}, On: ref})
 		}
 	}
+	if r := d.view.RelationByOID(ref.OID); r != nil && ref.Column == 0 {
+		// A foreign key to a partitioned table needs each of its partitions.
+		for _, above := range d.view.Lineage(r)[1:] {
+			for _, child := range d.view.Referencing(above.OID) {
+				for _, c := range child.ForeignKeysTo(above.OID) {
+					d.others = append(d.others, catalog.Dependency{By: catalog.Ref{OID: c.OID}, On: ref})
+				}
+			}
+		}
+	}
 	for _, dependency := range d.view.Dependents(ref) {
 		if !dependency.Auto {
 			d.others = append(d.others, dependency)
@@ -220,13 +230,8 @@ func (s *Session) demolish(ctx context.Context, d *demolition) error {
 	// A view may list a table's columns by their places, which dropping one shifts.
 	var views []catalog.Object
 	for _, ref := range d.order {
-		if ref.Column == 0 {
-			continue
-		}
-		for _, user := range s.view.Dependents(catalog.Ref{OID: ref.OID}) {
-			if r := s.view.RelationByOID(user.By.OID); r != nil && r.Query != nil && !d.covers(user.By) {
-				views = append(views, r)
-			}
+		if ref.Column != 0 {
+			views = append(views, slices.DeleteFunc(s.viewsOf(ref.OID), func(view catalog.Object) bool { return d.covers(catalog.Ref{OID: view.Head().OID}) })...)
 		}
 	}
 	err := s.reprinting(ctx, views, func() error {
@@ -268,8 +273,13 @@ func (s *Session) releaseRelation(ctx context.Context, r *catalog.Relation, d *d
 	}
 	for _, c := range r.Constraints {
 		if c.References != nil && d.covers(catalog.Ref{OID: c.OID}) {
-			if err := s.lockAll(ctx, c.References.Table); err != nil {
-				return err
+			for _, parent := range s.view.WithPartitions(s.view.RelationByOID(c.References.Table)) {
+				if err := s.lockAll(ctx, parent.OID); err != nil {
+					return err
+				}
+				if err := s.checkIdle(parent, "ALTER TABLE"); err != nil && !d.doomed[catalog.Ref{OID: r.OID}] {
+					return err
+				}
 			}
 		}
 	}

@@ -29,13 +29,14 @@ func functionTag(n *pg.CreateFunctionStmt) string {
 	return "CREATE FUNCTION"
 }
 
-func (s *Session) createFunction(ctx context.Context, n *pg.CreateFunctionStmt) error {
+// createFunction creates a function or a procedure, as a member of an extension if that is not zero.
+func (s *Session) createFunction(ctx context.Context, n *pg.CreateFunctionStmt, extension catalog.OID) error {
 	h, err := s.newHeader(ctx, n.Funcname)
 	if err != nil {
 		return err
 	}
 	f := &catalog.Function{Header: h, Kind: 'f', Volatility: 'v', Parallel: 'u', Cost: 100, ReturnsSet: n.ReturnType.GetSetof()}
-	if f.ACL = s.view.InitialACL(f); n.IsProcedure {
+	if f.ACL, f.Extension = s.view.InitialACL(f), extension; n.IsProcedure {
 		f.Kind = 'p'
 	}
 	if f.ReturnsSet {
@@ -53,17 +54,21 @@ func (s *Session) createFunction(ctx context.Context, n *pg.CreateFunctionStmt) 
 	if err := defineBody(f, n); err != nil {
 		return err
 	}
-	if err := s.reserveFor(ctx, f, f.Parent, f.Name); n.Replace && pgerr.Is(err, pgerr.DuplicateFunction) {
-		if err := s.supersede(ctx, f); err != nil {
-			return err
-		}
-	} else if err != nil {
-		return err
-	}
-	if err := s.view.Put(ctx, f); err != nil {
+	if err := s.storeFunction(ctx, f, n.Replace); err != nil {
 		return err
 	}
 	return s.host.CheckFunction(ctx, catalog.Get[*catalog.Function](s.view.Snapshot, f.OID))
+}
+
+func (s *Session) storeFunction(ctx context.Context, f *catalog.Function, replace bool) error {
+	err := s.reserveFor(ctx, f, f.Parent, f.Name)
+	if replace && pgerr.Is(err, pgerr.DuplicateFunction) {
+		err = s.supersede(ctx, f)
+	}
+	if err != nil {
+		return err
+	}
+	return s.view.Put(ctx, f)
 }
 
 func (s *Session) setFunctionOptions(f *catalog.Function, nodes []*pg.Node) (err error) {

@@ -8,7 +8,6 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
-	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -122,7 +121,7 @@ func (s *Session) defineIndex(ctx context.Context, r *catalog.Relation, n *pg.In
 
 func (s *Session) immutable(ctx context.Context, node *pg.Node, place deparse.Place) (*deparse.Bound, error) {
 	bound, err := s.sql.Expr(ctx, node, place)
-	if err == nil && bound.Expr.Volatility() != builtin.Immutable {
+	if err == nil && !bound.Immutable() {
 		err = pgerr.New(pgerr.InvalidObjectDefinition, "functions in %s must be marked IMMUTABLE", place.Kind)
 	}
 	return bound, err

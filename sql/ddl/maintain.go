@@ -43,7 +43,7 @@ func (s *Session) truncate(ctx context.Context, n *pg.TruncateStmt) error {
 				return err
 			}
 		}
-		for _, child := range s.view.Referencing(doomed[i].OID) {
+		for _, child := range s.view.ReferencingRows(doomed[i]) {
 			if n.Behavior == pg.DropBehavior_DROP_CASCADE && !has(child) {
 				s.notice(pgerr.SuccessfulCompletion, "truncate cascades to table %q", child.Name)
 				if err := errors.Join(s.view.Check(child, catalog.Truncate), add(child)); err != nil {
@@ -53,7 +53,7 @@ func (s *Session) truncate(ctx context.Context, n *pg.TruncateStmt) error {
 		}
 	}
 	for _, r := range doomed {
-		if child := first(s.view.Referencing(r.OID), func(child *catalog.Relation) bool { return !has(child) }); child != nil {
+		if child := first(s.view.ReferencingRows(r), func(child *catalog.Relation) bool { return !has(child) }); child != nil {
 			return pgerr.New(pgerr.FeatureNotSupported, "cannot truncate a table referenced in a foreign key constraint").
 				WithDetail("Table %q references %q.", child.Name, r.Name).
 				WithHint("Truncate table %q at the same time, or use TRUNCATE ... CASCADE.", child.Name)

@@ -135,6 +135,8 @@ func (p parameters) set(current []string, nodes []*pg.Node) ([]string, error) {
 			return nil, pgerr.Unsupported("the parameter %s", name)
 		case option.Defnamespace != "" && option.Defnamespace != "toast":
 			return nil, pgerr.New(pgerr.InvalidParameterValue, "unrecognized parameter namespace %q", option.Defnamespace)
+		case p == nil:
+			return nil, pgerr.New(pgerr.WrongObjectType, "cannot specify storage parameters for a partitioned table")
 		case p[name] == nil:
 			return nil, pgerr.New(pgerr.InvalidParameterValue, "unrecognized parameter %q", name)
 		case !p[name](value):

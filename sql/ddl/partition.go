@@ -321,9 +321,6 @@ func (s *Session) inheritConstraint(ctx context.Context, m mapping, t *draft, fr
 
 func (s *Session) attachPartition(ctx context.Context, parent *draft, cmd *pg.AlterTableCmd) error {
 	n := cmd.Def.GetPartitionCmd()
-	if parent.Partitioning == nil {
-		return pgerr.New(pgerr.InvalidObjectDefinition, "table %q is not partitioned", parent.Name)
-	}
 	r, err := s.lockRelation(ctx, n.Name, exclusive, s.owns)
 	switch {
 	case err != nil:
@@ -372,9 +369,6 @@ func checkAttachable(parent, r *catalog.Relation) error {
 
 func (s *Session) detachPartition(ctx context.Context, parent *draft, cmd *pg.AlterTableCmd) error {
 	n := cmd.Def.GetPartitionCmd()
-	if parent.Partitioning == nil {
-		return pgerr.New(pgerr.InvalidObjectDefinition, "table %q is not partitioned", parent.Name)
-	}
 	if n.Concurrent {
 		if err := s.alone("ALTER TABLE ... DETACH CONCURRENTLY"); err != nil {
 			return err
@@ -386,6 +380,15 @@ func (s *Session) detachPartition(ctx context.Context, parent *draft, cmd *pg.Al
 	}
 	if r.Partition == nil || r.Partition.Of != parent.OID {
 		return pgerr.New(pgerr.UndefinedTable, "relation %q is not a partition of relation %q", r.Name, parent.Name)
+	}
+	var triggers []catalog.Ref
+	for _, t := range r.Triggers {
+		if t.Parent != 0 {
+			triggers = append(triggers, catalog.Ref{OID: t.OID})
+		}
+	}
+	if err := s.drop(ctx, triggers, pg.DropBehavior_DROP_RESTRICT); err != nil {
+		return err
 	}
 	for _, under := range s.view.WithPartitions(r) {
 		err := update(ctx, s, under, func(t *catalog.Relation) error {
@@ -403,6 +406,26 @@ func (s *Session) detachPartition(ctx context.Context, parent *draft, cmd *pg.Al
 			return err
 		}
 	}
+	return s.recheckReferences(ctx, parent.Relation)
+}
+
+// recheckReferences checks the foreign keys to a partitioned table, and to those above it, after it has lost rows.
+func (s *Session) recheckReferences(ctx context.Context, r *catalog.Relation) error {
+	for _, parent := range s.view.Lineage(r) {
+		for _, child := range s.view.Referencing(parent.OID) {
+			child, err := lockObject(ctx, s, child, txn.ShareRowExclusive)
+			if err != nil {
+				return err
+			}
+			for _, c := range child.ForeignKeysTo(parent.OID) {
+				if child.Storage != 0 && !c.NotValid {
+					if err := s.tables.ValidateForeignKey(ctx, child, c); err != nil {
+						return err
+					}
+				}
+			}
+		}
+	}
 	return nil
 }
 
@@ -414,7 +437,6 @@ func orphan(t *catalog.Relation) {
 	for _, c := range t.Constraints {
 		c.Parent = 0
 	}
-	t.Triggers = slices.DeleteFunc(t.Triggers, func(trigger *catalog.Trigger) bool { return trigger.Parent != 0 })
 }
 
 // attachIndex is ALTER INDEX … ATTACH PARTITION.

@@ -1,6 +1,7 @@
 package ddl
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -200,7 +201,7 @@ func (s *Session) constrainDomain(ctx context.Context, t *catalog.Type, n *pg.Co
 	case n.Contype == pg.ConstrType_CONSTR_GENERATED || n.Contype == pg.ConstrType_CONSTR_IDENTITY:
 		return pgerr.New(pgerr.FeatureNotSupported, "specifying GENERATED not supported for domains")
 	case n.Contype == pg.ConstrType_CONSTR_NOTNULL:
-		t.NotNull = true
+		t.NotNull, t.NotNullName = true, n.Conname
 		return nil
 	case n.Contype != pg.ConstrType_CONSTR_CHECK:
 		return pgerr.New(pgerr.SyntaxError, "only CHECK and NOT NULL constraints are possible for domains")
@@ -250,6 +251,10 @@ func (s *Session) alterDomain(ctx context.Context, n *pg.AlterDomainStmt) error 
 				return s.validateDomain(ctx, t, nil)
 			}
 			return s.validateDomain(ctx, t, t.Checks[len(t.Checks)-1])
+		}
+		if n.Subtype == "X" && t.NotNull && n.Name == cmp.Or(t.NotNullName, t.Name+"_not_null") {
+			t.NotNull, t.NotNullName = false, ""
+			return nil
 		}
 		c, err := domainConstraint(t, n.Name)
 		switch {

@@ -240,7 +240,9 @@ func (s *Session) refresh(ctx context.Context, n *pg.RefreshMatViewStmt) error {
 		return pgerr.New(pgerr.FeatureNotSupported, "CONCURRENTLY cannot be used when the materialized view is not populated")
 	case n.SkipData:
 		return pgerr.New(pgerr.SyntaxError, "CONCURRENTLY and WITH NO DATA options cannot be used together")
-	case !slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool { return x.Unique && x.Predicate == nil }):
+	case !slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool {
+		return x.Unique && x.Predicate == nil && !slices.ContainsFunc(x.Keys, func(k catalog.IndexKey) bool { return k.Expr != nil })
+	}):
 		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot refresh materialized view %q concurrently", r.Name).
 			WithHint("Create a unique index with no WHERE clause on one or more columns of the materialized view.")
 	}
@@ -255,4 +257,14 @@ func (s *Session) refresh(ctx context.Context, n *pg.RefreshMatViewStmt) error {
 		}
 		return s.asOwner(r, func() error { return s.load(ctx, r, query) })
 	})
+}
+
+// viewsOf lists the views and materialized views that use a relation or its row type.
+func (s *Session) viewsOf(oid catalog.OID) (views []catalog.Object) {
+	for _, d := range s.view.Dependents(catalog.Ref{OID: oid}) {
+		if r := s.view.RelationByOID(d.By.OID); r != nil && r.Query != nil {
+			views = append(views, r)
+		}
+	}
+	return views
 }

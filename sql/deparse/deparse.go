@@ -17,6 +17,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/bind"
+	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -154,6 +155,14 @@ func (b *Bound) ShowView(view *catalog.Relation, pretty bool) string {
 		p.results = append(p.results, c.Name)
 	}
 	return p.definition() + ";"
+}
+
+// Immutable reports whether the expression depends on nothing but the row. Its literals do not count, as they are stored in a fixed form.
+func (b *Bound) Immutable() bool {
+	return b.Expr.Find(func(e *tree.Expr) bool {
+		fixed := e.Op == tree.Cast && (e.Args[0].Op == tree.Const && e.Args[0].Type.Is(types.Unknown) || e.Type.Domain != nil && e.Type.Base().Is(e.Args[0].Type.Base()))
+		return !fixed && e.OwnVolatility() != builtin.Immutable
+	}) == nil
 }
 
 // Name returns the name that a column made of the expression gets, or "".

@@ -143,7 +143,10 @@ func (p *printer) fromItem(node *pg.Node) string {
 		if source == nil {
 			return p.join(n.JoinExpr)
 		}
-		return p.join(n.JoinExpr) + p.alias(source, n.JoinExpr.Alias.Colnames != nil)
+		if n.JoinExpr.Alias.Colnames != nil {
+			p.unknown = "a join with column aliases" // They go by places, which change with its tables.
+		}
+		return p.join(n.JoinExpr) + p.alias(source, false)
 	case *pg.Node_RangeVar:
 		if source.Relation == nil {
 			if p.aliases[source] == n.RangeVar.Relname && n.RangeVar.Alias == nil {
@@ -193,6 +196,14 @@ func (p *printer) relation(n *pg.RangeVar, source *bind.Source) string {
 			names, renamed = append(names, p.columnName(o)), renamed || p.columnName(o) != c.Name
 		}
 	}
+	// A column that was added since must not take the name of one that the query matches by name.
+	for _, c := range r.Columns[min(len(source.Relation.Columns), len(r.Columns)):] {
+		name := c.Name
+		for n := 1; p.keepsNames && (slices.Contains(names, name) || p.mentions(name)); n++ {
+			name, renamed = types.FirstChars(c.Name, 50)+"_"+strconv.Itoa(n), true
+		}
+		names = append(names, name)
+	}
 	if renamed {
 		return text + p.alias(source, false) + "(" + QuoteAll(names) + ")"
 	}
@@ -200,6 +211,16 @@ func (p *printer) relation(n *pg.RangeVar, source *bind.Source) string {
 		text += p.alias(source, false)
 	}
 	return text
+}
+
+// mentions reports whether any source of the statement has a column of a name.
+func (p *printer) mentions(name string) bool {
+	for _, source := range p.notes.Sources {
+		if slices.ContainsFunc(source.Columns, func(o bind.Origin) bool { return o.Name == name }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *printer) join(n *pg.JoinExpr) string {
@@ -264,6 +285,23 @@ func (p *printer) rangeFunction(n *pg.RangeFunction, source *bind.Source) string
 	}
 	if n.Coldeflist != nil {
 		return text + p.alias(source, false) + definitions(n.Coldeflist)
+	}
+	// A function may yield the rows of a table or a composite type, whose columns can be dropped.
+	kept := *source
+	if e := p.notes.Exprs[n.Functions[0].GetList().Items[0]]; len(n.Functions) == 1 && e != nil {
+		if r, ok := p.View.Object(e.Type.OID).(*catalog.Relation); ok && e.Type.Fields != nil {
+			kept.Columns = nil
+			for i, o := range source.Columns {
+				if i < len(e.Type.Fields) && r.Columns[e.Type.Fields[i].ID-1].Dropped {
+					continue
+				}
+				if kept.Columns = append(kept.Columns, o); i < len(e.Type.Fields) && p.read[o] {
+					p.uses = append(p.uses, catalog.Ref{OID: r.OID, Column: int(e.Type.Fields[i].ID)})
+				}
+			}
+			p.uses, p.aliases[&kept] = append(p.uses, catalog.Ref{OID: e.Type.OID}), p.aliases[source]
+			source = &kept
+		}
 	}
 	return text + p.alias(source, true)
 }

@@ -5,22 +5,13 @@ import (
 	"strconv"
 	"strings"
 
-	pg "github.com/pganalyze/pg_query_go/v6"
-
+	"github.com/spandreldb/spandrel/sql/builtin/text"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
 // Quote returns a name as SQL must write it.
-func Quote(name string) string {
-	plain := name != "" && (name[0] < '0' || name[0] > '9') && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz_0123456789") == ""
-	if plain {
-		if scanned, err := pg.Scan(name); err == nil && scanned.Tokens[0].KeywordKind <= pg.KeywordKind_UNRESERVED_KEYWORD {
-			return name
-		}
-	}
-	return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
-}
+func Quote(name string) string { return text.QuoteIdent(name) }
 
 // QuoteAll quotes names, and joins them with commas.
 func QuoteAll(names []string) string { return join(names, Quote) }

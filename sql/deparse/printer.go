@@ -26,6 +26,7 @@ type printer struct {
 	// keepsNames says that the statement matches columns by name, so renamed ones must keep their old names in it.
 	keepsNames bool
 
+	read map[bind.Origin]bool
 	uses []catalog.Ref
 	// unknown names syntax that could not be printed.
 	unknown string
@@ -39,6 +40,10 @@ func (b *Bound) printer(pretty, stored bool) *printer {
 	if stored {
 		p.values = types.NewEnv()
 		p.values.Catalog = b.env.Call.Catalog
+	}
+	p.read = map[bind.Origin]bool{}
+	for _, origin := range p.notes.Origins {
+		p.read[origin] = true
 	}
 	for _, using := range p.notes.Using {
 		p.keepsNames = p.keepsNames || len(using) > 0

@@ -72,7 +72,9 @@ func (r *Runtime) Declare(f *catalog.Function, inCall bool) *builtin.Func {
 			d.Columns = append(d.Columns, types.Field{Name: name, Type: t, Typmod: types.NoTypmod, Collation: t.Collation})
 		}
 	}
-	if f.ReturnsSet {
+	if f.Aggregate != nil {
+		d.Aggregate = r.aggregate(f)
+	} else if f.ReturnsSet {
 		d.Rows = func(c *builtin.Call, args []types.Value) (builtin.Iterator, error) { return r.rows(f, c, args) }
 	} else {
 		d.Eval = func(c *builtin.Call, args []types.Value) (types.Value, error) {

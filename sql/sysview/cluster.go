@@ -17,11 +17,8 @@ import (
 	"github.com/spandreldb/spandrel/txn"
 )
 
-// The extensions that every database has.
-const (
-	plpgsqlExtension  = 13501
-	spandrelExtension = 13502
-)
+// plpgsqlExtension is the extension that every database has.
+const plpgsqlExtension = 13501
 
 func clusterSources() []source {
 	const roleColumns = "rolsuper bool, rolinherit bool, rolcreaterole bool, rolcreatedb bool, rolcanlogin bool, rolreplication bool"
@@ -34,7 +31,7 @@ func clusterSources() []source {
 		{name: "spandrel.ranges", live: true, rows: rangeRows,
 			columns: "id int8, start_key text, end_key text, tables text[], leader int4, replicas int4[], bytes int8"},
 		{oid: pgNamespace, name: "pg_namespace", columns: "oid oid, nspname, nspowner oid, nspacl aclitem[]", rows: func(o *output) {
-			for _, s := range o.view.Schemas() {
+			for _, s := range o.schemas() {
 				o.add(oid(s.OID), text(s.Name), oid(s.Owner), o.acl(s.ACL))
 			}
 		}},
@@ -91,7 +88,6 @@ func clusterSources() []source {
 		}},
 		{oid: pgExtension, name: "pg_extension", rows: func(o *output) {
 			o.add(oid(plpgsqlExtension), text("plpgsql"), oid(catalog.PostgresRole), oid(catalog.PgCatalog), text("1.0"))
-			o.add(oid(spandrelExtension), text("spandrel"), oid(catalog.PostgresRole), oid(catalog.PgCatalog), text("1.0"))
 			for _, e := range o.extensions() {
 				o.add(oid(e.OID), text(e.Name), oid(e.Owner), oid(e.Schema), text(e.Version))
 			}

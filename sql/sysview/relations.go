@@ -281,21 +281,8 @@ func dependRows(o *output) {
 		row(class, id, by.Column, on, kind)
 	}
 	ref := func(oid catalog.OID) catalog.Ref { return catalog.Ref{OID: oid} }
-	// The schema spandrel is shown as an extension's, which keeps it out of dumps.
-	member := func(class, id catalog.OID) {
-		o.add(oid(class), oid(id), integer(0), oid(pgExtension), oid(spandrelExtension), integer(0), integer('e'))
-	}
-	member(pgNamespace, catalog.SpandrelSchema)
-	for _, f := range o.sql.Functions.Funcs() {
-		if f.Schema == "spandrel" {
-			member(pgProc, f.OID)
-		}
-	}
 	for _, object := range o.objects() {
 		h := object.Head()
-		if h.Parent == catalog.SpandrelSchema {
-			member(pgClass, h.OID)
-		}
 		if h.OID < catalog.FirstUserOID {
 			continue
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/builtin/extension"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -30,6 +31,18 @@ func routineSources() []source {
 			}
 		}, columns: `oid oid, oprname, oprnamespace oid = 11, oprowner oid = 10, oprkind char, oprcanmerge bool, oprcanhash bool, oprleft oid,
 			oprright oid, oprresult oid, oprcom oid = 0, oprnegate oid = 0, oprcode regproc, oprrest regproc = -, oprjoin regproc = -`},
+		{oid: 2600, name: "pg_aggregate", rows: aggregateRows, columns: `aggfnoid regproc, aggkind char = n, aggnumdirectargs int2 = 0, aggtransfn regproc,
+			aggfinalfn regproc, aggcombinefn regproc = -, aggserialfn regproc = -, aggdeserialfn regproc = -, aggmtransfn regproc = -,
+			aggminvtransfn regproc = -, aggmfinalfn regproc = -, aggfinalextra bool = f, aggmfinalextra bool = f, aggfinalmodify char = r,
+			aggmfinalmodify char = r, aggsortop oid = 0, aggtranstype oid, aggtransspace int4 = 0, aggmtranstype oid = 0, aggmtransspace int4 = 0,
+			agginitval text, aggminitval text = null`},
+		{name: "pg_available_extensions", columns: "name, default_version text, installed_version text, comment text", rows: func(o *output) {
+			o.add(text("plpgsql"), text("1.0"), text("1.0"), text(plpgsqlComment))
+			for _, e := range extension.Available {
+				installed := o.view.Lookup(catalog.Extensions, o.view.Database().OID, e.Name) != 0
+				o.add(text(e.Name), text(e.Version), when(installed, text(e.Version)), text(e.Comment))
+			}
+		}},
 		{oid: 2612, name: "pg_language", rows: func(o *output) {
 			for _, name := range []string{"internal", "sql", "plpgsql"} {
 				o.add(oid(languages[name]), text(name), boolean(name == "plpgsql"), boolean(name != "internal"))
@@ -81,7 +94,7 @@ func (s *Session) function(id catalog.OID) *catalog.Function {
 }
 
 func procRows(o *output) {
-	all := each(o.sql.Functions.Funcs(), describeBuiltin)
+	all := slices.DeleteFunc(each(o.sql.Functions.Funcs(), describeBuiltin), func(f *catalog.Function) bool { return f.Parent == catalog.SpandrelSchema })
 	for i, name := range supportFunctions() {
 		if len(o.sql.Functions.Named(name)) == 0 {
 			all = append(all, describeSupport(i))
@@ -109,5 +122,26 @@ func procRows(o *output) {
 			when(named, array(f.Params, func(p catalog.Param) types.Value { return text(p.Name) })),
 			tree(deparse.Default, 0, defaults...), text(choose(f.SQLBody, "", f.Body)), tree("", 0, choose(f.SQLBody, &catalog.Expr{SQL: f.Body}, nil)),
 			settingsArray(f.Settings, 0), o.acl(f.ACL))
+	}
+}
+
+const plpgsqlComment = "PL/pgSQL procedural language"
+
+// aggregateRows lists the defined aggregates. The built-in ones are not made of functions.
+func aggregateRows(o *output) {
+	step := func(s catalog.Step) types.Value {
+		if named := o.sql.Functions.Named(s.Builtin); len(named) > 0 {
+			return oid(named[0].OID)
+		}
+		return oid(s.OID)
+	}
+	for _, f := range o.functions() {
+		if a := f.Aggregate; a != nil {
+			initial := null
+			if a.Initial != nil {
+				initial = text(*a.Initial)
+			}
+			o.add(oid(f.OID), step(a.Transition), step(a.Final), oid(a.State), initial)
+		}
 	}
 }

@@ -53,7 +53,7 @@ func standardSources() []source {
 	described, identified := lengths+triple("character_set", "collation")+", "+precisions, triple("scope")+", maximum_cardinality int4, dtd_identifier"
 	sources := []source{
 		{name: "schemata", columns: "catalog_name, schema_name, schema_owner, " + triple("default_character_set") + ", sql_path varchar", rows: func(o *output) {
-			for _, s := range o.view.Schemas() {
+			for _, s := range o.schemas() {
 				if o.knows(s) {
 					o.put(fields{"catalog_name": text(o.view.Database().Name), "schema_name": text(s.Name), "schema_owner": o.nameOf(s.Owner)})
 				}

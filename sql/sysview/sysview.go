@@ -17,6 +17,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/bind"
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/builtin/extension"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/table"
@@ -206,6 +207,7 @@ func (s *Session) Rows(ctx context.Context, r *catalog.Relation) ([][]types.Valu
 
 // Declare declares the functions.
 func Declare(t *builtin.Table) {
+	extension.Declare(t)
 	for _, declare := range []func(declarer){declareNames, declareDefinitions, declareInquiries, declarePrivileges, declareSequences, declareCluster} {
 		declare(declarer{t})
 	}

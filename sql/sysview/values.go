@@ -118,10 +118,15 @@ func tree(kind deparse.Kind, t catalog.OID, exprs ...*catalog.Expr) types.Value 
 	return types.NewBytes(encoded)
 }
 
+// schemas lists those of the session's database. It leaves out spandrel, which tools would take for the user's and try to dump or drop.
+func (s *Session) schemas() []*catalog.Schema {
+	return slices.DeleteFunc(s.view.Schemas(), func(schema *catalog.Schema) bool { return schema.OID == catalog.SpandrelSchema })
+}
+
 // inSchemas lists the objects of a space in all schemas of the session's database.
 func inSchemas[T catalog.Object](s *Session, space catalog.Space) []T {
 	var all []T
-	for _, schema := range s.view.Schemas() {
+	for _, schema := range s.schemas() {
 		all = append(all, catalog.List[T](s.view.Snapshot, space, schema.OID)...)
 	}
 	slices.SortFunc(all, func(a, b T) int { return int(a.Head().OID) - int(b.Head().OID) })
@@ -156,7 +161,7 @@ func (s *Session) objects() []catalog.Object {
 	for _, e := range s.extensions() {
 		all = append(all, e)
 	}
-	for _, schema := range s.view.Schemas() {
+	for _, schema := range s.schemas() {
 		all = append(append(all, schema), s.view.Children(schema.OID)...)
 	}
 	return all

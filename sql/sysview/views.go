@@ -95,10 +95,6 @@ func policyRows(o *output, r *catalog.Relation) {
 // emptySources declares the catalogs of what Spandrel does not have. Clients read them all the same.
 func emptySources() []source {
 	return []source{
-		{oid: 2600, name: "pg_aggregate", columns: `aggfnoid regproc, aggkind char, aggnumdirectargs int2, aggtransfn regproc, aggfinalfn regproc,
-			aggcombinefn regproc, aggserialfn regproc, aggdeserialfn regproc, aggmtransfn regproc, aggminvtransfn regproc, aggmfinalfn regproc,
-			aggfinalextra bool, aggmfinalextra bool, aggfinalmodify char, aggmfinalmodify char, aggsortop oid, aggtranstype oid, aggtransspace int4,
-			aggmtranstype oid, aggmtransspace int4, agginitval text, aggminitval text`},
 		{oid: 2602, name: "pg_amop", columns: "oid oid, amopfamily oid, amoplefttype oid, amoprighttype oid, amopstrategy int2, amoppurpose char, amopopr oid, amopmethod oid, amopsortfamily oid"},
 		{oid: 2603, name: "pg_amproc", columns: "oid oid, amprocfamily oid, amproclefttype oid, amprocrighttype oid, amprocnum int2, amproc regproc"},
 		{oid: 2607, name: "pg_conversion", columns: "oid oid, conname, connamespace oid, conowner oid, conforencoding int4, contoencoding int4, conproc regproc, condefault bool"},

@@ -63,7 +63,7 @@ func (s *Session) handleEvents(ctx context.Context) error {
 	if first.kind == uniqueWritten {
 		return s.checkUnique(ctx, group)
 	}
-	l, err := s.link(ctx, foreignKey{first.table, first.constraint})
+	l, err := s.link(ctx, foreignKey{child: first.table, constraint: first.constraint})
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spandreldb/spandrel/sql/builtin/text"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -17,6 +18,17 @@ import (
 type foreignKey struct {
 	child      catalog.OID
 	constraint *catalog.Constraint
+	// referenced holds, for the parent's writer, the numbers of the columns of its key, in that order.
+	referenced []int
+}
+
+// referencedColumns returns foreignKey.referenced for r, which is the parent or one of its partitions.
+func referencedColumns(r, parent *catalog.Relation, c *catalog.Constraint) []int {
+	var numbers []int
+	for _, k := range parent.Index(c.Index).Keys {
+		numbers = append(numbers, r.Column(parent.Columns[k.Column-1].Name).Num)
+	}
+	return numbers
 }
 
 // A link is a foreign key with both its tables resolved. A key is the
@@ -28,12 +40,21 @@ type link struct {
 	childColumns  []int  // positions, in the order of the key
 	casts         []Expr // for those whose representation is not the parent's
 
+	snapshot *catalog.Snapshot
+	// locked is the session's epoch when both tables were last locked.
+	locked  uint64
+	parents *Reader
+
 	key     []types.Value
 	encoded []byte
 }
 
 // link locks both tables of a foreign key, and resolves it.
 func (s *Session) link(ctx context.Context, fk foreignKey) (*link, error) {
+	cached := s.links[fk.constraint.OID]
+	if cached != nil && cached.locked == s.epoch && cached.snapshot == s.View.Snapshot {
+		return cached, nil
+	}
 	child, err := s.View.OpenRelation(ctx, fk.child, txn.RowShare)
 	if err != nil {
 		return nil, err
@@ -42,16 +63,18 @@ func (s *Session) link(ctx context.Context, fk foreignKey) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l := s.links[fk.constraint.OID]; l != nil && l.child == child && l.parent == parent {
-		return l, nil
+	if cached != nil && cached.snapshot == s.View.Snapshot {
+		cached.locked = s.epoch
+		return cached, nil
 	}
 	c := child.Constraints[slices.IndexFunc(child.Constraints, func(c *catalog.Constraint) bool { return c.OID == fk.constraint.OID })]
-	l := &link{constraint: c, child: child, parent: parent, index: parent.Index(c.Index)}
+	l := &link{constraint: c, child: child, parent: parent, index: parent.Index(c.Index), snapshot: s.View.Snapshot, locked: s.epoch}
+	l.parents = NewReader(parent, l.index, nil)
 	for _, key := range l.index.Keys {
 		column := child.Columns[c.Columns[slices.Index(c.References.Columns, key.Column)]-1]
 		var cast Expr
 		if !sameKeys(column.Type, key.Type) {
-			if cast, err = s.Compile(ctx, child, quote(column.Name), key.Type.Base(), types.NoTypmod); err != nil {
+			if cast, err = s.Compile(ctx, child, text.QuoteIdent(column.Name), key.Type.Base(), types.NoTypmod); err != nil {
 				return nil, err
 			}
 		}
@@ -64,8 +87,6 @@ func (s *Session) link(ctx context.Context, fk foreignKey) (*link, error) {
 	s.links[c.OID] = l
 	return l, nil
 }
-
-func quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
 // sameKeys reports whether the values of two types can stand for each other in keys.
 func sameKeys(a, b *types.Type) bool {
@@ -90,17 +111,17 @@ func (l *link) keyOfChild(row []types.Value) (key []types.Value, err error) {
 	return l.key, nil
 }
 
-func (l *link) keyOfParent(row []types.Value) []types.Value {
-	key := make([]types.Value, len(l.index.Keys))
-	for i, k := range l.index.Keys {
-		key[i] = row[k.Column-1].Clone()
+func (fk foreignKey) keyOfParent(row []types.Value) []types.Value {
+	key := make([]types.Value, len(fk.referenced))
+	for i, num := range fk.referenced {
+		key[i] = row[num-1].Clone()
 	}
 	return key
 }
 
 // encode returns the parent's key in the store, which is valid until the next call.
 func (l *link) encode(key []types.Value) []byte {
-	l.encoded = AppendKey(l.encoded[:0], l.index, key)
+	l.encoded = AppendKey(l.encoded[:0], l.parents.indexFor(key), key)
 	return l.encoded
 }
 
@@ -149,9 +170,9 @@ func (s *Session) parentChanged(ctx context.Context, fk foreignKey, old, row []t
 	if err != nil {
 		return err
 	}
-	e, action := l.event(parentDeleted, l.keyOfParent(old)), l.constraint.References.OnDelete
+	e, action := l.event(parentDeleted, fk.keyOfParent(old)), l.constraint.References.OnDelete
 	if row != nil {
-		e.kind, e.newKey, action = parentUpdated, l.keyOfParent(row), l.constraint.References.OnUpdate
+		e.kind, e.newKey, action = parentUpdated, fk.keyOfParent(row), l.constraint.References.OnUpdate
 	}
 	if action == catalog.NoAction {
 		e.kind = parentRemoved
@@ -305,17 +326,17 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 	if err := s.Txn().LockMany(ctx, rowKeys, txn.ForUpdate, txn.Block, found); err != nil {
 		return err
 	}
-	all, old := AllColumns(l.child), make([]types.Value, len(l.child.Columns))
+	whole, old := NewReader(l.child, nil, AllColumns(l.child)), make([]types.Value, len(l.child.Columns))
 	for i, e := range causes {
 		if !found[i].Found {
 			continue
 		}
-		if err := DecodeRow(l.child.Columns, all, found[i].Data, old); err != nil {
+		if err := whole.decode(rowKeys[i], found[i].Data, old); err != nil {
 			return err
 		}
 		// The row may have changed while its lock was awaited.
 		key, err := l.keyOfChild(old)
-		if key != nil && bytes.Equal(AppendKey(nil, l.index, key), l.encode(e.key)) {
+		if key != nil && bytes.Equal(bytes.Clone(l.encode(key)), l.encode(e.key)) {
 			err = act(e, rowKeys[i], old)
 		}
 		if err != nil {
@@ -341,7 +362,7 @@ func (w *Writer) newAction(ctx context.Context, l *link, action catalog.Action, 
 		case kind == parentDeleted && only != nil && !slices.Contains(only, c.Num):
 			continue
 		case action == catalog.Cascade:
-			sql = quote(l.parent.Columns[l.index.Keys[i].Column-1].Name)
+			sql = text.QuoteIdent(l.parent.Columns[l.index.Keys[i].Column-1].Name)
 		case action == catalog.SetDefault:
 			sql = c.DefaultSQL()
 		}
@@ -369,7 +390,7 @@ func (w *Writer) newAction(ctx context.Context, l *link, action catalog.Action, 
 // ValidateForeignKey checks the rows that a table already has. The caller
 // has locked both tables against writers, so nothing needs to be claimed.
 func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relation, c *catalog.Constraint) error {
-	l, err := s.link(ctx, foreignKey{child.OID, c})
+	l, err := s.link(ctx, foreignKey{child: child.OID, constraint: c})
 	if err != nil {
 		return err
 	}
@@ -381,18 +402,20 @@ func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relatio
 			return nil
 		}
 		keys := slices.Sorted(maps.Keys(wanted))
-		span := txn.Span{Start: []byte(keys[0]), End: []byte(keys[len(keys)-1] + "\x00")}
-		for it := s.Txn().Scan(span, txn.ScanOptions{View: txn.Latest}); ; {
-			pairs, err := it.Next(ctx)
+		for rest := keys; len(rest) > 0; {
+			// The keys of a partitioned parent are in the storage of each partition.
+			n := slices.IndexFunc(rest, func(key string) bool { return !strings.HasPrefix(key, rest[0][:catalog.StoragePrefixSize]) })
+			if n < 0 {
+				n = len(rest)
+			}
+			err := s.eachPair(ctx, txn.Span{Start: []byte(rest[0]), End: []byte(rest[n-1] + "\x00")}, func(p txn.Pair) error {
+				delete(wanted, string(p.Key))
+				return nil
+			})
 			if err != nil {
 				return err
 			}
-			if len(pairs) == 0 {
-				break
-			}
-			for _, p := range pairs {
-				delete(wanted, string(p.Key))
-			}
+			rest = rest[n:]
 		}
 		if i := slices.IndexFunc(keys, func(key string) bool { return wanted[key] != nil }); i >= 0 {
 			return s.noParent(l, wanted[keys[i]])

@@ -87,26 +87,21 @@ func (l *Loader) Finish(ctx context.Context) (int64, error) {
 // findDuplicate looks for neighbours with equal values in an index whose entries do not collide.
 func (l *Loader) findDuplicate(ctx context.Context, x *catalog.Index) error {
 	var previous []byte
-	for it := l.session.Txn().Scan(x.Storage.Span(), txn.ScanOptions{View: txn.Latest}); ; {
-		pairs, err := it.Next(ctx)
-		if err != nil || len(pairs) == 0 {
-			return err
-		}
-		for _, p := range pairs {
-			rest, exclusive := p.Key[catalog.StoragePrefixSize:], true
-			for _, k := range x.Keys {
-				exclusive = exclusive && (x.NullsNotDistinct || rest[0] != 0x01 && rest[0] != 0xfe)
-				if _, rest, err = k.Type.DecodeKey(rest, k.Order); err != nil {
-					return err
-				}
+	return l.session.eachPair(ctx, x.Storage.Span(), func(p txn.Pair) (err error) {
+		rest, exclusive := p.Key[catalog.StoragePrefixSize:], true
+		for _, k := range x.Keys {
+			exclusive = exclusive && (x.NullsNotDistinct || rest[0] != 0x01 && rest[0] != 0xfe)
+			if _, rest, err = k.Type.DecodeKey(rest, k.Order); err != nil {
+				return err
 			}
-			key := p.Key[:len(p.Key)-len(rest)]
-			if exclusive && bytes.Equal(key, previous) {
-				return l.explain(&txn.DuplicateError{Key: key})
-			}
-			previous = key
 		}
-	}
+		key := p.Key[:len(p.Key)-len(rest)]
+		if exclusive && bytes.Equal(key, previous) {
+			return l.explain(&txn.DuplicateError{Key: key})
+		}
+		previous = key
+		return nil
+	})
 }
 
 // explain turns a duplicate key into a unique violation. It shows the values if the key holds them.

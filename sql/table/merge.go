@@ -166,3 +166,13 @@ func (r *Reader) getEach(ctx context.Context, tx *txn.Txn, keys [][]types.Value,
 	}
 	return nil
 }
+
+// indexFor returns the index that would hold a key of the reader's unique index. If no partition would, it is one with no entries.
+func (r *Reader) indexFor(key []types.Value) *catalog.Index {
+	if r.merger != nil {
+		if m, _, _ := r.route(key); m != nil {
+			return m.indexFor(key)
+		}
+	}
+	return r.index
+}

@@ -250,12 +250,32 @@ func (w *Writer) dispatchUpdate(ctx context.Context, rowKey []byte, old, row []t
 	return result, err
 }
 
+// A moving is a row that is being deleted from one partition to go into another. To the foreign
+// keys that refer to its partitioned table, or to one above that, it is being updated.
+type moving struct {
+	table *catalog.Relation
+	above []catalog.OID
+	row   []types.Value
+}
+
+// rowOf returns the new row in the form of a partition's.
+func (m *moving) rowOf(partition *catalog.Relation) []types.Value {
+	return mapColumns(m.table, partition).down(make([]types.Value, len(partition.Columns)), m.row)
+}
+
 // move carries out an update that takes a row out of its partition.
 func (w *Writer) move(ctx context.Context, rowKey []byte, old, row []types.Value) (bool, error) {
 	if _, err := w.branchFor(ctx, row); err != nil {
 		return false, err
 	}
-	if deleted, err := w.Delete(ctx, rowKey, old); err != nil || !deleted {
+	s := w.session
+	outer, m := s.moving, &moving{table: w.table, row: row}
+	for _, r := range s.View.Lineage(w.table) {
+		m.above = append(m.above, r.OID)
+	}
+	s.moving = m
+	deleted, err := w.Delete(ctx, rowKey, old)
+	if s.moving = outer; err != nil || !deleted {
 		return false, err
 	}
 	if _, err := w.Insert(ctx, row); err != nil {

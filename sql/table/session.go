@@ -28,9 +28,12 @@ type Session struct {
 	// events wait for the end of their statement. Those from base on are the innermost statement's.
 	events []event
 	base   int
+	moving *moving
 	nested uint64 // counts nested statements
 	deferral
 
+	// epoch changes whenever the transaction may have given locks back.
+	epoch   uint64
 	links   map[catalog.OID]*link
 	writers map[catalog.OID]*Writer
 }
@@ -51,6 +54,7 @@ func (s *Session) Txn() *txn.Txn { return s.View.Txn() }
 func (s *Session) Begin(tx *txn.Txn) {
 	s.View.Begin(tx)
 	s.deferral = deferral{}
+	s.epoch++
 }
 
 // Statement is Txn.Statement for SQL. Each time, it refreshes the view, calls run, and then Finish.
@@ -76,9 +80,9 @@ func (s *Session) Nested(ctx context.Context, run func() error) error {
 		return err
 	}
 	s.nested++
-	outer := s.base
-	s.base = len(s.events)
-	defer func() { s.events, s.base = s.events[:s.base], outer }()
+	outer, moving := s.base, s.moving
+	s.base, s.moving = len(s.events), nil
+	defer func() { s.events, s.base, s.moving = s.events[:s.base], outer, moving }()
 	if err := run(); err != nil {
 		return err
 	}
@@ -127,6 +131,7 @@ func (s *Session) RollbackTo(point Savepoint) {
 	s.Txn().RollbackTo(point.txn)
 	s.View.Restore(point.catalog)
 	s.deferral = point.deferral
+	s.epoch++
 }
 
 // CheckDeferred runs the checks that wait for the commit, as a statement.

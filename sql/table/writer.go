@@ -79,13 +79,16 @@ func (s *Session) NewWriter(ctx context.Context, r *catalog.Relation) (w *Writer
 	}
 	for _, c := range r.Constraints {
 		if c.Kind == catalog.ForeignKey {
-			w.parents = append(w.parents, foreignKey{r.OID, c})
+			w.parents = append(w.parents, foreignKey{child: r.OID, constraint: c})
 		}
 	}
-	for _, child := range s.View.Referencing(r.OID) {
-		for _, c := range child.ForeignKeysTo(r.OID) {
-			if child.Partitioning == nil {
-				w.children = append(w.children, foreignKey{child.OID, c})
+	for _, parent := range s.View.Lineage(r) {
+		for _, child := range s.View.Referencing(parent.OID) {
+			for _, c := range child.ForeignKeysTo(parent.OID) {
+				// A partition's copy is left to the original, whose actions can move rows between partitions.
+				if c.Parent == 0 {
+					w.children = append(w.children, foreignKey{child: child.OID, constraint: c, referenced: referencedColumns(r, parent, c)})
+				}
 			}
 		}
 	}
@@ -283,7 +286,7 @@ func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Val
 		}
 	}
 	for _, fk := range w.children {
-		if w.differ(fk.constraint.References.Columns, old, row) {
+		if w.differ(fk.referenced, old, row) {
 			if err := s.parentChanged(ctx, fk, old, row); err != nil {
 				return err
 			}
@@ -348,7 +351,13 @@ func (w *Writer) delete(ctx context.Context, rowKey []byte, old []types.Value) e
 		}
 	}
 	for _, fk := range w.children {
-		if err := s.parentChanged(ctx, fk, old, nil); err != nil {
+		var row []types.Value
+		if s.moving != nil && slices.Contains(s.moving.above, fk.constraint.References.Table) {
+			if row = s.moving.rowOf(w.table); !w.differ(fk.referenced, old, row) {
+				continue
+			}
+		}
+		if err := s.parentChanged(ctx, fk, old, row); err != nil {
 			return err
 		}
 	}
