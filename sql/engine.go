@@ -22,6 +22,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/builtin/library"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/notify"
 	"github.com/spandreldb/spandrel/sql/password"
@@ -85,6 +86,9 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	}
 	if e.catalog, err = catalog.Open(ctx, db, catalog.Config{Verifier: verifier, System: systemRelations()}); err != nil {
 		return nil, err
+	}
+	if err := ddl.CleanUp(ctx, e.catalog); err != nil {
+		config.Logger.Warn("cannot remove what earlier sessions left behind", "error", err)
 	}
 	e.ctx, e.close = context.WithCancelCause(context.Background())
 	e.notifications = notify.NewHub(db, config.Logger, func(hint []byte) { db.Signal(append(newSignal(signalNotify), hint...)) })

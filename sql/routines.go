@@ -42,10 +42,9 @@ type routines struct {
 // calls describes the routines that are running.
 type calls struct {
 	depth    int
-	triggers int         // how many of them are triggers
-	definer  catalog.OID // the owner of the innermost that is SECURITY DEFINER
-	atomic   bool        // the transaction may not be ended
-	stable   bool        // the innermost is not volatile, so it sees what its caller does, and changes nothing
+	triggers int  // how many of them are triggers
+	atomic   bool // the transaction may not be ended
+	stable   bool // the innermost is not volatile, so it sees what its caller does, and changes nothing
 }
 
 type notedCall struct {
@@ -180,13 +179,11 @@ func (h routineHost) Invoke(f *catalog.Function, run func() error) error {
 			c.triggers++
 		}
 		if f.SecurityDefiner {
-			c.definer = f.Owner
-			h.view.SetUser(f.Owner)
+			defer h.view.ActAs(f.Owner)()
 		}
 		err = h.withSettings(f.Settings, run)
 	}
 	*c = outer
-	h.view.SetUser(cmp.Or(c.definer, h.role))
 	return err
 }
 

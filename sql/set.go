@@ -1,7 +1,6 @@
 package sql
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -77,7 +76,7 @@ func (s *Session) applyRoles() {
 	} else if role := s.view.RoleNamed(s.settings.Role); role != nil && s.view.CanBecome(s.view.SessionUser(), role.OID) {
 		s.role = role.OID
 	}
-	s.view.SetUser(cmp.Or(s.routines.definer, s.role))
+	s.view.SetUser(s.role)
 	s.settings.SetSuperuser(s.view.IsSuperuser(s.role))
 }
 
@@ -121,7 +120,7 @@ func (s *Session) checkSet(setting *settings.Setting, value string) error {
 		return pgerr.New(pgerr.ActiveSQLTransaction, "%s must be set before any query", setting.Name)
 	case setting != settings.Role && setting != settings.SessionAuthorization:
 		return nil
-	case s.routines.definer != 0:
+	case s.view.Acting():
 		return pgerr.New(pgerr.InsufficientPrivilege, `cannot set parameter "%s" within security-definer function`, setting.Name)
 	}
 	if err := s.view.Refresh(s.Context()); err != nil {

@@ -187,7 +187,7 @@ func (v *View) apply(edits ...edit) error {
 
 // Commit stores the transaction's changes to the catalog, and commits it.
 func (v *View) Commit(ctx context.Context) error {
-	if len(v.edits) == 0 && len(v.allocated) == 0 {
+	if len(v.edits) == 0 && len(v.allocated) == 0 && v.atEnd == nil {
 		tx := v.tx
 		v.tx = nil
 		return tx.Commit(ctx)
@@ -305,7 +305,7 @@ func (v *View) retired(final map[OID][]byte) map[StorageID]bool {
 	ids := slices.Clone(v.allocated)
 	for oid := range final {
 		if old := v.base.RelationByOID(oid); old != nil {
-			ids = append(ids, old.StorageIDs()...)
+			ids = append(ids, old.ownedStorage()...)
 		}
 	}
 	retired := make(map[StorageID]bool, len(ids))
@@ -314,7 +314,7 @@ func (v *View) retired(final map[OID][]byte) map[StorageID]bool {
 	}
 	for oid := range final {
 		if r := v.RelationByOID(oid); r != nil {
-			for _, id := range r.StorageIDs() {
+			for _, id := range r.ownedStorage() {
 				delete(retired, id)
 			}
 		}

@@ -56,7 +56,7 @@ func (v *View) assemble(ctx context.Context, r *Relation, mode txn.ObjectMode) (
 		case slices.ContainsFunc(whole.Members, lacks):
 		case x.Primary && !x.Deferrable:
 			own.Storage = noRows
-		case x.Method == "btree" || x.Method == "hash":
+		case x.Ordered():
 			own.Storage = noEntries
 		}
 		whole.Indexes = append(whole.Indexes, &own)

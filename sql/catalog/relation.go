@@ -70,6 +70,7 @@ type Relation struct {
 	Storage     StorageID     `json:",omitzero"`
 	Indexes     []*Index      `json:",omitzero"`
 	Constraints []*Constraint `json:",omitzero"`
+	Watch       *Watch        `json:",omitzero"`
 	Triggers    []*Trigger    `json:",omitzero"`
 	Policies    []*Policy     `json:",omitzero"`
 
@@ -304,6 +305,9 @@ type Index struct {
 	Options         []string `json:",omitzero"`
 	Comment         string   `json:",omitzero"`
 }
+
+// Ordered reports whether the index is of a kind that has entries. Others are only declared.
+func (x *Index) Ordered() bool { return x.Method == "btree" || x.Method == "hash" }
 
 // Scannable reports whether a plan may read the index, in the order of its keys.
 func (x *Index) Scannable() bool { return x.Storage != 0 }

@@ -32,14 +32,16 @@ type View struct {
 	presence *txn.Session
 	scope    Scope
 	path     []string // as set; scope.path holds it in one piece
-	stored   int      // counts the stored texts being read
-	session  OID      // the session user
+	acting   int
+	stored   int // counts the stored texts being read
+	session  OID // the session user
 
 	tx        *txn.Txn
 	base      *Snapshot // what the edits are applied to
 	edits     []edit
 	allocated []StorageID
 	recording *Stamp
+	atEnd     func()
 }
 
 // An edit is a change that the transaction has made.
@@ -110,7 +112,21 @@ func (v *View) Database() *Database { return Get[*Database](v.Snapshot, v.scope.
 func (v *View) User() OID { return v.scope.user }
 
 // SetUser changes current_user. The caller has checked that it may.
-func (v *View) SetUser(role OID) { v.scope.user = role }
+func (v *View) SetUser(role OID) {
+	if v.acting == 0 {
+		v.scope.user = role
+	}
+}
+
+// ActAs makes a role the current user until stop is called, whatever SetUser says meanwhile.
+func (v *View) ActAs(role OID) (stop func()) {
+	user := v.scope.user
+	v.scope.user, v.acting = role, v.acting+1
+	return func() { v.scope.user, v.acting = user, v.acting-1 }
+}
+
+// Acting reports whether ActAs is in force.
+func (v *View) Acting() bool { return v.acting > 0 }
 
 // SessionUser returns session_user.
 func (v *View) SessionUser() OID { return v.session }
@@ -177,7 +193,14 @@ func (v *View) Rollback() {
 
 func (v *View) end() {
 	v.tx, v.Snapshot, v.edits, v.allocated = nil, v.base, nil, nil
+	if f := v.atEnd; f != nil {
+		v.atEnd = nil
+		f()
+	}
 }
+
+// AtEnd has f called once the transaction has ended, however it does.
+func (v *View) AtEnd(f func()) { v.atEnd = f }
 
 // Lock locks an object until the transaction ends, and refreshes the view.
 func (v *View) Lock(ctx context.Context, oid OID, mode txn.ObjectMode, wait txn.Wait) error {

@@ -258,9 +258,8 @@ func (s *Session) createSchema(ctx context.Context, n *pg.CreateSchemaStmt) erro
 func (s *Session) createElements(ctx context.Context, schema *catalog.Schema, elements []*pg.Node) error {
 	path := s.view.SearchPathSetting()
 	defer s.view.SetSearchPath(path)
-	defer s.view.SetUser(s.view.User())
+	defer s.view.ActAs(schema.Owner)()
 	s.view.SetSearchPath(append([]string{schema.Name}, path...))
-	s.view.SetUser(schema.Owner)
 	var passes [6][]*pg.Node
 	for _, element := range elements {
 		element = proto.Clone(element).(*pg.Node)

@@ -247,7 +247,7 @@ func (s *Session) demolish(ctx context.Context, d *demolition) error {
 	}
 	// Default privileges for a schema go with it.
 	dropped := func(entry catalog.DefaultACL) bool { return d.doomed[catalog.Ref{OID: entry.Schema}] }
-	if database := s.view.Database(); slices.ContainsFunc(database.DefaultACLs, dropped) {
+	if database := s.view.Database(); database != nil && slices.ContainsFunc(database.DefaultACLs, dropped) {
 		err := update(ctx, s, database, func(database *catalog.Database) error {
 			database.DefaultACLs = slices.DeleteFunc(database.DefaultACLs, dropped)
 			return nil

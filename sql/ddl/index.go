@@ -22,7 +22,7 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 			return err
 		}
 	}
-	r, err := s.lockRelation(ctx, n.Relation, txn.Share, s.owns)
+	r, err := s.lockRelation(ctx, n.Relation, txn.AccessShare, s.owns)
 	if err != nil {
 		return err
 	}
@@ -37,18 +37,26 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 			return err
 		}
 	}
+	x, err := s.defineIndex(ctx, r, n)
+	if err != nil {
+		return err
+	}
+	if x.Name != "" {
+		if err := s.reserve(ctx, catalog.Relations, r.Parent, x.Name); err != nil {
+			return s.skip(n.IfNotExists, err)
+		}
+	}
+	if online, err := s.buildsOnline(ctx, r, x, n.Concurrent); err != nil {
+		return err
+	} else if online {
+		return s.createIndexOnline(ctx, r, x)
+	}
+	if r, err = lockObject(ctx, s, r, txn.Share); err != nil {
+		return err
+	}
 	t, err := s.edit(ctx, r)
 	if err != nil {
 		return err
-	}
-	x, err := s.defineIndex(ctx, t.Relation, n)
-	if err != nil {
-		return err
-	}
-	if n.IfNotExists {
-		if err := s.reserve(ctx, catalog.Relations, t.Parent, x.Name); err != nil {
-			return s.skip(true, err)
-		}
 	}
 	if err := s.addIndex(ctx, t, x, nil); err != nil {
 		return err
@@ -224,7 +232,7 @@ func (s *Session) indexName(t *draft, x *catalog.Index, c *catalog.Constraint) s
 // fillIndex gives an index new storage, with an entry for each row. For a primary key that means rewriting the table.
 func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (err error) {
 	switch clustered := x.Primary && !x.Deferrable; {
-	case t.Storage == 0 || x.Method != "btree" && x.Method != "hash":
+	case t.Storage == 0 || !x.Ordered():
 		return nil
 	case clustered && t.empty:
 		x.Storage = t.Storage
@@ -239,16 +247,13 @@ func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (er
 	if x.Storage, err = s.view.NewStorage(ctx); err != nil || t.empty {
 		return err
 	}
-	return s.asOwner(t.Relation, func() error {
-		rows, err := s.tables.BuildIndex(ctx, t.Relation, x)
-		t.Rows, t.Analyzed = rows, t.Analyzed || rows > 0
-		return err
-	})
-}
-
-// asOwner runs a table's own expressions with its owner's privileges, and not those of whoever maintains it.
-func (s *Session) asOwner(r *catalog.Relation, run func() error) error {
-	defer s.view.SetUser(s.view.User())
-	s.view.SetUser(r.Owner)
-	return run()
+	// An index's expressions run with its owner's privileges, and not those of whoever builds it.
+	defer s.view.ActAs(t.Owner)()
+	if t.fill != nil {
+		t.Rows, err = t.fill(x)
+	} else {
+		t.Rows, err = s.tables.BuildIndex(ctx, t.Relation, x)
+	}
+	t.Analyzed = t.Analyzed || t.Rows > 0
+	return err
 }

@@ -46,6 +46,7 @@ func (s *Session) validate(ctx context.Context, t *draft, columns []*catalog.Col
 	if t.empty {
 		return nil
 	}
+	defer s.view.ActAs(t.Owner)()
 	valid, err := s.validator(ctx, t.Relation, columns, constraints)
 	if err != nil {
 		return err
@@ -64,6 +65,7 @@ func (s *Session) rewrite(ctx context.Context, t *draft, stored []*catalog.Colum
 	if t.Storage == 0 {
 		return nil
 	}
+	defer s.view.ActAs(t.Owner)()
 	old := *t.Relation
 	old.Columns, old.Indexes = stored, nil
 	if err := s.tables.RenewStorage(ctx, t.Relation); err != nil {

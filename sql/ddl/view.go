@@ -255,7 +255,8 @@ func (s *Session) refresh(ctx context.Context, n *pg.RefreshMatViewStmt) error {
 		if err != nil {
 			return err
 		}
-		return s.asOwner(r, func() error { return s.load(ctx, r, query) })
+		defer s.view.ActAs(r.Owner)()
+		return s.load(ctx, r, query)
 	})
 }
 

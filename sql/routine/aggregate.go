@@ -22,7 +22,7 @@ type step struct {
 func (r *Runtime) resolveStep(c *builtin.Call, s catalog.Step, args []*types.Type) (*step, error) {
 	request := builtin.Request{Name: s.Builtin, Args: args}
 	if f := catalog.Get[*catalog.Function](r.session.View().Snapshot, s.OID); f != nil {
-		declared := r.Declare(f)
+		declared := r.Declare(f, false)
 		request.Schema, request.Name, request.Extra = declared.Schema, f.Name, []*builtin.Func{declared}
 	}
 	match, err := c.Registry.ResolveFunc(request)
@@ -37,7 +37,7 @@ func (r *Runtime) resolveSteps(c *builtin.Call, f *catalog.Function) (s *steps, 
 		return s, nil
 	}
 	// A polymorphic state takes its type from the arguments, as a result would.
-	a, asResult := f.Aggregate, r.Declare(f)
+	a, asResult := f.Aggregate, r.Declare(f, false)
 	asResult.Result = r.typeOf(a.State)
 	match, err := c.Registry.ResolveFunc(builtin.Request{Schema: asResult.Schema, Name: f.Name, Args: c.Args, Extra: []*builtin.Func{asResult}})
 	if err != nil {

@@ -316,8 +316,7 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 		return err
 	}
 	// An action is its table's owner's doing, whoever changed the parent.
-	defer s.View.SetUser(s.View.User())
-	s.View.SetUser(l.child.Owner)
+	defer s.View.ActAs(l.child.Owner)()
 	act, err := w.newAction(ctx, l, action, events[0].kind)
 	if err != nil {
 		return err

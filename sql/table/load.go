@@ -151,7 +151,7 @@ func (s *Session) RenewStorage(ctx context.Context, r *catalog.Relation) (err er
 			}
 		}
 	}
-	r.Rows, r.Analyzed = 0, false
+	r.Rows, r.Analyzed, r.Watch = 0, false, nil
 	return nil
 }
 

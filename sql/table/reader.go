@@ -30,6 +30,7 @@ type Reader struct {
 	key, rowKey []byte
 	batch       rowBatch
 
+	tx    *txn.Txn
 	scan  *txn.Iterator
 	pairs []txn.Pair
 	next  int
@@ -206,6 +207,7 @@ func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value,
 }
 
 // Seek starts a scan of a range of the index. The zero Range is the whole table.
+// A secondary index can be scanned at another view than the snapshot only if it covers the reader.
 func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
 	if r.merger != nil {
 		r.seekMembers(tx, part, options)
@@ -215,7 +217,7 @@ func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
 	if r.index != nil {
 		span = part.Span(r.index)
 	}
-	r.scan, r.pairs, r.next = nil, nil, 0
+	r.tx, r.scan, r.pairs, r.next = tx, nil, nil, 0
 	if bytes.Compare(span.Start, span.End) < 0 {
 		r.scan = tx.Scan(span, options)
 	}
@@ -270,7 +272,7 @@ func (r *Reader) fetch(ctx context.Context) (err error) {
 	if r.covering {
 		return nil
 	}
-	return r.scan.GetMany(ctx, b.keys, b.values)
+	return r.tx.GetMany(ctx, b.keys, b.values)
 }
 
 // nextPairs returns the scan's next pairs that are not summaries, which come last in a batch.
@@ -329,13 +331,19 @@ func (s *Session) Each(ctx context.Context, r *catalog.Relation, yield func(rowK
 	return NewReader(r, nil, AllColumns(r)).each(ctx, s.Txn(), Range{}, txn.Latest, row, func(rowKey []byte) error { return yield(rowKey, row) })
 }
 
-// Count returns the number of rows that a table has now.
-func (s *Session) Count(ctx context.Context, r *catalog.Relation) (rows int64, err error) {
+// Count returns the number of rows that a table has now, up to a limit.
+func (s *Session) Count(ctx context.Context, r *catalog.Relation, limit int64) (rows int64, err error) {
 	if err := s.Step(ctx); err != nil {
 		return 0, err
 	}
-	err = NewReader(r, nil, nil).each(ctx, s.Txn(), Range{}, txn.Latest, nil, func([]byte) error { rows++; return nil })
-	return rows, err
+	for it := s.Txn().Scan(r.Storage.Span(), txn.ScanOptions{View: txn.Latest}); rows < limit; {
+		pairs, err := it.Next(ctx)
+		if err != nil || len(pairs) == 0 {
+			return rows, err
+		}
+		rows += int64(len(pairs))
+	}
+	return limit, nil
 }
 
 // eachPair calls yield with each pair that a span has now.

@@ -218,14 +218,20 @@ func (w *Writer) checkUnchanged(ctx context.Context, rowKey []byte, old []types.
 
 // fireWaiting fires AFTER triggers, each as the user whose statement caused it.
 func (s *Session) fireWaiting(events []event) error {
-	defer s.View.SetUser(s.View.User())
 	for _, e := range events {
-		if f := e.firing; s.View.Object(f.Trigger.OID) != nil {
-			s.View.SetUser(f.user)
-			if _, err := s.Triggers.Fire(*f); err != nil {
+		if s.View.Object(e.firing.Trigger.OID) != nil {
+			if err := s.fireAfter(e.firing); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (s *Session) fireAfter(f *Firing) error {
+	if f.user != s.View.User() {
+		defer s.View.ActAs(f.user)()
+	}
+	_, err := s.Triggers.Fire(*f)
+	return err
 }

@@ -160,6 +160,9 @@ func (w *Writer) insert(ctx context.Context, row []types.Value) error {
 			return err
 		}
 	}
+	if err := w.note(ctx, rowKey); err != nil {
+		return err
+	}
 	w.table.NoteGrowth(1)
 	return s.flushIfFull(ctx)
 }
@@ -292,6 +295,9 @@ func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Val
 			}
 		}
 	}
+	if err := w.noteUpdate(ctx, oldKey, rowKey, old, row); err != nil {
+		return err
+	}
 	// The next row that the statement locks may be one whose key this one has taken.
 	return s.flush(ctx)
 }
@@ -360,6 +366,9 @@ func (w *Writer) delete(ctx context.Context, rowKey []byte, old []types.Value) e
 		if err := s.parentChanged(ctx, fk, old, row); err != nil {
 			return err
 		}
+	}
+	if err := w.note(ctx, rowKey); err != nil {
+		return err
 	}
 	w.table.NoteGrowth(-1)
 	return s.flushIfFull(ctx)

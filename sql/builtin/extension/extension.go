@@ -76,7 +76,7 @@ func digest(_ *builtin.Call, args []types.Value) (types.Value, error) {
 func randomBytes(_ *builtin.Call, args []types.Value) (types.Value, error) {
 	const most = 1024
 	if n := args[0].Int(); n < 1 || n > most {
-		return types.Null, pgerr.New(pgerr.ExternalRoutineInvocationException, "Length not in range")
+		return types.Null, pgerr.New(pgerr.InvalidParameterValue, "Length not in range")
 	}
 	random := make([]byte, args[0].Int())
 	_, err := rand.Read(random)
