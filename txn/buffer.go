@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// MaxBuffered bounds what a transaction may write and lock, apart from direct loads.
-	MaxBuffered = 256 << 20
-	// rowOverhead is what a key costs on top of its bytes.
-	rowOverhead = 32
+	// MaxWrite bounds one key with its value.
+	MaxWrite = 256 << 20
+	// What a key and a write cost in memory, on top of their bytes.
+	rowOverhead, writeOverhead = 128, 40
 	// maxKeptRows bounds the memory that a session keeps between transactions.
 	maxKeptRows = 1024
 
@@ -66,6 +66,8 @@ type buffer struct {
 	stepped int // the writes before it are visible to plain reads
 	undo    []checkUndo
 	size    int
+	// The logs go on from these positions. What came before is staged (T8).
+	firstWrite, firstCheck int
 
 	ordered *btree.Map[string, int32] // rows[:sorted], built when a scan needs it
 	sorted  int
@@ -119,26 +121,23 @@ func (b *buffer) rowOf(key []byte) int32 {
 	return i
 }
 
-func (b *buffer) withinLimit() error {
-	if b.size > MaxBuffered {
-		return fmt.Errorf("%w: a transaction may change at most %d MiB in tables that others can see", ErrTooLarge, MaxBuffered>>20)
-	}
-	return nil
-}
+// written and checked return the positions of the next write and of the next check.
+func (b *buffer) written() int { return b.firstWrite + len(b.writes) }
+func (b *buffer) checked() int { return b.firstCheck + len(b.undo) }
 
 func (b *buffer) write(key, value []byte, deleted bool) error {
 	if !wire.Everything.Contains(key) {
 		return fmt.Errorf("key %x is outside every range", key)
 	}
+	if len(key)+len(value) > MaxWrite {
+		return fmt.Errorf("%w: a row may take at most %d MiB", ErrTooLarge, MaxWrite>>20)
+	}
 	i := b.rowOf(key)
 	r := &b.rows[i]
-	if r.last >= 0 {
-		b.size -= len(b.writes[r.last].value)
-	}
 	b.writes = append(b.writes, write{value: b.arena.copy(value), row: i, previous: r.last, deleted: deleted})
 	r.last = int32(len(b.writes) - 1)
-	b.size += len(value)
-	return b.withinLimit()
+	b.size += writeOverhead + len(value)
+	return nil
 }
 
 func (b *buffer) setCheck(i int32, c check) {
@@ -152,7 +151,7 @@ func (b *buffer) visible(r *row, limit int) (Value, bool) {
 		return Value{}, false
 	}
 	for i := r.last; i >= 0; i = b.writes[i].previous {
-		if w := &b.writes[i]; int(i) < limit {
+		if w := &b.writes[i]; b.firstWrite+int(i) < limit {
 			return Value{Data: w.value, Found: !w.deleted}, true
 		}
 	}
@@ -160,20 +159,19 @@ func (b *buffer) visible(r *row, limit int) (Value, bool) {
 }
 
 func (b *buffer) undoWrites(keep int) {
-	for i := len(b.writes) - 1; i >= keep; i-- {
+	for i := len(b.writes) - 1; i >= max(0, keep-b.firstWrite); i-- {
 		w := b.writes[i]
 		b.rows[w.row].last, b.writes = w.previous, b.writes[:i]
-		if b.size -= len(w.value); w.previous >= 0 {
-			b.size += len(b.writes[w.previous].value)
-		}
+		b.size -= writeOverhead + len(w.value)
 	}
-	b.stepped = min(b.stepped, keep)
+	b.stepped, b.firstWrite = min(b.stepped, keep), min(b.firstWrite, keep)
 }
 
 func (b *buffer) undoChecks(keep int) {
-	for i := len(b.undo) - 1; i >= keep; i-- {
+	for i := len(b.undo) - 1; i >= max(0, keep-b.firstCheck); i-- {
 		b.rows[b.undo[i].row].check, b.undo = b.undo[i].was, b.undo[:i]
 	}
+	b.firstCheck = min(b.firstCheck, keep)
 }
 
 // each calls f, in order, with the rows in span, until it returns false.
@@ -198,6 +196,7 @@ func (b *buffer) each(span Span, reverse bool, f func(*row) bool) {
 func (b *buffer) reset() {
 	b.arena.reset()
 	if len(b.rows) == 0 {
+		b.firstWrite, b.firstCheck, b.stepped = 0, 0, 0
 		return
 	}
 	if len(b.rows) > maxKeptRows || len(b.writes) > maxKeptRows {

@@ -22,7 +22,7 @@ const (
 // Commit ends the transaction. On any error but ErrOutcomeUnknown it has rolled back.
 func (t *Txn) Commit(ctx context.Context) error {
 	defer t.Rollback()
-	if len(t.buffer.writes) == 0 {
+	if len(t.buffer.writes) == 0 && t.large == nil {
 		if err := t.verifyLocks(ctx); err != nil {
 			return err
 		}
@@ -32,7 +32,7 @@ func (t *Txn) Commit(ctx context.Context) error {
 	if err != nil {
 		return translate(err)
 	}
-	t.locked = t.locked[:0] // The outcome frees them.
+	t.locked, t.large = t.locked[:0], nil // The outcome frees them.
 	t.newest = max(t.newest, at)
 	// It has committed, so a cancel comes too late.
 	if err := t.Publish(t.db.ctx); err != nil {
@@ -59,6 +59,11 @@ func (t *Txn) verifyLocks(ctx context.Context) error {
 
 // commitWrites makes attempts until one commits or meets a real conflict.
 func (t *Txn) commitWrites(ctx context.Context) (Timestamp, error) {
+	if t.large != nil {
+		if err := t.stageBuffer(ctx); err != nil {
+			return 0, err
+		}
+	}
 	var retry route.Backoff
 	for tries := 0; ; tries++ {
 		whole, err := t.assemble(ctx)
@@ -95,7 +100,7 @@ func (t *Txn) assemble(ctx context.Context) (*wire.Prepare, error) {
 	*whole = wire.Prepare{Owner: t.owner, Born: t.born, Ceiling: lease.Ceiling, Items: slices.Grow(whole.Items, len(t.buffer.rows))}
 
 	// Guarded reads are true while the locks that cover them hold, which is cheaper to check and has no false conflicts.
-	byLocks := len(t.guards) > 0 && !t.options.Optimistic && !t.lostLock
+	byLocks := !t.guards.empty() && !t.options.Optimistic && !t.lostLock
 	for i := range t.buffer.rows {
 		r := &t.buffer.rows[i]
 		item := wire.Item{Key: r.key, Check: r.kind, Since: r.since}
@@ -114,7 +119,7 @@ func (t *Txn) assemble(ctx context.Context) (*wire.Prepare, error) {
 	}
 	slices.SortFunc(whole.Items, compareItems)
 	if !byLocks {
-		whole.Guards = slices.Clone(t.guards)
+		whole.Guards = t.guards.all()
 	}
 	if t.options.Isolation == Serializable {
 		whole.Guards = guardsOf(whole.Guards, t.reads.spans, t.snapshot)
@@ -132,6 +137,9 @@ func anchorOf(p *wire.Prepare) []byte {
 
 // divide cuts rest at the borders of ranges, as far as they are known (T6).
 func (t *Txn) divide(ctx context.Context, rest *wire.Prepare, parts []*wire.Prepare) ([]*wire.Prepare, error) {
+	if t.large != nil {
+		return t.divideStaged(ctx, rest)
+	}
 	for {
 		rest.Anchor = anchorOf(rest)
 		known, err := t.db.client.Locate(ctx, rest.Anchor)
@@ -154,7 +162,8 @@ func (t *Txn) attempt(ctx context.Context, parts []*wire.Prepare) (Timestamp, er
 	db := t.db
 	id := db.beginAttempt()
 	var anchors [][]byte
-	if len(parts) > 1 {
+	alone := len(parts) == 1 && t.large == nil // A stage is published in steps, under a prepare.
+	if !alone {
 		for _, part := range parts {
 			anchors = append(anchors, part.Anchor)
 		}
@@ -166,7 +175,7 @@ func (t *Txn) attempt(ctx context.Context, parts []*wire.Prepare) (Timestamp, er
 	}
 
 	var v *verdict
-	if len(parts) == 1 {
+	if alone {
 		err := db.client.Do(ctx, parts[0])
 		if err == nil {
 			parts[0].Items, t.prepare = recycle(parts[0].Items), parts[0] // Any other may still be an intent.
@@ -184,7 +193,7 @@ func (t *Txn) attempt(ctx context.Context, parts []*wire.Prepare) (Timestamp, er
 		t.abandon(v)
 		return 0, fmt.Errorf("%w: %s", ErrOutcomeUnknown, err.Error())
 	}
-	if len(parts) == 1 {
+	if alone {
 		db.endAttempt(id)
 	} else {
 		db.step(Decided)
@@ -208,7 +217,7 @@ func (t *Txn) noteFailure(err error) error {
 // abandon leaves an undecided attempt to the background, with the table locks that it needs until it is decided.
 func (t *Txn) abandon(v *verdict) {
 	db, owner, strong := t.db, t.owner, anyStrong(t.objects)
-	t.objects, t.locked = t.objects[:0], t.locked[:0]
+	t.objects, t.locked, t.large = t.objects[:0], t.locked[:0], nil
 	db.background(func() {
 		db.settle(v)
 		db.objects.Release(owner, lock.AllMarks, strong)

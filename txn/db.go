@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -33,6 +34,8 @@ type Config struct {
 	Logger  *slog.Logger
 	// CommitStep, if set, is called at each step of a commit on several ranges.
 	CommitStep func(Step)
+	// StageAt is the size, in bytes, from which a transaction stages its buffer (T8). Zero means the default.
+	StageAt int
 }
 
 // DB is a node's gateway to the cluster's data. It is safe for concurrent use.
@@ -55,6 +58,7 @@ type DB struct {
 
 // Open returns the gateway of a node. Give its BeforeServing to the cluster's Start.
 func Open(config Config) *DB {
+	config.StageAt = cmp.Or(config.StageAt, defaultStageAt)
 	db := &DB{
 		config: config, cluster: config.Cluster, client: config.Store.Client(), gateway: rand.Uint64(),
 		sessions: map[uint64]*Session{}, unsettled: map[Timestamp]struct{}{},

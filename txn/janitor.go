@@ -126,6 +126,7 @@ func (j *janitor) round() bool {
 	ctx, cancel := context.WithTimeout(j.db.ctx, callLimit)
 	defer cancel()
 	objects := j.db.objects.Reconcile(ctx)
+	j.removeOrphans(replicas)
 	j.db.breakDeadlocks()
 	return prepares || locks || objects
 }

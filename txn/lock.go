@@ -74,21 +74,31 @@ func (t *Txn) Claim(ctx context.Context, keys [][]byte, mode LockMode, values []
 
 // lockKeys locks and reads keys, notes their checks, and returns the newest version that it met.
 func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait Wait, values []Value) (newest Timestamp, err error) {
+	if err := t.stageIfFull(ctx); err != nil {
+		return 0, err
+	}
 	var room [1]int
 	wanted := room[:0]
 	for i, key := range keys {
 		r := t.buffer.find(key)
 		var own bool
-		if values[i], own = t.buffer.visible(r, len(t.buffer.writes)); !own || r.kind != wire.Blind && r.mode < mode {
+		// A write that looks blind may have a weaker lock that is staged.
+		if values[i], own = t.buffer.visible(r, t.buffer.written()); !own || (r.kind != wire.Blind || t.large != nil) && r.mode < mode {
 			wanted = append(wanted, i)
 		}
-		values[i].Touched = own && int(r.last) >= t.visibleWrites()
+		values[i].Touched = own && t.buffer.firstWrite+int(r.last) >= t.visibleWrites()
 	}
 	if len(wanted) == 0 {
 		return 0, nil
 	}
 	if err := t.join(ctx); err != nil {
 		return 0, err
+	}
+	var staged map[int]Value
+	if t.large != nil {
+		if staged, err = t.recallLocked(ctx, keys, wanted); err != nil {
+			return 0, err
+		}
 	}
 	t.get = wire.Get{Keys: t.get.Keys, Values: t.get.Values}
 	if !t.options.Optimistic {
@@ -103,15 +113,16 @@ func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait W
 		}
 		t.newest = max(t.newest, value.Version)
 		index := t.buffer.rowOf(keys[i])
-		if t.buffer.rows[index].last < 0 {
+		switch own, isStaged := staged[i]; {
+		case t.buffer.rows[index].last >= 0:
+		case isStaged:
+			values[i] = own
+		default:
 			values[i], newest = value, max(newest, value.Version)
 		}
 		return t.check(index, mode, value, at)
 	})
-	if err != nil {
-		return 0, err
-	}
-	return newest, t.buffer.withinLimit()
+	return newest, err
 }
 
 // check notes that a row was locked in mode, and had value at the given time.

@@ -54,6 +54,12 @@ func (t *Txn) GetMany(ctx context.Context, keys [][]byte, values []Value) error 
 			wanted = append(wanted, i)
 		}
 	}
+	if t.large != nil {
+		var err error
+		if wanted, err = t.recallValues(ctx, keys, values, wanted); err != nil {
+			return err
+		}
+	}
 	if at := t.earlierSnapshot(); at != 0 {
 		_, err := t.readAt(ctx, at, keys, values, wanted)
 		return err
@@ -155,9 +161,16 @@ func (t *Txn) fetch(ctx context.Context, keys [][]byte, wanted []int, found func
 
 // Put buffers a write. Unless the key was locked or claimed it is blind: right for a key that is
 // new by construction, or that another locked key guards, as a row does its index entries.
-func (t *Txn) Put(_ context.Context, key, value []byte) error {
-	return t.buffer.write(key, value, false)
+func (t *Txn) Put(ctx context.Context, key, value []byte) error {
+	return t.write(ctx, key, value, false)
 }
 
 // Delete buffers a deletion, as Put does a write.
-func (t *Txn) Delete(_ context.Context, key []byte) error { return t.buffer.write(key, nil, true) }
+func (t *Txn) Delete(ctx context.Context, key []byte) error { return t.write(ctx, key, nil, true) }
+
+func (t *Txn) write(ctx context.Context, key, value []byte, deleted bool) error {
+	if err := t.stageIfFull(ctx); err != nil {
+		return err
+	}
+	return t.buffer.write(key, value, deleted)
+}

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 
@@ -30,6 +31,44 @@ func (r *readSet) add(span Span, from int) {
 	if r.spans = append(r.spans, span); len(r.spans)-from > 2*maxReadSpans {
 		r.spans = r.spans[:from+len(coalesce(r.spans[from:]))]
 	}
+}
+
+// A guardSet is what a transaction has read for constraints. When it grows large it
+// folds into fewer and wider guards that no savepoint undoes, which hides no conflict.
+type guardSet struct {
+	recent []wire.Guard
+	first  int // the position of recent[0]
+	folded []Span
+	since  Timestamp // the earliest among the folded
+}
+
+func (g *guardSet) count() int  { return g.first + len(g.recent) }
+func (g *guardSet) empty() bool { return len(g.recent)+len(g.folded) == 0 }
+
+func (g *guardSet) add(guard wire.Guard) {
+	if g.recent = append(g.recent, guard); len(g.recent) < maxReadSpans {
+		return
+	}
+	for _, guard := range g.recent {
+		g.folded, g.since = append(g.folded, guard.Span), min(cmp.Or(g.since, guard.Since), guard.Since)
+	}
+	var fresh arena
+	g.folded, g.first, g.recent = coalesce(g.folded), g.count(), nil
+	for i, span := range g.folded {
+		g.folded[i] = fresh.span(span)
+	}
+}
+
+func (g *guardSet) undo(keep int) {
+	g.first = min(g.first, keep)
+	g.recent = g.recent[:keep-g.first]
+}
+
+func (g *guardSet) all() []wire.Guard {
+	if g.folded == nil {
+		return slices.Clone(g.recent)
+	}
+	return guardsOf(slices.Clone(g.recent), g.folded, g.since)
 }
 
 // coalesce sorts spans in place, and joins those that touch, and more if too many remain.

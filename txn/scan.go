@@ -89,12 +89,12 @@ func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
 		if err := it.fetch(ctx); err != nil {
 			return nil, err
 		}
-		covered := op.Span
-		if op.Reverse {
-			covered.Start = op.Rest.End
-		} else {
-			covered.End = op.Rest.Start
+		if it.txn.large != nil {
+			if err := it.recall(ctx); err != nil {
+				return nil, err
+			}
 		}
+		covered := it.covered()
 		it.note(covered)
 		op.Span, op.Limit = op.Rest, min(4*op.Limit, maxPage)
 		if pairs := it.merge(covered, op.Pairs); len(pairs) > 0 {
@@ -102,6 +102,14 @@ func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
 		}
 	}
 	return nil, nil
+}
+
+// covered returns the span of the page just fetched.
+func (it *Iterator) covered() Span {
+	if it.op.Reverse {
+		return Span{Start: it.op.Rest.End, End: it.op.Span.End}
+	}
+	return Span{Start: it.op.Span.Start, End: it.op.Rest.Start}
 }
 
 // follows reports whether the scan moves up with the snapshot, which it may because all that it has read is then checked.
@@ -153,7 +161,7 @@ func (it *Iterator) note(covered Span) {
 			t.noteRead(t.buffer.arena.span(covered))
 		}
 	case Guarded:
-		t.guards = append(t.guards, wire.Guard{Span: t.buffer.arena.span(covered), Since: it.at})
+		t.guards.add(wire.Guard{Span: t.buffer.arena.span(covered), Since: it.at})
 	case Latest:
 	}
 }
@@ -169,18 +177,8 @@ func (it *Iterator) merge(covered Span, stored []Pair) []Pair {
 	}
 	b, merged := &it.txn.buffer, it.merged[:0]
 	b.each(covered, it.op.Reverse, func(r *row) bool {
-		value, ok := b.visible(r, it.writes)
-		if !ok {
-			return true
-		}
-		for len(stored) > 0 && bytes.Compare(stored[0].Key, r.key) == before {
-			merged, stored = append(merged, stored[0]), stored[1:]
-		}
-		if len(stored) > 0 && bytes.Equal(stored[0].Key, r.key) {
-			stored = stored[1:]
-		}
-		if value.Found {
-			merged = append(merged, Pair{Key: r.key, Value: value.Data})
+		if value, ok := b.visible(r, it.writes); ok {
+			merged, stored = overlay(merged, stored, r.key, value, before)
 		}
 		return true
 	})
@@ -189,4 +187,18 @@ func (it *Iterator) merge(covered Span, stored []Pair) []Pair {
 	}
 	it.merged = append(merged, stored...)
 	return it.merged
+}
+
+// overlay moves the stored pairs that compare as before to key, and then puts a write of key in place of its pair.
+func overlay(merged, stored []Pair, key []byte, value Value, before int) (_, rest []Pair) {
+	for len(stored) > 0 && bytes.Compare(stored[0].Key, key) == before {
+		merged, stored = append(merged, stored[0]), stored[1:]
+	}
+	if len(stored) > 0 && bytes.Equal(stored[0].Key, key) {
+		stored = stored[1:]
+	}
+	if value.Found {
+		merged = append(merged, Pair{Key: key, Value: value.Data})
+	}
+	return merged, stored
 }

@@ -18,7 +18,8 @@ type Txn struct {
 
 	buffer  buffer
 	reads   readSet
-	guards  []wire.Guard // read for constraints
+	guards  guardSet // read for constraints
+	large   *staging // nil until the buffer is first staged
 	objects []objectLock
 	locked  []Span // the ranges, as they were then, in which it asked for row locks
 
@@ -69,7 +70,7 @@ func (t *Txn) Statement(ctx context.Context, run func() error) error {
 	t.statements++
 	t.inStatement, t.statementAt, t.published = true, len(t.reads.spans), false
 	defer t.endStatement()
-	for writes, guards := len(t.buffer.writes), len(t.guards); ; {
+	for writes, guards := t.buffer.written(), t.guards.count(); ; {
 		t.hasRead = false
 		if err := run(); !errors.Is(err, ErrRestart) {
 			return err
@@ -77,8 +78,11 @@ func (t *Txn) Statement(ctx context.Context, run func() error) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		t.buffer.undoWrites(writes)
-		t.reads.spans, t.guards = t.reads.spans[:t.statementAt], t.guards[:guards]
+		if t.buffer.undoWrites(writes); t.large != nil {
+			t.large.undoStaged(writes, t.large.locks)
+		}
+		t.reads.spans = t.reads.spans[:t.statementAt]
+		t.guards.undo(guards)
 	}
 }
 
@@ -91,7 +95,7 @@ func (t *Txn) endStatement() {
 
 // Step makes the writes so far visible to Get, GetMany and later Scans, like PostgreSQL's command
 // counter. Until then only locking reads see them, so a statement does not scan its own output.
-func (t *Txn) Step() { t.buffer.stepped = len(t.buffer.writes) }
+func (t *Txn) Step() { t.buffer.stepped = t.buffer.written() }
 
 // Publish must return before any row, command tag or error that depends on the transaction's reads
 // leaves the gateway (C1). It is nearly free as a rule. Called inside Statement, to stream rows, it
@@ -214,20 +218,22 @@ type Savepoint struct {
 
 // Savepoint marks the present.
 func (t *Txn) Savepoint() Savepoint {
-	return Savepoint{len(t.buffer.writes), len(t.buffer.undo), len(t.guards), len(t.objects), t.session.marks}
+	return Savepoint{t.buffer.written(), t.buffer.checked(), t.guards.count(), len(t.objects), t.session.marks}
 }
 
 // RollbackTo undoes the writes and gives back the locks since point, which stays valid.
 func (t *Txn) RollbackTo(point Savepoint) {
 	t.buffer.undoWrites(point.writes)
 	// The client has seen these rows, and their checks will no longer vouch for them.
-	for _, undone := range t.buffer.undo[point.checks:] {
+	for _, undone := range t.buffer.undo[max(0, point.checks-t.buffer.firstCheck):] {
 		if undone.was.kind == wire.Blind {
 			t.noteKeyRead(t.buffer.rows[undone.row].key)
 		}
 	}
 	t.buffer.undoChecks(point.checks)
-	t.guards = t.guards[:point.guards]
+	if t.guards.undo(point.guards); t.large != nil {
+		t.rollbackStaged(point)
+	}
 	if t.session.marks > point.mark {
 		marks := lock.Marks{First: point.mark + 1, Last: t.session.marks}
 		t.db.releaseRows(t.owner, marks, t.locked)
@@ -242,13 +248,17 @@ func (t *Txn) Rollback() {
 		return
 	}
 	t.db.releaseRows(t.owner, lock.AllMarks, t.locked)
+	if t.large != nil {
+		t.db.tellPieces(t.large, true)
+		t.large = nil
+	}
 	if len(t.objects) > 0 {
 		t.db.objects.Release(t.owner, lock.AllMarks, anyStrong(t.objects))
 	}
 	t.session.open.Store(0)
 	t.buffer.reset()
 	t.reads = readSet{spans: recycle(t.reads.spans)}
-	t.guards, t.objects, t.locked = recycle(t.guards), recycle(t.objects), recycle(t.locked)
+	t.guards, t.objects, t.locked = guardSet{recent: recycle(t.guards.recent)}, recycle(t.objects), recycle(t.locked)
 	t.get = wire.Get{Keys: recycle(t.get.Keys), Values: recycle(t.get.Values)}
 	t.key[0], t.value[0] = nil, Value{}
 }

@@ -14,6 +14,9 @@ func Encoder(dst []byte) *Coder { return &Coder{out: dst} }
 // Decoder returns a Coder that reads data. The slices that it fills alias data.
 func Decoder(data []byte) *Coder { return &Coder{in: Reader{rest: data}, reading: true} }
 
+// Decoding reports whether c reads.
+func (c *Coder) Decoding() bool { return c.reading }
+
 // Output returns what an encoder has written.
 func (c *Coder) Output() []byte { return c.out }
 

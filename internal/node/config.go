@@ -35,6 +35,7 @@ type Config struct {
 	Dial        rpc.Dialer
 	CommitStep  func(txn.Step)
 	LogEntries  int
+	StageAt     int
 }
 
 func (c *Config) setDefaults() error {

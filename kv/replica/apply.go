@@ -110,6 +110,12 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 		r.logOutcome(participant, cmd.stamp)
 	case kindWrite:
 		a.next.writeVersions(a.batch, cmd.prepare.Items, cmd.stamp)
+	case kindStage:
+		r.applyStage(cmd)
+	case kindPublish:
+		r.applyPublish(cmd)
+	case kindUnstage:
+		r.applyUnstage(cmd.prepare.Seal.ID)
 	case kindForget:
 		r.applyForget(cmd.settled)
 	case kindYield:

@@ -18,6 +18,9 @@ const (
 	kindPrepare                    // prepare one of several
 	kindResolve                    // log a participant's outcome, or refuse it
 	kindWrite                      // write outside any transaction
+	kindStage                      // shelve a batch of a large transaction
+	kindPublish                    // turn some of a committed stage into versions
+	kindUnstage                    // remove a stage, and so refuse its transaction if that has not committed
 	kindForget                     // drop old outcomes
 	kindYield                      // end the lease early, and perhaps split
 )
@@ -32,6 +35,8 @@ type command struct {
 	lease   lease
 	settled []wire.Attempt // for each gateway, the attempt before which all are settled
 	yield   yield
+	batch   uint64
+	step    int // about how many bytes to publish
 }
 
 type yield struct {
@@ -60,6 +65,11 @@ func (cmd *command) code(c *codec.Coder) {
 		cmd.prepare.Participant.Code(c)
 	case kindWrite:
 		wire.CodeItems(c, &cmd.prepare.Items)
+	case kindStage, kindPublish, kindUnstage:
+		wire.CodeSeal(c, &cmd.prepare.Seal)
+		wire.CodeItems(c, &cmd.prepare.Items)
+		codec.Uint(c, &cmd.batch)
+		codec.Uint(c, &cmd.step)
 	case kindForget:
 		codec.Count(c, &cmd.settled)
 		for i := range cmd.settled {

@@ -19,6 +19,9 @@ type intent struct {
 	filter uint64 // a bit for each item's key
 	logged bool   // it is one of several participants, and prepared
 	woken  chan struct{}
+
+	replica *Replica
+	stages  stages // the range's, when it was stamped
 }
 
 var filterSeed = maphash.MakeSeed()
@@ -27,6 +30,9 @@ func filterBit(key []byte) uint64 { return 1 << (maphash.Bytes(filterSeed, key) 
 
 func newIntent(p *wire.Prepare) *intent {
 	in := &intent{Prepare: p}
+	if p.Seal != nil {
+		in.filter = ^uint64(0)
+	}
 	for i := range p.Items {
 		in.filter |= filterBit(p.Items[i].Key)
 	}
@@ -71,7 +77,7 @@ func (in *intent) writesIn(span wire.Span) bool {
 			return true
 		}
 	}
-	return false
+	return in.Seal != nil && in.hides(span)
 }
 
 func (in *intent) writesInAny(guards []wire.Guard) bool {
@@ -80,6 +86,9 @@ func (in *intent) writesInAny(guards []wire.Guard) bool {
 
 // conflicts reports whether the two cannot be prepared at once (T4).
 func (in *intent) conflicts(other *intent) bool {
+	if in.Seal != nil && other.Seal != nil && in.Seal.ID == other.Seal.ID {
+		return true
+	}
 	if in.filter&other.filter != 0 {
 		small, large := in, other
 		if len(small.Items) > len(large.Items) {
@@ -124,7 +133,7 @@ func (t *tenure) keyBlocker(key []byte, at clock.Timestamp, exclusive bool) <-ch
 		if in.filter&bit == 0 || in.stamp > at {
 			continue
 		}
-		if item := in.item(key); item != nil && (exclusive || item.Change != wire.Keep) {
+		if item := in.item(key); item != nil && (exclusive || item.Change != wire.Keep) || in.Seal != nil && in.hides(wire.PointSpan(key)) {
 			return in.changed()
 		}
 	}

@@ -84,6 +84,12 @@ func (r *Replica) resolve(ctx context.Context, op *wire.Resolve) error {
 			return logged.wait(ctx)
 		}
 		r.mu.Unlock()
+		if in.Seal != nil {
+			if err := r.publish(ctx, t, in, op.CommitAt); err != nil {
+				return err
+			}
+			continue
+		}
 		// The commit is a fact that every log will come to, so its versions may run ahead of this one.
 		batch := r.env.Engine.NewBatch()
 		batch.Write(in.Items, op.CommitAt)

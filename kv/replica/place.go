@@ -73,8 +73,13 @@ func (r *Replica) stepToward(ctx context.Context, status Status, wanted []rpc.No
 
 // Erase deletes all that the engine holds of a replica that has stopped for good.
 func Erase(env *Env, id raftgroup.GroupID, data wire.Span) error {
+	last, err := storedState(env.Engine, id)
+	if err != nil {
+		return err
+	}
+	last.Span = data
 	batch := env.Engine.NewBatch()
-	for _, span := range spansOf(id, data) {
+	for _, span := range spansOf(id, last) {
 		batch.Clear(span)
 	}
 	return batch.Commit()

@@ -16,7 +16,7 @@ var lockFor = [...]lock.Mode{wire.Keep: lock.ForKeyShare, wire.Put: lock.ForNoKe
 // comes before the checks: it keeps the keys still while they are read.
 func (r *Replica) prepare(ctx context.Context, op *wire.Prepare) error {
 	in := newIntent(op)
-	t, err := r.stamp(ctx, in)
+	t, err := r.stampClear(ctx, in)
 	if err != nil {
 		return err
 	}
@@ -29,7 +29,12 @@ func (r *Replica) prepare(ctx context.Context, op *wire.Prepare) error {
 		}
 		encoded = cmd.encode()
 	}
+	op.Stamp = in.stamp
+	return r.proposeIntent(ctx, t, in, encoded, err)
+}
 
+// proposeIntent logs the intent's command or, if its checks failed with err, drops it.
+func (r *Replica) proposeIntent(ctx context.Context, t *tenure, in *intent, encoded []byte, err error) error {
 	r.mu.Lock()
 	if r.tenure != t {
 		err = ErrNotServing
@@ -40,14 +45,14 @@ func (r *Replica) prepare(ctx context.Context, op *wire.Prepare) error {
 		return err
 	}
 	p := r.propose(t, encoded, true)
-	p.intent, op.Stamp = in, in.stamp
+	p.intent = in
 	r.mu.Unlock()
 	return p.wait(ctx)
 }
 
 // stamp waits until nothing stands in the intent's way, and adds it to the tenure.
 func (r *Replica) stamp(ctx context.Context, in *intent) (*tenure, error) {
-	for {
+	for in.replica = r; ; {
 		t, now, err := r.enter(ctx, access{key: in.Anchor, write: true, blocker: func(t *tenure, _ clock.Timestamp) <-chan struct{} {
 			if rival := t.rival(in); rival != nil && in.mayWaitFor(rival) {
 				return rival.changed()
@@ -63,7 +68,7 @@ func (r *Replica) stamp(ctx context.Context, in *intent) (*tenure, error) {
 		}
 		item := t.lockedByAnother(in)
 		if item == nil {
-			in.stamp = now
+			in.stamp, in.stages = now, r.state.Stages
 			t.intents = append(t.intents, in)
 			r.mu.Unlock()
 			return t, nil
@@ -83,6 +88,11 @@ func (r *Replica) admit(t *tenure, in *intent, now clock.Timestamp) error {
 	}
 	if now > in.Ceiling || !in.alone() && t.rival(in) != nil {
 		return wire.ErrTryAgain
+	}
+	if in.Seal != nil {
+		if err := r.state.Stages.verify(&in.Seal.Stage); err != nil {
+			return err
+		}
 	}
 	for i := range in.Items {
 		if item := &in.Items[i]; item.Held != 0 && !t.locks.Granted(borrow(item.Key), in.Owner, item.Held) {

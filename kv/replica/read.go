@@ -71,7 +71,7 @@ func (r *Replica) lockKeys(ctx context.Context, op *wire.Get) (*tenure, [][]byte
 	keys := r.held(op.Keys)
 	r.mu.Unlock()
 	for i, key := range keys {
-		err := t.locks.Acquire(ctx, string(key), op.Lock, op.Wait == wire.Block)
+		err := r.acquire(ctx, t, key, op.Lock, op.Wait == wire.Block)
 		if op.Wait == wire.SkipLocked && errors.Is(err, lock.ErrBusy) {
 			op.Values[i].Skipped = true
 		} else if err != nil {

@@ -90,6 +90,10 @@ func (r *Replica) Serve(ctx context.Context, from rpc.NodeID, op wire.Op) error 
 		return r.resolve(ctx, op)
 	case *wire.Inquire:
 		return r.inquire(ctx, op)
+	case *wire.StageBatch:
+		return r.stageBatch(ctx, op)
+	case *wire.Recall:
+		return r.recall(ctx, op)
 	case *wire.Load:
 		return r.load(ctx, op)
 	case *wire.Counter:

@@ -12,9 +12,9 @@ import (
 
 const snapshotBuffer = 256 << 10
 
-// spansOf lists, in order, all that belongs to a range.
-func spansOf(id raftgroup.GroupID, data wire.Span) []wire.Span {
-	return []wire.Span{tableSpan(outcomeTable, id), tableSpan(preparedTable, id), tableSpan(stateTable, id), data}
+// spansOf lists all that belongs to a range.
+func spansOf(id raftgroup.GroupID, s state) []wire.Span {
+	return append(s.Stages.shelves(s.Span), tableSpan(outcomeTable, id), tableSpan(preparedTable, id), tableSpan(stateTable, id), s.Span)
 }
 
 // Snapshot implements raftgroup.StateMachine. The stream is the state, then the range's spans.
@@ -28,7 +28,7 @@ func (r *Replica) Snapshot() (raftgroup.Position, func(io.Writer) error, func())
 		if err := mvcc.WriteField(w, stored); err != nil {
 			return err
 		}
-		return snapshot.Export(w, spansOf(r.id, s.Span))
+		return snapshot.Export(w, spansOf(r.id, s))
 	}
 	return s.Position, write, func() { r.check(snapshot.Close()) }
 }
@@ -47,11 +47,15 @@ func Install(env *Env, id raftgroup.GroupID, from io.Reader, reserve func(wire.S
 	if err := reserve(s.Span); err != nil {
 		return nil, err
 	}
-	if err := env.Engine.Import(stream, spansOf(id, s.Span)); err != nil {
+	replaced, err := storedState(env.Engine, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := env.Engine.Import(stream, spansOf(id, s)); err != nil {
 		return nil, err
 	}
 	r, err := open(env, id)
-	if err != nil {
+	if err = errors.Join(err, clearStaleShelves(env.Engine, replaced, s)); err != nil {
 		env.Fatal(err) // The old replica cannot resume: its state is gone.
 	}
 	return r, err

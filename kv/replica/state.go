@@ -25,6 +25,7 @@ type state struct {
 	Stay       clock.Timestamp
 	// NewestOutcome is the latest attempt whose outcome is kept, or zero once all are forgotten.
 	NewestOutcome clock.Timestamp
+	Stages        stages
 }
 
 // A lease lets its holder serve reads below Expiry, and stamp writes above Start (R1).
@@ -48,6 +49,7 @@ func (s *state) code(c *codec.Coder) {
 	codec.Int64(c, &s.Bytes)
 	codec.Int64(c, &s.Stay)
 	codec.Int64(c, &s.NewestOutcome)
+	codec.List(c, (*[]stage)(&s.Stages), (*stage).code)
 }
 
 func (s *state) append(dst []byte) []byte {
@@ -60,6 +62,15 @@ func readState(data []byte) (s state, err error) {
 	c := codec.Decoder(data)
 	s.code(c)
 	return s, c.Err()
+}
+
+// storedState returns the zero state for a replica that the engine does not hold.
+func storedState(engine *mvcc.Engine, id raftgroup.GroupID) (state, error) {
+	stored, err := engine.GetPlain(appendTable(nil, stateTable, id))
+	if stored == nil {
+		return state{}, err
+	}
+	return readState(stored)
 }
 
 // A range's plain keys are a zero byte, one of these and the range's id. Those

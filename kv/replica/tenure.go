@@ -78,7 +78,7 @@ func (r *Replica) beginTenure() {
 	t.locks.Adopt(r.bequest)
 	for _, cmd := range r.prepared {
 		in := newIntent(&cmd.prepare)
-		in.stamp, in.logged = cmd.stamp, true
+		in.stamp, in.logged, in.replica = cmd.stamp, true, r
 		t.intents = append(t.intents, in)
 	}
 	r.tenure = t
@@ -116,7 +116,9 @@ func (r *Replica) settle(p *proposal) {
 		}
 	case in != nil && in.alone():
 		t.drop(in)
-		t.locks.Release(in.Owner, lock.AllMarks)
+		if t.locks.Release(in.Owner, lock.AllMarks); in.Seal != nil {
+			t.locks.Release(in.Seal.Owner, lock.Marks{First: holdsStage, Last: holdsStage})
+		}
 	case in != nil:
 		in.logged = true
 		in.wake()

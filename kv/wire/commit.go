@@ -78,6 +78,7 @@ type Prepare struct {
 	StaleAt clock.Timestamp // when others may stop waiting for the gateway (T7)
 	Items   []Item          // in key order
 	Guards  []Guard
+	Seal    *Seal // of a large transaction (T8)
 
 	Stamp clock.Timestamp
 }
@@ -89,6 +90,7 @@ func (p *Prepare) reply(c *codec.Coder)   { codec.Int64(c, &p.Stamp) }
 // Reaches reports whether p names a key at or after the given one.
 func (p *Prepare) Reaches(key []byte) bool {
 	return len(p.Items) > 0 && bytes.Compare(p.Items[len(p.Items)-1].Key, key) >= 0 ||
+		p.Seal != nil && bytes.Compare(p.Seal.End, key) > 0 ||
 		slices.ContainsFunc(p.Guards, func(g Guard) bool { return bytes.Compare(g.Span.End, key) > 0 })
 }
 
@@ -102,6 +104,7 @@ func (p *Prepare) Code(c *codec.Coder) {
 	codec.Int64(c, &p.StaleAt)
 	CodeItems(c, &p.Items)
 	codec.List(c, &p.Guards, (*Guard).Code)
+	CodeSeal(c, &p.Seal)
 }
 
 // CodeItems writes or reads a list of items.

@@ -39,6 +39,8 @@ const (
 	kindInquire
 	kindLoad
 	kindCounter
+	kindStageBatch
+	kindRecall
 	kindSplit
 	kindMove
 	kindPlace
@@ -57,6 +59,9 @@ var newOp = [...]func() Op{
 	kindSplit:   func() Op { return new(Split) },
 	kindMove:    func() Op { return new(Move) },
 	kindPlace:   func() Op { return new(Place) },
+
+	kindStageBatch: func() Op { return new(StageBatch) },
+	kindRecall:     func() Op { return new(Recall) },
 }
 
 // Errors that a range answers with. After any but ErrUnknown, the operation had no effect.

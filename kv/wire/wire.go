@@ -46,6 +46,20 @@ func (s Span) Intersect(other Span) Span {
 	return s
 }
 
+// Join returns the least span that holds both.
+func (s Span) Join(other Span) Span {
+	if s.Empty() {
+		return other
+	}
+	if !other.Empty() && bytes.Compare(other.Start, s.Start) < 0 {
+		s.Start = other.Start
+	}
+	if !other.Empty() && bytes.Compare(other.End, s.End) > 0 {
+		s.End = other.End
+	}
+	return s
+}
+
 // Overlaps reports whether the spans share a key.
 func (s Span) Overlaps(other Span) bool { return !s.Intersect(other).Empty() }
 
