@@ -78,6 +78,7 @@ func serve(ctx context.Context, config node.Config) error {
 		return err
 	}
 	config.Logger.Info("serving", "sql", n.SQLAddress(), "peer", n.PeerAddress(), "http", n.HTTPAddress())
+	debug.SetMemoryLimit(min(n.HeapLimit(), debug.SetMemoryLimit(-1))) // GOMEMLIMIT may be lower.
 	<-ctx.Done()
 	config.Logger.Info("stopping")
 	return n.Stop(context.Background())

@@ -18,6 +18,9 @@ import (
 // minMemory is the smallest budget in which the caches are of use.
 const minMemory = 64 << 20
 
+// minHeap leaves room for what a node needs whatever its budget, so that a small one does not just collect garbage.
+const minHeap = 192 << 20
+
 // Config describes a node. An address may have port 0.
 type Config struct {
 	Data                          string

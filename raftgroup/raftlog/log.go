@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// maxTail bounds the data that a log keeps in memory, beyond its newest entry.
-	maxTail = 16 << 20
+	// maxTail bounds the data that a log keeps in memory, beyond its newest entry, and maxTails that of all logs.
+	maxTail, maxTails = 16 << 20, 32 << 20
 	// entryOverhead is charged to each entry, so that a bound on bytes bounds headers too.
 	entryOverhead = 64
 )
@@ -62,6 +62,7 @@ type Log struct {
 	first       uint64 // the index of slots[0], the boundary
 	slots       []slot
 	released    uint64       // entries above this have their data in memory
+	counted     int64        // its part of the store's tails
 	pending     *pendingSync // covers the last append,
 	pendingFrom uint64       // which began at this index
 }
@@ -233,9 +234,17 @@ func (l *Log) Append(entries ...Entry) {
 	for _, e := range entries {
 		l.push(e, len(e.Data))
 	}
-	for l.released+1 < l.last() && l.sizeAfter(l.released) > maxTail {
+	room := min(maxTail, maxTails-l.store.tails.Load()+l.counted)
+	for l.released+1 < l.last() && l.sizeAfter(l.released) > room {
 		l.release(l.released + 1)
 	}
+	l.countTail()
+}
+
+func (l *Log) countTail() {
+	size := l.sizeAfter(l.released)
+	l.store.tails.Add(size - l.counted)
+	l.counted = size
 }
 
 func (l *Log) writeHeader(batch *pebble.Batch, index uint64, e Entry) {
@@ -259,6 +268,7 @@ func (l *Log) Release(index uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.release(min(index, l.last()))
+	l.countTail()
 }
 
 func (l *Log) release(index uint64) {
@@ -327,6 +337,7 @@ func (l *Log) Remove() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.first, l.released, l.slots = 0, 0, nil
+	l.countTail()
 }
 
 func (l *Log) eraseAll(batch *pebble.Batch) {

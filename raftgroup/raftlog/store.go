@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -46,6 +47,7 @@ func key(kind byte, group, index uint64) []byte {
 type Store struct {
 	db    *pebble.DB
 	fatal func(error)
+	tails atomic.Int64 // the bytes that its logs keep in memory
 
 	mu        sync.Mutex
 	lastGroup uint64       // the last to append
