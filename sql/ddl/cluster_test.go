@@ -1,0 +1,150 @@
+package ddl_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/spandreldb/spandrel/internal/testcluster"
+	"github.com/spandreldb/spandrel/sql/sqltest"
+)
+
+// TestAcrossNodes gives each case two connections, to different nodes of one cluster.
+func TestAcrossNodes(t *testing.T) {
+	cluster := testcluster.New(t, 3)
+	_, first := sqltest.Serve(t, cluster.DB(0), nil)
+	_, second := sqltest.Serve(t, cluster.DB(1), nil)
+	for name, run := range map[string]func(t *testing.T, a, b sqltest.Conn){
+		"visibility": testVisibility, "names": testNames, "snapshots": testSnapshots, "keys": testKeys, "online": testOnlineIndex,
+	} {
+		t.Run(name, func(t *testing.T) { run(t, sqltest.Connect(t, first), sqltest.Connect(t, second)) })
+	}
+}
+
+func wantCode(t *testing.T, got string, want ...string) {
+	t.Helper()
+	for _, code := range want {
+		if got == code {
+			return
+		}
+	}
+	t.Errorf("got the outcome %q, want one of %q", got, want)
+}
+
+// race runs blocked on b while a ends its transaction, and returns its code. The outcome must not depend on which is first.
+func race(a, b sqltest.Conn, end, blocked string) string {
+	code := make(chan string)
+	go func() { code <- b.Try(blocked) }()
+	a.Run(end)
+	return <-code
+}
+
+func testVisibility(t *testing.T, a, b sqltest.Conn) {
+	a.Run("CREATE TABLE seen (a int); INSERT INTO seen VALUES (1)")
+	b.Want("SELECT * FROM seen", "1")
+	a.Run("BEGIN; ALTER TABLE seen ADD b int DEFAULT 2")
+	wantCode(t, b.Try("SET lock_timeout = 20; SELECT * FROM seen"), "55P03")
+	a.Run("COMMIT")
+	b.Want("SELECT * FROM seen", "1|2")
+	b.Run("BEGIN; SELECT * FROM seen")
+	wantCode(t, a.Try("BEGIN; LOCK seen NOWAIT"), "55P03")
+	a.Run("ROLLBACK")
+	b.Run("COMMIT")
+	a.Run("BEGIN; DROP TABLE seen")
+	wantCode(t, race(a, b, "COMMIT", "INSERT INTO seen VALUES (2)"), "42P01")
+}
+
+func testNames(t *testing.T, a, b sqltest.Conn) {
+	a.Run("BEGIN; CREATE TABLE once (a int)")
+	b.Run("CREATE TABLE unrelated (a int)")
+	wantCode(t, race(a, b, "COMMIT", "CREATE TABLE once (b int)"), "42P07")
+	a.Run("CREATE TYPE needed AS ENUM ('x')")
+	a.Run("BEGIN; CREATE TABLE needs (n needed)")
+	wantCode(t, race(a, b, "COMMIT", "DROP TYPE needed"), "2BP01")
+	a.Run("BEGIN; CREATE INDEX once_a ON once (a)")
+	wantCode(t, race(a, b, "COMMIT", "CREATE INDEX once_b ON once (a DESC)"), "")
+	a.Want("SELECT count(*) FROM pg_indexes WHERE tablename = 'once'", "2")
+}
+
+// testSnapshots checks S2: storage that is newer than a snapshot is never read with it.
+func testSnapshots(t *testing.T, a, b sqltest.Conn) {
+	a.Run("CREATE TABLE anchor (n int); INSERT INTO anchor VALUES (0); CREATE TABLE redone (k int); INSERT INTO redone VALUES (1)")
+	b.Run("BEGIN; SELECT * FROM anchor")
+	a.Run("UPDATE anchor SET n = 1; TRUNCATE redone; INSERT INTO redone VALUES (2), (3); ALTER TABLE redone ADD PRIMARY KEY (k); CREATE TABLE younger AS SELECT 1")
+	b.Want("SELECT k FROM redone", "1")
+	b.Want("SELECT count(*) FROM younger", "0")
+	wantCode(t, b.Try("INSERT INTO redone VALUES (2)"), "40001")
+	b.Run("ROLLBACK")
+
+	// A check sees the rows that came after the snapshot.
+	b.Run("BEGIN; SELECT * FROM anchor")
+	a.Run("INSERT INTO redone VALUES (-1)")
+	wantCode(t, b.Try("ALTER TABLE redone ADD CHECK (k > 0)"), "23514")
+}
+
+func testKeys(t *testing.T, a, b sqltest.Conn) {
+	a.Run(`CREATE TABLE parent (id int PRIMARY KEY, code int UNIQUE, late int UNIQUE DEFERRABLE, n int);
+		CREATE TABLE child (id int REFERENCES parent, code int REFERENCES parent (code))`)
+	for i, level := range []string{"READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"} {
+		on := func(sql string) string { return strings.ReplaceAll(sql, "#", fmt.Sprint(i+1)) }
+		a.Run("SET default_transaction_isolation = '" + level + "'")
+		b.Run("SET default_transaction_isolation = '" + level + "'")
+		a.Run(on("BEGIN; INSERT INTO parent VALUES (#, #, #)"))
+		wantCode(t, race(a, b, "COMMIT", on("INSERT INTO parent VALUES (-#, #)")), "23505")
+		a.Run(on("BEGIN; INSERT INTO parent VALUES (1#, 1#, 1#)"))
+		wantCode(t, race(a, b, "COMMIT", on("INSERT INTO parent VALUES (-#, -#, 1#)")), "23505")
+
+		a.Run(on("BEGIN; INSERT INTO child VALUES (#, NULL)"))
+		b.Run(on("UPDATE parent SET n = 1 WHERE id = #")) // A child holds only its parent's key.
+		wantCode(t, race(a, b, "COMMIT", on("DELETE FROM parent WHERE id = #")), "23503")
+		a.Run(on("BEGIN; UPDATE parent SET code = 2# WHERE id = 1#"))
+		wantCode(t, race(a, b, "COMMIT", on("INSERT INTO child VALUES (NULL, 1#)")), "23503")
+	}
+
+	// Without locks, the commit alone must keep the constraints.
+	a.Run("SET spandrel.locking = optimistic; SET default_transaction_isolation = 'repeatable read'")
+	b.Run("SET spandrel.locking = optimistic; SET default_transaction_isolation = 'repeatable read'")
+	for _, pair := range [][2]string{
+		{"DELETE FROM parent WHERE id = 11", "INSERT INTO child VALUES (11)"},
+		{"INSERT INTO child VALUES (12)", "DELETE FROM parent WHERE id = 12"},
+		{"INSERT INTO parent VALUES (50, 50)", "INSERT INTO parent VALUES (51, 50)"},
+		{"INSERT INTO parent VALUES (60, 60, 60)", "INSERT INTO parent VALUES (61, 61, 60)"},
+	} {
+		a.Run("BEGIN; " + pair[0])
+		b.Run(pair[1])
+		wantCode(t, a.Try("COMMIT"), "40001")
+	}
+}
+
+// testOnlineIndex checks S3: an index that is built under writes matches its table.
+func testOnlineIndex(t *testing.T, a, b sqltest.Conn) {
+	const rows = 5000
+	a.Run(fmt.Sprintf("CREATE TABLE busy (id int PRIMARY KEY, v int); INSERT INTO busy SELECT i, i FROM generate_series(1, %d) i", rows))
+	var writing sync.WaitGroup
+	stop := make(chan struct{})
+	writing.Go(func() {
+		random := rand.New(rand.NewPCG(1, 2))
+		for next := rows + 1; ; next++ {
+			select {
+			case <-stop:
+				return
+			default:
+			}
+			sql := []string{"UPDATE busy SET v = %[2]d WHERE id = %[1]d", "DELETE FROM busy WHERE id = %[1]d AND %[2]d > 0", "UPDATE busy SET id = %[2]d WHERE id = %[1]d", "INSERT INTO busy VALUES (%[2]d, -%[2]d)"}
+			wantCode(t, b.Try(fmt.Sprintf(sql[next%len(sql)], 1+random.IntN(rows), next)), "")
+		}
+	})
+	wantCode(t, a.Try("CREATE UNIQUE INDEX CONCURRENTLY failing ON busy ((v / 2))"), "23505")
+	wantCode(t, a.Try("CREATE UNIQUE INDEX CONCURRENTLY busy_v ON busy (v)"), "")
+	close(stop)
+	writing.Wait()
+	const byIndex = "SELECT id, v FROM busy ORDER BY v LIMIT 1000000"
+	if plan := a.Run("EXPLAIN " + byIndex); !strings.Contains(plan, "busy_v") {
+		t.Fatalf("the check does not read the index:\n%s", plan)
+	}
+	if a.Run(byIndex) != a.Run("SELECT id, v FROM busy ORDER BY v + 0") {
+		t.Error("the index differs from its table")
+	}
+}
