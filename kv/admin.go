@@ -23,6 +23,7 @@ type NodeInfo struct {
 	ID                                uint32
 	SQLAddress, PeerAddress, Locality string
 	Live                              bool
+	Duty                              system.Duty
 	Replicas, Leaders                 int
 	Uncertainty                       time.Duration
 }
@@ -74,6 +75,7 @@ func (s *Store) report(req rpc.Request) {
 				info.Replicas = append(info.Replicas, uint32(node))
 			}
 			info.learning, info.pinned = len(status.Peers) > len(info.Replicas), status.Stay > s.env.Clock.Now()
+			info.inUse = r.Unused() < inUseRounds
 			if slices.Sort(info.Replicas); status.Leading {
 				info.Leader = uint32(s.env.Self)
 			}
@@ -109,7 +111,7 @@ func (s *Store) survey(ctx context.Context, f func(system.Node, *report)) error 
 func (s *Store) Nodes(ctx context.Context) (nodes []NodeInfo, err error) {
 	err = s.survey(ctx, func(node system.Node, r *report) {
 		info := NodeInfo{ID: uint32(node.ID), SQLAddress: node.SQLAddress, PeerAddress: node.PeerAddress, Locality: node.Locality}
-		if r != nil {
+		if info.Duty = s.config.Cluster.Duty(node.ID); r != nil {
 			info.Live, info.Uncertainty, info.Replicas = true, r.uncertainty, len(r.ranges)
 			for _, held := range r.ranges {
 				if held.Leader != 0 {

@@ -133,12 +133,3 @@ func (s *Store) release(id raftgroup.GroupID) {
 	delete(s.byID, id)
 	s.slots = slices.DeleteFunc(s.slots, func(other *slot) bool { return other == held })
 }
-
-// onlyReads reports whether op may read the engine after its replica has stopped serving.
-func onlyReads(op wire.Op) bool {
-	switch op.(type) {
-	case *wire.Get, *wire.Scan, *wire.Refresh:
-		return true
-	}
-	return false
-}

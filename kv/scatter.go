@@ -42,13 +42,7 @@ func (s *Store) tryScatter(ctx context.Context, span wire.Span) (placed int, err
 		return 0, err
 	}
 	ranges = slices.DeleteFunc(ranges, func(info RangeInfo) bool { return !info.Span.Overlaps(span) })
-	covered := span.Start
-	for _, info := range ranges {
-		if info.Span.Contains(covered) {
-			covered = info.Span.End
-		}
-	}
-	if span.Contains(covered) {
+	if !covers(ranges, span) {
 		return 0, wire.ErrTryAgain // A range has just split, or has no live replica.
 	}
 	for _, change := range place.Scatter(s.places(), placesOf(ranges)) {

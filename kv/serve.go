@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/replica"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -34,9 +35,13 @@ func (s *Store) Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID
 	}
 	erased := s.erased.Load()
 	err := r.Serve(ctx, from, op)
+	at, read := readTime(op)
 	// A slow read may have found its keys gone, with a replica that has moved away since it was let in.
-	if errors.Is(err, replica.ErrNotServing) || s.erased.Load() != erased && onlyReads(op) {
+	if errors.Is(err, replica.ErrNotServing) || s.erased.Load() != erased && read {
 		return s.Redirect(op.Key())
+	}
+	if read && err == nil && at < s.env.Engine.Horizon() {
+		return wire.ErrTooOld
 	}
 	if s.config.Prepared != nil && err == nil {
 		if prepare, ok := op.(*wire.Prepare); ok && len(prepare.Anchors) > 0 {
@@ -44,6 +49,19 @@ func (s *Store) Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID
 		}
 	}
 	return err
+}
+
+// readTime returns when a served op read, if it is one that only reads. The engine may change under those.
+func readTime(op wire.Op) (clock.Timestamp, bool) {
+	switch op := op.(type) {
+	case *wire.Get:
+		return op.ReadAt, true
+	case *wire.Scan:
+		return op.At, true
+	case *wire.Refresh:
+		return op.At, true
+	}
+	return 0, false
 }
 
 // Redirect says what this node knows of key.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
@@ -19,10 +20,15 @@ const (
 	// A leader moves to a node that has sent most of at least minDemand requests in each of steadyRounds rounds.
 	minDemand    = 100
 	steadyRounds = 2
+	// inUseRounds is how long a leader that its own node used most is not moved for balance.
+	inUseRounds = 60
 )
 
 // upkeep is the state of the chores that a store does for its ranges.
 type upkeep struct {
+	collector atomic.Pointer[Collector]
+	silences  silences
+
 	sheds               int // counts runs of shedReplicas
 	publish, grow, shed chan struct{}
 	published           map[raftgroup.GroupID]uint64 // generations
@@ -37,7 +43,8 @@ type pull struct {
 
 func newUpkeep() *upkeep {
 	return &upkeep{
-		publish: make(chan struct{}, 1), grow: make(chan struct{}, 1), shed: make(chan struct{}, 1),
+		silences: silences{started: time.Now(), since: map[rpc.NodeID]time.Time{}},
+		publish:  make(chan struct{}, 1), grow: make(chan struct{}, 1), shed: make(chan struct{}, 1),
 		published: map[raftgroup.GroupID]uint64{}, pulls: map[raftgroup.GroupID]pull{},
 	}
 }
@@ -63,12 +70,18 @@ type chore struct {
 
 func (s *Store) startUpkeep() {
 	u := s.upkeep
-	s.config.Cluster.Endpoint().Watch(func(rpc.NodeID, bool) { u.poke() })
+	s.config.Cluster.Endpoint().Watch(func(n rpc.NodeID, _ bool) {
+		u.silences.noteChange(n)
+		u.poke()
+	})
 	chores := []chore{
 		{s.publishRoutes, 1, u.publish},
 		{s.growRanges, 1, u.grow},
 		{s.shedReplicas, 2, u.shed},
 		{s.followDemand, 1, make(chan struct{}, 1)},
+		{s.splitLarge(), 1, make(chan struct{}, 1)},
+		{(&placer{Store: s}).round, 1, make(chan struct{}, 1)},
+		{(&collection{Store: s, last: time.Now()}).round, 1, make(chan struct{}, 1)},
 	}
 	for _, c := range chores {
 		s.tasks.Go(func() { whenever(s.ctx, c.poked, c.run) })
@@ -135,7 +148,7 @@ func (s *Store) growRanges() {
 			candidates = append(candidates, node.ID)
 		}
 		i := slices.IndexFunc(candidates, func(n rpc.NodeID) bool {
-			return !slices.Contains(voters, n) && s.config.Cluster.Endpoint().Alive(n)
+			return !slices.Contains(voters, n) && s.config.Cluster.Endpoint().Alive(n) && s.config.Cluster.Duty(n) == system.Active
 		})
 		if i < 0 {
 			return
@@ -154,6 +167,9 @@ func (s *Store) followDemand() {
 	s.eachLed(func(r *replica.Replica, status replica.Status) {
 		requests, node := r.TakeDemand()
 		if requests < minDemand || node == s.env.Self || !slices.Contains(status.Voters(), node) || status.Stay > s.env.Clock.Now() {
+			return
+		}
+		if s.config.Cluster.Duty(node) != system.Active {
 			return
 		}
 		now := pull{node, 1}

@@ -19,6 +19,8 @@ func (s *Session) command(st *statement, args []types.Value, r *result) (err err
 	case nil:
 	case *pg.Node_VariableSetStmt:
 		r.tag.Command, err = s.runSet(n.VariableSetStmt)
+	case *pg.Node_AlterSystemStmt:
+		r.tag.Command, err = "ALTER SYSTEM", s.alterSystem(n.AlterSystemStmt.Setstmt)
 	case *pg.Node_VariableShowStmt:
 		d, rows, err := s.show(n.VariableShowStmt.Name)
 		r.setRows("SHOW", d, rows)

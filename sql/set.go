@@ -114,6 +114,8 @@ func (s *Session) checkSet(setting *settings.Setting, value string) error {
 	switch {
 	case setting.Context == settings.Internal:
 		return pgerr.New(pgerr.CantChangeRuntimeParam, `parameter "%s" cannot be changed`, setting.Name)
+	case setting.Context == settings.Cluster:
+		return pgerr.New(pgerr.CantChangeRuntimeParam, `parameter "%s" cannot be changed now`, setting.Name).WithHint("Use ALTER SYSTEM SET.")
 	case setting.Context == settings.Superuser && !s.view.IsSuperuser(s.view.User()):
 		return pgerr.New(pgerr.InsufficientPrivilege, `permission denied to set parameter "%s"`, setting.Name)
 	case setting == settings.Locking && s.tx.store != nil && s.tx.hasRead && s.tx.state == block:

@@ -42,7 +42,8 @@ func classify(node *pg.Node) class {
 	case *pg.Node_DoStmt, *pg.Node_CallStmt:
 		return classRoutine
 	case nil, *pg.Node_VariableSetStmt, *pg.Node_VariableShowStmt, *pg.Node_FetchStmt, *pg.Node_ClosePortalStmt,
-		*pg.Node_DeallocateStmt, *pg.Node_ListenStmt, *pg.Node_UnlistenStmt, *pg.Node_NotifyStmt, *pg.Node_CheckPointStmt:
+		*pg.Node_DeallocateStmt, *pg.Node_ListenStmt, *pg.Node_UnlistenStmt, *pg.Node_NotifyStmt, *pg.Node_CheckPointStmt,
+		*pg.Node_AlterSystemStmt:
 		return classSession
 	}
 	return classCommand

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spandreldb/spandrel/kv"
 	"github.com/spandreldb/spandrel/kv/lock"
 	"github.com/spandreldb/spandrel/kv/route"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -198,6 +199,10 @@ func (t *Txn) attempt(ctx context.Context, parts []*wire.Prepare) (Timestamp, er
 	} else {
 		db.step(Decided)
 		db.background(func() { db.settle(v) })
+	}
+	if v.refusal != nil && db.Now().Sub(id.At) > kv.OutcomeLife {
+		// This process was stopped for so long that a commit may have been forgotten, and passes for a refusal.
+		return 0, ErrOutcomeUnknown
 	}
 	if v.refusal != nil {
 		return 0, t.noteFailure(v.refusal)

@@ -17,6 +17,7 @@ type Session struct {
 	txn         Txn
 	begun       uint64        // counts transactions
 	open        atomic.Uint64 // the number of the open one, or zero; the janitor reads it
+	oldest      atomic.Int64  // the earliest time at which the open one may read, or zero (R5)
 	lockTimeout time.Duration
 	marks       lock.Mark
 

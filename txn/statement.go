@@ -121,6 +121,7 @@ func (t *Txn) now(ctx context.Context) (Timestamp, system.Lease, error) {
 	case err != nil:
 	case t.born == 0:
 		t.born, t.owner.Epoch = now, lease.Member.Epoch
+		t.session.oldest.Store(int64(now))
 	case t.owner.Epoch != lease.Member.Epoch:
 		err = fmt.Errorf("%w: this node was cut off from the cluster during the transaction", ErrSerialization)
 	}
@@ -165,6 +166,7 @@ func (t *Txn) ImportSnapshot(ctx context.Context, at Timestamp) error {
 		return fmt.Errorf("%w: no transaction has had that snapshot", ErrSerialization)
 	}
 	t.snapshot, t.pinned = at, true
+	t.session.oldest.Store(int64(min(at, t.born)))
 	return nil
 }
 
@@ -256,6 +258,7 @@ func (t *Txn) Rollback() {
 		t.db.objects.Release(t.owner, lock.AllMarks, anyStrong(t.objects))
 	}
 	t.session.open.Store(0)
+	t.session.oldest.Store(0)
 	t.buffer.reset()
 	t.reads = readSet{spans: recycle(t.reads.spans)}
 	t.guards, t.objects, t.locked = guardSet{recent: recycle(t.guards.recent)}, recycle(t.objects), recycle(t.locked)

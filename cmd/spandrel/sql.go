@@ -29,12 +29,7 @@ URL defaults to SPANDREL_URL, or else to the user postgres at ` + defaultListen 
 from the URL, PGPASSWORD, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a terminal is asked for it.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			password, err := secret(passwordVariable)
-			if err != nil {
-				return err
-			}
-			url := cmp.Or(append(args, os.Getenv("SPANDREL_URL"), "postgres://postgres@"+defaultListen+"/postgres")...)
-			sh, err := shell.Connect(cmd.Context(), url, password, os.Stdout, os.Stderr)
+			sh, err := connect(cmd.Context(), cmp.Or(args...))
 			if err != nil {
 				return err
 			}
@@ -62,6 +57,16 @@ from the URL, PGPASSWORD, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a termina
 	cmd.Flags().FuncP("command", "c", "run this `SQL`; -c and -f may be repeated, and run in order", add(false))
 	cmd.Flags().FuncP("file", "f", "run this `file`; - is standard input", add(true))
 	return cmd
+}
+
+// connect opens a shell on url, or on the default if that is empty.
+func connect(ctx context.Context, url string) (*shell.Shell, error) {
+	password, err := secret(passwordVariable)
+	if err != nil {
+		return nil, err
+	}
+	url = cmp.Or(url, os.Getenv("SPANDREL_URL"), "postgres://postgres@"+defaultListen+"/postgres")
+	return shell.Connect(ctx, url, password, os.Stdout, os.Stderr)
 }
 
 func (s script) run(ctx context.Context, sh *shell.Shell) error {

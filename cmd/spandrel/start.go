@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -79,7 +80,11 @@ func serve(ctx context.Context, config node.Config) error {
 	}
 	config.Logger.Info("serving", "sql", n.SQLAddress(), "peer", n.PeerAddress(), "http", n.HTTPAddress())
 	debug.SetMemoryLimit(min(n.HeapLimit(), debug.SetMemoryLimit(-1))) // GOMEMLIMIT may be lower.
-	<-ctx.Done()
-	config.Logger.Info("stopping")
+	select {
+	case <-ctx.Done():
+		config.Logger.Info("stopping")
+	case <-n.Removed():
+		config.Logger.Info("stopping: this node was removed from the cluster, and its data folder can be deleted")
+	}
 	return n.Stop(context.Background())
 }

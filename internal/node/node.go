@@ -134,6 +134,9 @@ func (n *Node) PeerAddress() string { return n.storage.Cluster.PeerAddress() }
 // HTTPAddress returns where the node answers HTTP.
 func (n *Node) HTTPAddress() string { return n.webListener.Addr().String() }
 
+// Removed returns a channel that closes when the node learns that it was removed from its cluster.
+func (n *Node) Removed() <-chan struct{} { return n.storage.Cluster.Removed() }
+
 // Stop lets open transactions finish, hands leaderships over, and closes the node.
 // What does not happen in time costs the others a wait, and loses nothing.
 func (n *Node) Stop(ctx context.Context) error {

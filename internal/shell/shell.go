@@ -75,6 +75,9 @@ func askPassword(user string, messages io.Writer) (string, error) {
 	return string(password), err
 }
 
+// Conn returns the connection, for queries whose results are not to be printed.
+func (s *Shell) Conn() *pgconn.PgConn { return s.conn }
+
 // Close ends the connection, which rolls back an open transaction.
 func (s *Shell) Close() {
 	_ = s.conn.Conn().Close() // Unlike the PgConn, the socket may be closed while it is in use.

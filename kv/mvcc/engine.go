@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -43,6 +44,10 @@ type Engine struct {
 	staging string // the folder for tables that are being received
 	staged  atomic.Uint64
 	cache   *cache
+
+	horizon  atomic.Int64
+	raising  sync.Mutex // orders writes of the horizon
+	sweeping sync.Mutex // keeps sweeps and imports apart
 }
 
 // Open opens or creates an engine.
@@ -70,7 +75,7 @@ func Open(config Config) (*Engine, error) {
 		return nil, fmt.Errorf("open %s: %w", config.Dir, err)
 	}
 	e := &Engine{db: db, options: options, staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 8)}
-	if err := errors.Join(config.FS.RemoveAll(e.staging), config.FS.MkdirAll(e.staging, 0o700)); err != nil {
+	if err := errors.Join(config.FS.RemoveAll(e.staging), config.FS.MkdirAll(e.staging, 0o700), e.loadHorizon()); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return e, nil

@@ -62,6 +62,8 @@ func (e *Engine) Import(r *bufio.Reader, spans []wire.Span) (err error) {
 	if err := e.db.Flush(); err != nil {
 		return err
 	}
+	e.sweeping.Lock()
+	defer e.sweeping.Unlock()
 	if err := e.db.Ingest(context.Background(), paths); err != nil {
 		return err
 	}

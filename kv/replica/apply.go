@@ -116,6 +116,8 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 		r.applyPublish(cmd)
 	case kindUnstage:
 		r.applyUnstage(cmd.prepare.Seal.ID)
+	case kindTrim:
+		r.applyTrim(cmd.trim, cmd.stamp)
 	case kindForget:
 		r.applyForget(cmd.settled)
 	case kindYield:

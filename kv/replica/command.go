@@ -21,6 +21,7 @@ const (
 	kindStage                      // shelve a batch of a large transaction
 	kindPublish                    // turn some of a committed stage into versions
 	kindUnstage                    // remove a stage, and so refuse its transaction if that has not committed
+	kindTrim                       // correct the size, and perhaps delete a span
 	kindForget                     // drop old outcomes
 	kindYield                      // end the lease early, and perhaps split
 )
@@ -37,6 +38,7 @@ type command struct {
 	yield   yield
 	batch   uint64
 	step    int // about how many bytes to publish
+	trim    trim
 }
 
 type yield struct {
@@ -70,6 +72,8 @@ func (cmd *command) code(c *codec.Coder) {
 		wire.CodeItems(c, &cmd.prepare.Items)
 		codec.Uint(c, &cmd.batch)
 		codec.Uint(c, &cmd.step)
+	case kindTrim:
+		cmd.trim.code(c)
 	case kindForget:
 		codec.Count(c, &cmd.settled)
 		for i := range cmd.settled {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
 )
@@ -64,7 +65,8 @@ func (r *Replica) stepToward(ctx context.Context, status Status, wanted []rpc.No
 		return false, r.move(ctx, &wire.Move{Start: status.Route.Start, To: heir, Stay: status.Stay})
 	}
 	for _, peer := range status.Peers {
-		if !slices.Contains(wanted, peer.Node) {
+		// A request to grow may be out of date, and must not shrink the range.
+		if !slices.Contains(wanted, peer.Node) && (!peer.Voter || len(wanted) >= place.Copies) {
 			return false, r.Group().RemovePeer(ctx, peer.Node)
 		}
 	}

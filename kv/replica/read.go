@@ -145,7 +145,7 @@ func (r *Replica) validate(items []wire.Item, guards []wire.Guard, at clock.Time
 			return wire.ErrConflict
 		}
 	}
-	return nil
+	return r.checkHistory(items, guards)
 }
 
 func (r *Replica) release(ctx context.Context, op *wire.Release) error {

@@ -50,7 +50,8 @@ type Replica struct {
 	demand demand
 	apply  applier
 
-	placing sync.Mutex // held while its replicas change
+	placing   sync.Mutex // held while its replicas change
+	measuring sync.Mutex // held while its size is corrected
 
 	mu        sync.Mutex
 	state     state
@@ -104,6 +105,10 @@ func (r *Replica) Serve(ctx context.Context, from rpc.NodeID, op wire.Op) error 
 		return r.move(ctx, op)
 	case *wire.Place:
 		return r.place(ctx, op)
+	case *wire.Clear:
+		return r.clear(ctx, op)
+	case *wire.Pending:
+		return r.pending(ctx, op)
 	}
 	return fmt.Errorf("a range cannot serve %T", op)
 }
@@ -184,6 +189,7 @@ type demand struct {
 	mu               sync.Mutex
 	favourite        rpc.NodeID
 	margin, requests int
+	unused           int // calls of TakeDemand since this node was the favourite
 }
 
 func (d *demand) note(from rpc.NodeID) {
@@ -209,6 +215,16 @@ func (r *Replica) TakeDemand() (requests int, favourite rpc.NodeID) {
 	if requests = d.requests; d.margin > requests/2 {
 		favourite = d.favourite
 	}
+	if d.unused++; favourite == r.env.Self {
+		d.unused = 0
+	}
 	d.margin, d.requests = 0, 0
 	return requests, favourite
+}
+
+// Unused returns how many calls of TakeDemand in a row have not named this node.
+func (r *Replica) Unused() int {
+	r.demand.mu.Lock()
+	defer r.demand.mu.Unlock()
+	return r.demand.unused
 }

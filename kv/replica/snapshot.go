@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
@@ -17,15 +19,16 @@ func spansOf(id raftgroup.GroupID, s state) []wire.Span {
 	return append(s.Stages.shelves(s.Span), tableSpan(outcomeTable, id), tableSpan(preparedTable, id), tableSpan(stateTable, id), s.Span)
 }
 
-// Snapshot implements raftgroup.StateMachine. The stream is the state, then the range's spans.
+// Snapshot implements raftgroup.StateMachine. The stream is the state, the engine's horizon, then the range's spans.
 func (r *Replica) Snapshot() (raftgroup.Position, func(io.Writer) error, func()) {
 	snapshot := r.env.Engine.Snapshot()
 	stored, readErr := snapshot.GetPlain(appendTable(nil, stateTable, r.id))
 	s, decodeErr := readState(stored)
 	r.check(errors.Join(readErr, decodeErr))
+	horizon := codec.AppendInt64(nil, r.env.Engine.Horizon())
 	write := func(to io.Writer) error {
 		w := bufio.NewWriterSize(to, snapshotBuffer)
-		if err := mvcc.WriteField(w, stored); err != nil {
+		if err := errors.Join(mvcc.WriteField(w, stored), mvcc.WriteField(w, horizon)); err != nil {
 			return err
 		}
 		return snapshot.Export(w, spansOf(r.id, s))
@@ -49,6 +52,13 @@ func Install(env *Env, id raftgroup.GroupID, from io.Reader, reserve func(wire.S
 	}
 	replaced, err := storedState(env.Engine, id)
 	if err != nil {
+		return nil, err
+	}
+	horizon, err := mvcc.ReadField(stream, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := env.Engine.RaiseHorizon(clock.Timestamp(codec.NewReader(horizon).Int64())); err != nil {
 		return nil, err
 	}
 	if err := env.Engine.Import(stream, spansOf(id, s)); err != nil {

@@ -26,12 +26,15 @@ func readNode(r *codec.Reader) Node {
 	return Node{ID: rpc.NodeID(r.Uint()), SQLAddress: r.Text(), PeerAddress: r.Text(), Locality: r.Text()}
 }
 
-// A book lists the nodes. Every node keeps a copy, and a greater version
+// A book lists the nodes and the settings. Every node keeps a copy, and a greater version
 // replaces a lesser. Its slices are shared, and never changed.
 type book struct {
-	version uint64
-	nodes   []Node       // the node with id n is at n-1
-	voters  []rpc.NodeID // of the system range
+	version  uint64
+	nodes    []Node       // the node with id n is at n-1
+	voters   []rpc.NodeID // of the system range
+	learners []rpc.NodeID // its replicas without a vote
+	duties   []Duty       // parallel to nodes, as far as it goes
+	settings [settingCount]int64
 }
 
 func appendID(n rpc.NodeID, dst []byte) []byte { return codec.AppendUint(dst, n) }
@@ -40,15 +43,29 @@ func readID(r *codec.Reader) rpc.NodeID { return rpc.NodeID(r.Uint()) }
 
 func (b book) append(dst []byte) []byte {
 	dst = codec.AppendList(codec.AppendUint(dst, b.version), b.nodes, Node.append)
-	return codec.AppendList(dst, b.voters, appendID)
+	dst = codec.AppendList(codec.AppendList(dst, b.voters, appendID), b.learners, appendID)
+	for _, value := range b.settings {
+		dst = codec.AppendInt64(dst, value)
+	}
+	return codec.AppendList(dst, b.duties, func(d Duty, dst []byte) []byte { return append(dst, byte(d)) })
 }
 
 func readBook(r *codec.Reader) book {
-	return book{version: r.Uint(), nodes: codec.ReadList(r, readNode), voters: codec.ReadList(r, readID)}
+	b := book{version: r.Uint(), nodes: codec.ReadList(r, readNode), voters: codec.ReadList(r, readID), learners: codec.ReadList(r, readID)}
+	for i := range b.settings {
+		b.settings[i] = r.Int64()
+	}
+	b.duties = codec.ReadList(r, func(r *codec.Reader) Duty { return Duty(r.Byte()) })
+	return b
 }
 
-// Nodes lists all nodes that have joined, by id.
+// Nodes lists the nodes by id. One that was removed is left out once it has stopped.
 func (c *Cluster) Nodes() []Node {
+	return slices.DeleteFunc(c.AllNodes(), func(n Node) bool { return !n.Live && c.Duty(n.ID) == Removed })
+}
+
+// AllNodes lists all nodes that have ever joined, by id.
+func (c *Cluster) AllNodes() []Node {
 	c.mu.Lock()
 	nodes := slices.Clone(c.book.nodes)
 	c.mu.Unlock()

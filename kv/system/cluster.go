@@ -71,6 +71,7 @@ type Cluster struct {
 	endpoint *rpc.Endpoint
 	host     atomic.Pointer[raftgroup.Host]
 
+	removed chan struct{}
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -80,6 +81,7 @@ type Cluster struct {
 	keeper   *clock.Keeper
 	book     book
 	replica  *replica
+	shedding bool          // the replica is being deleted; changed under saving too
 	term     uint64        // in which this node leads the system range, or zero
 	pending  []rpc.Request // one for each proposal of this term that is not applied yet
 	probed   clock.Timestamp
@@ -95,7 +97,7 @@ func Open(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if len(config.ClusterKey) < MinKeyLength {
 		return nil, fmt.Errorf("the cluster key must have at least %d characters", MinKeyLength)
 	}
-	c := &Cluster{config: config}
+	c := &Cluster{config: config, removed: make(chan struct{})}
 	if c.folder, err = openFolder(config.Dir); err != nil {
 		return nil, err
 	}
@@ -116,6 +118,9 @@ func (c *Cluster) open(ctx context.Context, listener net.Listener) (err error) {
 	}
 	if err := c.establish(ctx); err != nil {
 		return err
+	}
+	if c.book.duty(c.Self()) == Removed {
+		return fmt.Errorf("data folder %s holds node %d, which was removed from its cluster", c.config.Dir, c.Self())
 	}
 	c.record.ID = c.identity.node
 	// A start gets 2^32 epochs to itself.
@@ -170,7 +175,7 @@ func (c *Cluster) Start(host *raftgroup.Host, beforeServing func(context.Context
 		return err
 	}
 	if found {
-		if _, err := host.Start(Group, c.adopt(stored)); err != nil {
+		if err := c.startReplica(host, stored); err != nil {
 			return fmt.Errorf("starting the system range: %w", err)
 		}
 	}
@@ -179,6 +184,8 @@ func (c *Cluster) Start(host *raftgroup.Host, beforeServing func(context.Context
 	c.serveWhenAdmitted(beforeServing)
 	c.keep("record this node's addresses", c.unregistered, c.register)
 	c.growVoters()
+	c.keep("delete the replica of the system range", func() bool { return c.shedding || c.leftOut() }, c.shedReplica)
+	c.watchForRemoval()
 	c.saveBooks()
 	return nil
 }

@@ -128,13 +128,15 @@ func (f *folder) checkFormat(tx *bbolt.Tx) error {
 
 func (f *folder) close() error { return f.db.Close() }
 
-// save writes values durably, all or none.
+// save writes values durably, all or none. A nil value deletes its key.
 func (f *folder) save(values map[string][]byte) error {
 	values[keyFormat] = []byte(formatVersion)
 	err := f.db.Update(func(tx *bbolt.Tx) error {
 		b, err := tx.CreateBucketIfNotExists([]byte(bucketName))
 		for key, value := range values {
-			if err == nil {
+			if err == nil && value == nil {
+				err = b.Delete([]byte(key))
+			} else if err == nil {
 				err = b.Put([]byte(key), value)
 			}
 		}

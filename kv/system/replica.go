@@ -49,6 +49,9 @@ func (c *Cluster) Install(at raftgroup.Position, data io.Reader) (raftgroup.Stat
 	if c.host.Load() == nil {
 		return nil, errors.New("the node is still starting")
 	}
+	if c.shedding {
+		return nil, errors.New("the node is still deleting an earlier replica")
+	}
 	if err := c.folder.save(map[string][]byte{keyState: s.append(nil)}); err != nil {
 		return nil, err
 	}

@@ -19,6 +19,8 @@ const (
 	commandEnrol                    // a token and a Node; answers the node's id and the book
 	commandNewRange                 // answers an id
 	commandPublish                  // a list of routes
+	commandSet                      // a Setting and its value; answers the book
+	commandDuty                     // a Duty and a node; answers the book
 )
 
 // A state is the content of the system range.
@@ -33,6 +35,7 @@ type state struct {
 
 func foundingState(token string, n Node) state {
 	s := state{lastRange: FirstRange, directory: directory{{Range: FirstRange, Nodes: []rpc.NodeID{founder}}}}
+	s.book.settings = defaults
 	s.enrol(token, n)
 	s.advance(raftgroup.Origin([]raftgroup.Peer{{Node: founder, Replica: 1, Voter: true}}))
 	return s
@@ -57,6 +60,12 @@ func (s *state) apply(r *codec.Reader) []byte {
 		for _, route := range codec.ReadList(r, ReadRoute) {
 			s.directory = s.directory.publish(route)
 		}
+	case commandSet:
+		s.book.set(Setting(r.Byte()), r.Int64())
+		return s.book.append(nil)
+	case commandDuty:
+		s.book.setDuty(Duty(r.Byte()), readID(r))
+		return s.book.append(nil)
 	default:
 		r.Fail(fmt.Errorf("command %d: %w", kind, codec.ErrCorrupt))
 	}
@@ -80,14 +89,16 @@ func (s *state) enrol(token string, n Node) rpc.NodeID {
 
 func (s *state) advance(to raftgroup.Position) {
 	s.at = to
-	var voters []rpc.NodeID
+	var voters, learners []rpc.NodeID
 	for _, p := range to.Peers {
 		if p.Voter {
 			voters = append(voters, p.Node)
+		} else {
+			learners = append(learners, p.Node)
 		}
 	}
-	if !slices.Equal(voters, s.book.voters) {
-		s.book.voters = voters
+	if !slices.Equal(voters, s.book.voters) || !slices.Equal(learners, s.book.learners) {
+		s.book.voters, s.book.learners = voters, learners
 		s.book.version++
 	}
 }

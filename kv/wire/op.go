@@ -16,6 +16,7 @@ const (
 	MethodRange rpc.Method = 64 + iota // an Op
 	MethodReport
 	MethodRoutes
+	MethodOldest
 )
 
 // An Op is a request to the leader of the range that holds Key, and the place
@@ -44,6 +45,8 @@ const (
 	kindSplit
 	kindMove
 	kindPlace
+	kindClear
+	kindPending
 )
 
 var newOp = [...]func() Op{
@@ -62,6 +65,8 @@ var newOp = [...]func() Op{
 
 	kindStageBatch: func() Op { return new(StageBatch) },
 	kindRecall:     func() Op { return new(Recall) },
+	kindClear:      func() Op { return new(Clear) },
+	kindPending:    func() Op { return new(Pending) },
 }
 
 // Errors that a range answers with. After any but ErrUnknown, the operation had no effect.
@@ -73,6 +78,7 @@ var (
 	ErrExhausted = errors.New("sequence is exhausted")
 	// ErrUnavailable is about another range, on which a prepare that is in the way depends.
 	ErrUnavailable = errors.New("cannot reach a majority of the range's replicas")
+	ErrTooOld      = errors.New("snapshot too old")
 )
 
 // A Redirect says that an operation went to the wrong node or range, and had no effect.
@@ -96,7 +102,7 @@ const (
 )
 
 var named = []error{
-	ErrConflict, ErrTryAgain, ErrLockLost, ErrUnknown, ErrExhausted, ErrUnavailable,
+	ErrConflict, ErrTryAgain, ErrLockLost, ErrUnknown, ErrExhausted, ErrUnavailable, ErrTooOld,
 	lock.ErrBusy, lock.ErrDeadlock, lock.ErrWithdrawn,
 }
 

@@ -169,6 +169,7 @@ func Open(ctx context.Context, db *txn.DB, config Config) (*Catalog, error) {
 		case err != nil:
 			return nil, err
 		case current.generation > 0:
+			db.OnCollect((&collector{db: db}).collect)
 			return c, nil
 		case config.Verifier != "":
 			err = c.bootstrap(ctx, config.Verifier)
@@ -313,33 +314,4 @@ func (c *Catalog) nextID(ctx context.Context) (uint32, error) {
 		return 0, pgerr.New(pgerr.ProgramLimitExceeded, "the cluster has used all its object identifiers")
 	}
 	return uint32(id), err
-}
-
-// Retired is storage that nothing has referred to since a commit.
-type Retired struct {
-	ID    StorageID
-	Since txn.Timestamp
-}
-
-// Retired lists the storage that DROP, TRUNCATE, rewrites and rollbacks left behind.
-// Each may be deleted once no snapshot is older than its Since.
-func (c *Catalog) Retired(ctx context.Context) (retired []Retired, err error) {
-	err = c.db.Run(ctx, func(tx *txn.Txn) error {
-		retired = nil
-		for it := tx.Scan(txn.PrefixSpan(retiredPrefix), txn.ScanOptions{}); ; {
-			pairs, err := it.Next(ctx)
-			if err != nil || len(pairs) == 0 {
-				return err
-			}
-			for _, p := range pairs {
-				retired = append(retired, Retired{StorageID(binary.BigEndian.Uint32(p.Key[len(retiredPrefix):])), p.Version})
-			}
-		}
-	})
-	return retired, err
-}
-
-// Collected takes storage whose keys have been deleted off the list of Retired.
-func (c *Catalog) Collected(ctx context.Context, id StorageID) error {
-	return c.db.Run(ctx, func(tx *txn.Txn) error { return tx.Delete(ctx, retiredKey(id)) })
 }

@@ -47,7 +47,8 @@ type Setting struct {
 	Min, Max float64  // for numbers
 	Options  []string // for enums
 
-	flags flag
+	flags  flag
+	stored stored // if its Context is Cluster
 	// apply checks a value of the right kind, puts it into effect and returns its canonical form.
 	apply func(v *Values, value string) (string, error)
 	// show reads a parameter whose value is kept only where apply put it.

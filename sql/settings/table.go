@@ -50,7 +50,7 @@ var (
 	MaxConnections       = integer("max_connections", 0, 0, math.MaxInt32, "").with(keptByResetAll).by(Internal)
 )
 
-var table = slices.Concat([]*Setting{
+var table = slices.Concat(clusterSettings, []*Setting{
 	TransactionIsolation, TransactionReadOnly, TransactionDeferrable, Locking,
 	SessionAuthorization, Role, IsSuperuser, MaxConnections,
 

@@ -40,6 +40,8 @@ type Values struct {
 	Effects
 	// Changes rises with every change.
 	Changes uint64
+	// Cluster, if set, holds the values of the cluster's settings.
+	Cluster *txn.DB
 
 	env    *types.Env
 	states map[*Setting]state // those that ever left their defaults

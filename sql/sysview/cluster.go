@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -27,7 +28,7 @@ func clusterSources() []source {
 	}
 	return []source{
 		{name: "spandrel.nodes", live: true, rows: nodeRows,
-			columns: "id int4, sql_address text, peer_address text, locality text, live bool, replicas int4, leaders int4, uncertainty interval"},
+			columns: "id int4, sql_address text, peer_address text, locality text, live bool, replicas int4, leaders int4, uncertainty interval, state text"},
 		{name: "spandrel.ranges", live: true, rows: rangeRows,
 			columns: "id int8, start_key text, end_key text, tables text[], leader int4, replicas int4[], bytes int8"},
 		{oid: pgNamespace, name: "pg_namespace", columns: "oid oid, nspname, nspowner oid, nspacl aclitem[]", rows: func(o *output) {
@@ -125,7 +126,8 @@ func nodeRows(o *output) {
 	for _, n := range nodes {
 		uncertainty, err := types.Interval.Parse(o.tables.Env, strconv.FormatInt(n.Uncertainty.Microseconds(), 10)+" microseconds", types.NoTypmod)
 		o.fail(err)
-		o.add(integer(n.ID), text(n.SQLAddress), text(n.PeerAddress), text(n.Locality), boolean(n.Live), integer(n.Replicas), integer(n.Leaders), uncertainty)
+		o.add(integer(n.ID), text(n.SQLAddress), text(n.PeerAddress), text(n.Locality), boolean(n.Live), integer(n.Replicas), integer(n.Leaders), uncertainty,
+			text(n.Duty.String()))
 	}
 }
 
@@ -186,6 +188,9 @@ func declareCluster(d declarer) {
 	})
 	d.function("spandrel.split_at(regclass) void volatile", splitAt)
 	d.function("spandrel.split_at(regclass, variadic any) void volatile", splitAt)
+	d.function("spandrel.drain_node(int4) void volatile", setDuty(txn.Draining))
+	d.function("spandrel.activate_node(int4) void volatile", setDuty(txn.Active))
+	d.function("spandrel.remove_node(int4) void volatile", setDuty(txn.Removing))
 	d.function("spandrel.scatter(regclass) void volatile", func(c call) (types.Value, error) {
 		x, err := c.administered(c.ctx, c.args[0].OID())
 		if err != nil {
@@ -193,6 +198,19 @@ func declareCluster(d declarer) {
 		}
 		return text(""), c.view.Catalog().DB().Scatter(c.ctx, x.Storage.Span())
 	})
+}
+
+func setDuty(duty txn.Duty) func(call) (types.Value, error) {
+	return func(c call) (types.Value, error) {
+		if !c.view.IsSuperuser(c.view.User()) {
+			return null, pgerr.New(pgerr.InsufficientPrivilege, "must be superuser to drain or remove nodes")
+		}
+		err := c.view.Catalog().DB().SetDuty(c.ctx, uint32(max(0, c.args[0].Int())), duty)
+		if errors.Is(err, txn.ErrNode) {
+			return null, pgerr.New(pgerr.ObjectNotInPrerequisiteState, "%s", err)
+		}
+		return text(""), err
+	}
 }
 
 // administered locks a table or an index for a superuser, and returns the index that orders its storage.

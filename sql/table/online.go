@@ -93,7 +93,7 @@ func (s *Session) eachEntry(ctx context.Context, tx *txn.Txn, rowKeys [][]byte, 
 			if !value.Found {
 				continue
 			}
-			if err := decodeRow(ix.table.Columns, all, value.Data, row); err != nil {
+			if err := DecodeRow(ix.table.Columns, all, value.Data, row); err != nil {
 				return err
 			}
 			if err := ix.entryOf(e, row, batch[i]); err != nil {
