@@ -7,6 +7,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin/array"
 	"github.com/spandreldb/spandrel/sql/builtin/compare"
 	"github.com/spandreldb/spandrel/sql/builtin/formatting"
+	"github.com/spandreldb/spandrel/sql/builtin/json"
 	"github.com/spandreldb/spandrel/sql/builtin/network"
 	"github.com/spandreldb/spandrel/sql/builtin/number"
 	"github.com/spandreldb/spandrel/sql/builtin/pattern"
@@ -25,6 +26,7 @@ func Registry(extra ...func(*builtin.Table)) *builtin.Registry {
 		aggregate.Declare,
 		text.Declare,
 		temporal.Declare,
+		json.Declare,
 		sqljson.Declare,
 		pattern.Declare,
 		array.Declare,
