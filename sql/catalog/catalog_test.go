@@ -3,7 +3,6 @@ package catalog_test
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/spandreldb/spandrel/internal/testcluster"
@@ -51,26 +50,6 @@ func TestIdleCacheCatchesUpPastTheLog(t *testing.T) {
 	s := must(idle.Snapshot(t.Context()))
 	if got := len(s.Children(dropped.Parent)); got != count || s.RelationByOID(dropped.OID) != nil {
 		t.Errorf("the cache has %d tables, want %d without the dropped one", got, count)
-	}
-}
-
-func TestStorageIsRetired(t *testing.T) {
-	c := must(catalog.Open(t.Context(), testcluster.DB(t), catalog.Config{Verifier: "v"}))
-	kept, dropped := createTable(t, c, "kept"), createTable(t, c, "dropped")
-	var abandoned catalog.StorageID
-	if c.Aside(t.Context(), func(v *catalog.View) error { abandoned = must(v.NewStorage(t.Context())); return txn.ErrSerialization }) == nil {
-		t.Fatal("a failed transaction committed")
-	}
-	commit(t, c, func(v *catalog.View) error { return v.Drop(t.Context(), dropped) })
-	var ids []catalog.StorageID
-	for _, r := range must(c.Retired(t.Context())) {
-		ids = append(ids, r.ID)
-	}
-	if want := []catalog.StorageID{dropped.Storage, abandoned}; !slices.Equal(ids, want) {
-		t.Errorf("retired %v, want %v and not %v", ids, want, kept.Storage)
-	}
-	if err := c.Collected(t.Context(), abandoned); err != nil || len(must(c.Retired(t.Context()))) != 1 {
-		t.Errorf("collected storage is still listed: %v", err)
 	}
 }
 

@@ -20,7 +20,7 @@ func TestRowRoundTrip(t *testing.T) {
 			t.Fatal(err)
 		}
 		row := make([]types.Value, len(read))
-		if err := decodeRow(read, []int{5, 4, 3, 2, 1, 0}, data, row); err != nil {
+		if err := DecodeRow(read, []int{5, 4, 3, 2, 1, 0}, data, row); err != nil {
 			t.Fatal(err)
 		}
 		if row[0].Text() != long || !row[1].IsNull() || row[2].Int() != -7 || row[3].IsNull() || row[4].Text() != "old" || !row[5].IsNull() {
@@ -32,7 +32,7 @@ func TestRowRoundTrip(t *testing.T) {
 func TestDamagedRowsAreRefused(t *testing.T) {
 	columns := []*catalog.Column{{Type: types.Text}}
 	for _, data := range [][]byte{nil, {2, 1, 0, 0, 1}, {1, 9, 0, 0, 1}, {1, 1, 0, 0, 3}, {1, 1, 0, 'a', 8, 1}} {
-		if decodeRow(columns, []int{0}, data, make([]types.Value, 1)) == nil {
+		if DecodeRow(columns, []int{0}, data, make([]types.Value, 1)) == nil {
 			t.Errorf("%v was read as a row", data)
 		}
 	}
