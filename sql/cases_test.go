@@ -14,8 +14,8 @@ var rewrite = flag.String("rewrite", "", "rewrite the outputs of the cases from 
 // TestCases runs testdata/TOPIC/NAME.test as the subtest TOPIC/NAME.
 func TestCases(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*/*.test")
-	if err != nil {
-		t.Fatal(err)
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("found %d files (%v)", len(paths), err)
 	}
 	url, run := *rewrite, sqltest.Rewrite
 	if url == "" {
