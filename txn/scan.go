@@ -73,7 +73,13 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	return it
 }
 
+// wroteIn may say yes for a span in which the transaction has only locks.
 func (t *Txn) wroteIn(span Span) (found bool) {
+	if t.large != nil {
+		if pieces := t.large.from(span.Start); len(pieces) > 0 && pieces[0].Overlaps(span) {
+			return true
+		}
+	}
 	if len(t.buffer.writes) > 0 {
 		t.buffer.each(span, false, func(*row) bool {
 			found = true

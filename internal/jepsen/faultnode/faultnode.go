@@ -25,8 +25,12 @@ import (
 // Command is the hidden subcommand that runs such a node.
 const Command = "jepsen-node"
 
-// shortLog makes a node that was away for a few seconds catch up by snapshot.
-const shortLog = 200
+const (
+	// shortLog makes a node that was away for a few seconds catch up by snapshot.
+	shortLog = 200
+	// smallBuffer makes a transaction of some twenty rows a large one.
+	smallBuffer = 3 << 10
+)
 
 // A State is all that the harness has done to a node's machine. Each one sent replaces the last.
 type State struct {
@@ -63,7 +67,7 @@ func Attach(config *node.Config, control io.Reader) error {
 		os.Exit(1)
 	}()
 
-	config.LogEntries = shortLog
+	config.LogEntries, config.StageAt = shortLog, smallBuffer
 	config.ClockSource = skewed
 	config.Dial = func(ctx context.Context, address string) (net.Conn, error) {
 		proxy, ok := state.Load().Routes[address]

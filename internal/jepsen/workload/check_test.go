@@ -114,3 +114,10 @@ func TestErrorsAreJudged(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeChecker(t *testing.T) {
+	expect(t, newLarge, "", op(0, 1, ok, "increment", 1), op(2, 3, unknown, "increment", 0), op(4, 5, ok, "read", 1), op(4, 5, ok, "read", 2))
+	expect(t, newLarge, "lost update", op(0, 3, ok, "increment", 1), op(1, 4, ok, "increment", 1))
+	expect(t, newLarge, "wrong count", op(0, 1, ok, "increment", 1), op(2, 3, ok, "read", 0))
+	expect(t, newLarge, "wrong count", op(0, 1, fail, "increment", 0), op(2, 3, ok, "read", 1))
+}

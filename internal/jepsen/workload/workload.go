@@ -35,6 +35,7 @@ var Kinds = []Kind{
 	{"unique", history.ReadCommitted, newUnique},
 	{"foreign-key", history.ReadCommitted, newForeignKey},
 	{"schema", history.ReadCommitted, newSchema},
+	{"large", history.ReadCommitted, newLarge},
 }
 
 // Options configure one Test.
