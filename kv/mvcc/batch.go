@@ -114,6 +114,7 @@ func (b *Batch) Commit() error {
 	for _, w := range b.written {
 		b.engine.cache.update(w.key, w.value, commit)
 	}
+	b.engine.gaps.cut(b.written)
 	clear(b.written)
 	b.batch, b.written = nil, b.written[:0]
 	if cap(b.written) > maxKeptWrites {

@@ -10,8 +10,14 @@ func (b *Batch) Clear(span wire.Span) {
 
 // afterClear follows the commit of a batch that cleared a span.
 func (e *Engine) afterClear() error {
-	e.cache.reset()
+	e.forgetReads()
 	// Pebble drops the covered tables only once the deletion has left memory.
 	_, err := e.db.AsyncFlush()
 	return err
+}
+
+// forgetReads drops what was learned from reads, after a change that no batch of writes made.
+func (e *Engine) forgetReads() {
+	e.cache.reset()
+	e.gaps.reset()
 }

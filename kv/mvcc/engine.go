@@ -44,6 +44,7 @@ type Engine struct {
 	staging string // the folder for tables that are being received
 	staged  atomic.Uint64
 	cache   *cache
+	gaps    gaps
 
 	horizon  atomic.Int64
 	raising  sync.Mutex // orders writes of the horizon

@@ -23,7 +23,7 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 	var arena []byte
 	size, keys := 0, 0
 	op.Pairs, op.Newest = op.Pairs[:0], 0
-	err := e.visit(part, op.At, op.Reverse, func(key []byte, version clock.Timestamp, stored []byte) bool {
+	skipped, err := e.visit(part, op.At, op.At, op.Reverse, func(key []byte, version clock.Timestamp, stored []byte) bool {
 		op.Newest = max(op.Newest, version)
 		if len(stored) > 0 {
 			n := len(key) + len(stored) - 1
@@ -46,6 +46,7 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 		}
 		return false
 	})
+	op.Newest = max(op.Newest, skipped)
 	if op.Rest = op.Span; op.Reverse {
 		op.Rest.End = part.Start
 	} else {
@@ -57,17 +58,23 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 // A visitor gets a key's version with its stored value, and says whether to go on. It must copy what it keeps.
 type visitor func(key []byte, version clock.Timestamp, stored []byte) bool
 
-// visit shows f the newest version at or below at of each key in span, deletions included.
-func (e *Engine) visit(span wire.Span, at clock.Timestamp, reverse bool, f visitor) error {
-	return iterate(e.db, span, func(iter *pebble.Iterator) error {
+// visit shows f the newest version at or below at of each key in span, deletions included. It may leave
+// out deletions at or below skipUpTo, and returns a time that none of those is above.
+func (e *Engine) visit(span wire.Span, at, skipUpTo clock.Timestamp, reverse bool, f visitor) (clock.Timestamp, error) {
+	skip := skipper{gaps: &e.gaps, upTo: skipUpTo, reverse: reverse}
+	err := iterate(e.db, span, func(iter *pebble.Iterator) error {
 		if reverse {
-			return visitBackward(iter, at, f)
+			return visitBackward(iter, at, &skip, f)
 		}
-		return visitForward(iter, at, f)
+		return visitForward(iter, at, &skip, f)
 	})
+	if skip.endRun(); skip.long != nil && err == nil {
+		err = e.learnGap(wire.Span{Start: skip.long, End: bytes.Clone(span.End)})
+	}
+	return skip.newest, err
 }
 
-func visitForward(iter *pebble.Iterator, at clock.Timestamp, f visitor) error {
+func visitForward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f visitor) error {
 	var target []byte
 	for valid := iter.First(); valid; {
 		key, version := splitKey(iter.Key())
@@ -80,13 +87,20 @@ func visitForward(iter *pebble.Iterator, at clock.Timestamp, f visitor) error {
 		if err != nil || !f(key, version, stored) {
 			return err
 		}
+		if len(stored) > 0 {
+			skip.endRun()
+		} else if around, ok := skip.meet(key); ok {
+			target = appendKey(target[:0], around.End, 0)
+			valid = iter.SeekGE(target)
+			continue
+		}
 		valid = iter.NextPrefix()
 	}
 	return nil
 }
 
 // visitBackward meets each key's versions oldest first, and keeps the last one that is old enough.
-func visitBackward(iter *pebble.Iterator, at clock.Timestamp, f visitor) error {
+func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f visitor) error {
 	var key, stored, target []byte
 	for valid := iter.Last(); valid; {
 		current, _ := splitKey(iter.Key())
@@ -119,6 +133,12 @@ func visitBackward(iter *pebble.Iterator, at clock.Timestamp, f visitor) error {
 		}
 		if iter.Error() != nil || best != 0 && !f(key, best, stored) {
 			break
+		}
+		if best == 0 || len(stored) > 0 {
+			skip.endRun()
+		} else if around, ok := skip.meet(key); ok {
+			target = appendKey(target[:0], around.Start, 0)
+			valid = iter.SeekLT(target)
 		}
 	}
 	return iter.Error()

@@ -68,7 +68,7 @@ func (e *Engine) Import(r *bufio.Reader, spans []wire.Span) (err error) {
 		return err
 	}
 	paths = nil
-	e.cache.reset()
+	e.forgetReads()
 	return nil
 }
 

@@ -60,7 +60,7 @@ func usedStorage(ctx context.Context, tx *txn.Txn) (map[StorageID]bool, error) {
 	return used, eachLatest(ctx, tx, objectPrefix, func(p txn.Pair) error {
 		object, err := decode(p.Value)
 		if r, ok := object.(*Relation); ok {
-			for _, id := range r.StorageIDs() {
+			for _, id := range r.ownedStorage() {
 				used[id] = true
 			}
 		}
