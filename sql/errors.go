@@ -53,6 +53,7 @@ func (s *Session) Abort(err error) *pgerr.Error {
 		err = s.Interrupted()
 	}
 	s.forgetCancel()
+	s.reveal()
 	if unpublished := s.publish(); unpublished != nil {
 		err = unpublished
 	}

@@ -124,6 +124,7 @@ func (s *Session) Context() context.Context { return s.interrupts.ctx }
 // Notice sends a message that is not an error, if the client wants it.
 func (s *Session) Notice(severity settings.Severity, notice *pgerr.Error) {
 	if severity >= s.settings.MinSeverity {
+		s.reveal()
 		s.client.Notice(severity, notice)
 	}
 }

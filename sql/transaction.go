@@ -129,6 +129,13 @@ func (s *Session) publish() error {
 	return err
 }
 
+// reveal comes before an error or a notice, which may quote a row that was read early (T10).
+func (s *Session) reveal() {
+	if s.tx.store != nil {
+		s.tx.store.Reveal()
+	}
+}
+
 // commit ends the transaction. If it fails, it has rolled back.
 func (s *Session) commit() error {
 	err := s.Interrupted()
@@ -143,6 +150,7 @@ func (s *Session) commit() error {
 		err = s.tables.Commit(s.engine.ctx)
 	}
 	if err != nil {
+		s.reveal()
 		if unpublished := s.publish(); unpublished != nil && !errors.Is(err, txn.ErrOutcomeUnknown) {
 			err = unpublished
 		}

@@ -67,6 +67,11 @@ func (t *Txn) commitWrites(ctx context.Context) (Timestamp, error) {
 	}
 	var retry route.Backoff
 	for tries := 0; ; tries++ {
+		if tries > 0 || t.early.revealed {
+			if err := t.confirm(ctx); err != nil {
+				return 0, err
+			}
+		}
 		whole, err := t.assemble(ctx)
 		if err != nil {
 			return 0, err
@@ -98,7 +103,7 @@ func (t *Txn) assemble(ctx context.Context) (*wire.Prepare, error) {
 	if t.prepare = nil; whole == nil {
 		whole = new(wire.Prepare)
 	}
-	*whole = wire.Prepare{Owner: t.owner, Born: t.born, Ceiling: lease.Ceiling, Items: slices.Grow(whole.Items, len(t.buffer.rows))}
+	*whole = wire.Prepare{Owner: t.owner, Born: t.born, Ceiling: lease.Ceiling, Follows: t.early.oldest(), Items: slices.Grow(whole.Items, len(t.buffer.rows))}
 
 	// Guarded reads are true while the locks that cover them hold, which is cheaper to check and has no false conflicts.
 	byLocks := !t.guards.empty() && !t.options.Optimistic && !t.lostLock

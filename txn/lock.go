@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -77,6 +78,12 @@ func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait W
 	if err := t.stageIfFull(ctx); err != nil {
 		return 0, err
 	}
+	if err := t.beforeReading(ctx, keys); err != nil {
+		return 0, err
+	}
+	if wait == Early && (len(keys) > 1 || mode != ForNoKeyUpdate || t.large != nil || !t.inStatement) {
+		wait = Block
+	}
 	var room [1]int
 	wanted := room[:0]
 	for i, key := range keys {
@@ -111,8 +118,11 @@ func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait W
 			values[i] = value
 			return nil
 		}
-		t.newest = max(t.newest, value.Version)
+		t.newest = max(t.newest, cmp.Or(t.get.Durable, value.Version))
 		index := t.buffer.rowOf(keys[i])
+		if t.get.Durable != 0 {
+			t.early.add(t.buffer.rows[index].key, value.Version, t.statements)
+		}
 		switch own, isStaged := staged[i]; {
 		case t.buffer.rows[index].last >= 0:
 		case isStaged:

@@ -46,6 +46,9 @@ func (t *Txn) Get(ctx context.Context, key []byte) (Value, error) {
 
 // GetMany reads keys, in any order, into values, with one request for each range.
 func (t *Txn) GetMany(ctx context.Context, keys [][]byte, values []Value) error {
+	if err := t.beforeReading(ctx, keys); err != nil {
+		return err
+	}
 	var room [1]int
 	wanted := room[:0]
 	for i, key := range keys {
@@ -170,6 +173,9 @@ func (t *Txn) Delete(ctx context.Context, key []byte) error { return t.write(ctx
 
 func (t *Txn) write(ctx context.Context, key, value []byte, deleted bool) error {
 	if err := t.stageIfFull(ctx); err != nil {
+		return err
+	}
+	if err := t.beforeWriting(ctx, key); err != nil {
 		return err
 	}
 	return t.buffer.write(key, value, deleted)

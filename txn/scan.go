@@ -91,6 +91,9 @@ func (t *Txn) wroteIn(span Span) (found bool) {
 
 // Next returns the next batch, or an empty one at the end. The slice, but not the bytes, may be reused by the next call.
 func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
+	if err := it.txn.confirm(ctx); err != nil {
+		return nil, err
+	}
 	for op := &it.op; !op.Span.Empty(); {
 		if err := it.fetch(ctx); err != nil {
 			return nil, err

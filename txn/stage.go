@@ -85,6 +85,9 @@ func (t *Txn) stageBuffer(ctx context.Context) error {
 	if _, _, err := t.now(ctx); err != nil {
 		return err
 	}
+	if err := t.confirm(ctx); err != nil {
+		return err
+	}
 	if t.large == nil {
 		t.large = &staging{stage: wire.Stage{ID: wire.Attempt{Gateway: t.db.gateway, At: t.db.Now()}, Owner: t.owner}}
 	}

@@ -19,6 +19,7 @@ type Txn struct {
 	buffer  buffer
 	reads   readSet
 	guards  guardSet // read for constraints
+	early   earlyReads
 	large   *staging // nil until the buffer is first staged
 	objects []objectLock
 	locked  []Span // the ranges, as they were then, in which it asked for row locks
@@ -102,7 +103,11 @@ func (t *Txn) Step() { t.buffer.stepped = t.buffer.written() }
 // also stops that statement from restarting: a conflict is then ErrSerialization.
 // Commit includes it; it may also be called after Rollback.
 func (t *Txn) Publish(ctx context.Context) error {
-	t.published = true
+	if t.published = true; t.early.revealed {
+		if err := t.confirm(ctx); err != nil {
+			return err
+		}
+	}
 	if t.newest == 0 {
 		return nil
 	}
@@ -225,6 +230,7 @@ func (t *Txn) Savepoint() Savepoint {
 
 // RollbackTo undoes the writes and gives back the locks since point, which stays valid.
 func (t *Txn) RollbackTo(point Savepoint) {
+	t.Reveal() // No write is left to stand or fall with what was read early.
 	t.buffer.undoWrites(point.writes)
 	// The client has seen these rows, and their checks will no longer vouch for them.
 	for _, undone := range t.buffer.undo[max(0, point.checks-t.buffer.firstCheck):] {
@@ -260,6 +266,7 @@ func (t *Txn) Rollback() {
 	t.session.open.Store(0)
 	t.session.oldest.Store(0)
 	t.buffer.reset()
+	t.early = earlyReads{reads: recycle(t.early.reads)}
 	t.reads = readSet{spans: recycle(t.reads.spans)}
 	t.guards, t.objects, t.locked = guardSet{recent: recycle(t.guards.recent)}, recycle(t.objects), recycle(t.locked)
 	t.get = wire.Get{Keys: recycle(t.get.Keys), Values: recycle(t.get.Values)}

@@ -1,5 +1,5 @@
 // Package txn coordinates transactions over one ordered key space. Locks only
-// queue; validation decides. docs/transactions.md states the rules, T1 to T9.
+// queue; validation decides. docs/transactions.md states the rules, T1 to T10.
 //
 // Methods copy the keys and values that they are given. Keys and values that
 // they return are immutable, and may be kept. A Session and its Txn belong to
@@ -67,6 +67,8 @@ const (
 	Block      = wire.Block
 	NoWait     = wire.NoWait     // ErrLockUnavailable
 	SkipLocked = wire.SkipLocked // the row reads as not found
+	// Early is Block for a statement that only overwrites the row, ForNoKeyUpdate, and tells only that it did (T10).
+	Early = wire.Early
 )
 
 // The object lock modes. The first three are taken on this node alone, and are nearly free.

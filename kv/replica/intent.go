@@ -3,6 +3,7 @@ package replica
 import (
 	"bytes"
 	"hash/maphash"
+	"iter"
 	"slices"
 	"sort"
 
@@ -15,10 +16,11 @@ import (
 // are no more intents than concurrent commits, so a list with a filter serves.
 type intent struct {
 	*wire.Prepare
-	stamp  clock.Timestamp
-	filter uint64 // a bit for each item's key
-	logged bool   // it is one of several participants, and prepared
-	woken  chan struct{}
+	stamp   clock.Timestamp
+	filter  uint64 // a bit for each item's key
+	logged  bool   // it is one of several participants, and prepared
+	ordered bool   // it is a whole commit, and proposed
+	woken   chan struct{}
 
 	replica *Replica
 	stages  stages // the range's, when it was stamped
@@ -89,18 +91,26 @@ func (in *intent) conflicts(other *intent) bool {
 	if in.Seal != nil && other.Seal != nil && in.Seal.ID == other.Seal.ID {
 		return true
 	}
-	if in.filter&other.filter != 0 {
-		small, large := in, other
-		if len(small.Items) > len(large.Items) {
-			small, large = large, small
-		}
-		for i := range small.Items {
-			if a, b := &small.Items[i], large.item(small.Items[i].Key); b != nil && (breaks(a, b) || breaks(b, a)) {
-				return true
-			}
+	return in.shares(other, func(a, b *wire.Item) bool { return breaks(a, b) || breaks(b, a) }) ||
+		in.writesInAny(other.Guards) || other.writesInAny(in.Guards)
+}
+
+// shares reports whether the two have items for one key that match.
+func (in *intent) shares(other *intent, match func(own, theirs *wire.Item) bool) bool {
+	if in.filter&other.filter == 0 {
+		return false
+	}
+	small, large := in, other
+	if len(small.Items) > len(large.Items) {
+		small, large = large, small
+	}
+	for i := range small.Items {
+		a, b := &small.Items[i], large.item(small.Items[i].Key)
+		if b != nil && (small == in && match(a, b) || small != in && match(b, a)) {
+			return true
 		}
 	}
-	return in.writesInAny(other.Guards) || other.writesInAny(in.Guards)
+	return false
 }
 
 // breaks reports whether a's change undoes what b, on the same key, writes or checks.
@@ -122,18 +132,29 @@ func (t *tenure) intentOf(p wire.Participant) *intent {
 	return nil
 }
 
+// intentsOn yields the intents on key that are stamped at or below at. The item is nil where the key is staged.
+func (t *tenure) intentsOn(key []byte, at clock.Timestamp) iter.Seq2[*intent, *wire.Item] {
+	return func(yield func(*intent, *wire.Item) bool) {
+		if len(t.intents) == 0 {
+			return
+		}
+		bit := filterBit(key)
+		for _, in := range t.intents {
+			if in.filter&bit == 0 || in.stamp > at {
+				continue
+			}
+			if item := in.item(key); (item != nil || in.Seal != nil && in.hides(wire.PointSpan(key))) && !yield(in, item) {
+				return
+			}
+		}
+	}
+}
+
 // keyBlocker returns what a read of key at the given time must wait for, or nil (T1).
 // With exclusive, it also waits for those who only checked the key.
 func (t *tenure) keyBlocker(key []byte, at clock.Timestamp, exclusive bool) <-chan struct{} {
-	if len(t.intents) == 0 {
-		return nil
-	}
-	bit := filterBit(key)
-	for _, in := range t.intents {
-		if in.filter&bit == 0 || in.stamp > at {
-			continue
-		}
-		if item := in.item(key); item != nil && (exclusive || item.Change != wire.Keep) || in.Seal != nil && in.hides(wire.PointSpan(key)) {
+	for in, item := range t.intentsOn(key, at) {
+		if exclusive || item == nil || item.Change != wire.Keep {
 			return in.changed()
 		}
 	}

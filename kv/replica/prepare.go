@@ -46,6 +46,7 @@ func (r *Replica) proposeIntent(ctx context.Context, t *tenure, in *intent, enco
 	}
 	p := r.propose(t, encoded, true)
 	p.intent = in
+	t.order(in)
 	r.mu.Unlock()
 	return p.wait(ctx)
 }
@@ -86,8 +87,12 @@ func (r *Replica) admit(t *tenure, in *intent, now clock.Timestamp) error {
 	if in.Reaches(r.state.Span.End) {
 		return ErrNotServing
 	}
-	if now > in.Ceiling || !in.alone() && t.rival(in) != nil {
+	// What was stamped after this lease began is ahead in the same log. Anything older may have been lost.
+	if now > in.Ceiling || !in.alone() && t.rival(in) != nil || in.Follows != 0 && in.Follows <= r.state.Lease.Start {
 		return wire.ErrTryAgain
+	}
+	if t.overtaken(in) {
+		return wire.ErrConflict
 	}
 	if in.Seal != nil {
 		if err := r.state.Stages.verify(&in.Seal.Stage); err != nil {
@@ -116,7 +121,7 @@ func (in *intent) mayWaitFor(rival *intent) bool {
 
 func (t *tenure) rival(in *intent) *intent {
 	for _, other := range t.intents {
-		if in.conflicts(other) {
+		if !other.ordered && in.conflicts(other) {
 			return other
 		}
 	}

@@ -22,7 +22,7 @@ func (r *Replica) held(keys [][]byte) [][]byte {
 }
 
 func (r *Replica) get(ctx context.Context, op *wire.Get) error {
-	keys := op.Keys
+	keys, at := op.Keys, op.At
 	op.Values = slices.Grow(op.Values[:0], len(keys))[:len(keys)]
 	clear(op.Values)
 	var locked *tenure
@@ -32,7 +32,15 @@ func (r *Replica) get(ctx context.Context, op *wire.Get) error {
 			return err
 		}
 	}
-	t, at, err := r.enter(ctx, access{key: keys[0], at: op.At, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
+	if at == 0 && op.Lock.Mode <= lock.ForKeyShare {
+		at = r.env.Clock.Now() // No lock holds writers off, so a reader that followed the present might never catch up.
+	}
+	if op.Durable = 0; op.Wait == wire.Early {
+		if done, err := r.getEarly(ctx, op, locked); done || err != nil {
+			return err
+		}
+	}
+	t, at, err := r.enter(ctx, access{key: keys[0], at: at, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
 		keys = r.held(keys)
 		for i := range keys {
 			if op.Values[i].Skipped {
@@ -70,8 +78,12 @@ func (r *Replica) lockKeys(ctx context.Context, op *wire.Get) (*tenure, [][]byte
 	}
 	keys := r.held(op.Keys)
 	r.mu.Unlock()
+	wait := op.Wait == wire.Block || op.Wait == wire.Early
 	for i, key := range keys {
-		err := r.acquire(ctx, t, key, op.Lock, op.Wait == wire.Block)
+		err := lock.ErrBusy
+		if wait || !r.committing(t, key, op.Lock.Mode) {
+			err = r.acquire(ctx, t, key, op.Lock, wait)
+		}
 		if op.Wait == wire.SkipLocked && errors.Is(err, lock.ErrBusy) {
 			op.Values[i].Skipped = true
 		} else if err != nil {

@@ -1,7 +1,7 @@
 // Package replica is one node's copy of one range: the state machine that Raft
 // drives and, while it leads, the server of the range's operations. The leader
 // evaluates, and the log carries only effects. docs/ranges.md states rules R1
-// to R3, and docs/transactions.md T1 to T9.
+// to R3, and docs/transactions.md T1 to T10.
 //
 // Invariants:
 //   - 1: a read at t is served only under a lease that expires after t, and
@@ -9,7 +9,7 @@
 //   - 2: a write is stamped above the expiry of every earlier lease, in the
 //     same critical section that makes it an intent.
 //   - 3: an intent lasts until its versions are in the engine, or never will be.
-//   - 4: no two intents conflict, and none reaches outside the range.
+//   - 4: no two intents conflict, unless the earlier is ordered, and none reaches outside the range.
 package replica
 
 import (

@@ -76,6 +76,7 @@ type Prepare struct {
 	Born    clock.Timestamp // the transaction's age, for wait-die
 	Ceiling clock.Timestamp // the greatest stamp allowed (C3)
 	StaleAt clock.Timestamp // when others may stop waiting for the gateway (T7)
+	Follows clock.Timestamp // the oldest commit that it read early and has not confirmed, or zero (T10)
 	Items   []Item          // in key order
 	Guards  []Guard
 	Seal    *Seal // of a large transaction (T8)
@@ -102,6 +103,7 @@ func (p *Prepare) Code(c *codec.Coder) {
 	codec.Int64(c, &p.Born)
 	codec.Int64(c, &p.Ceiling)
 	codec.Int64(c, &p.StaleAt)
+	codec.Int64(c, &p.Follows)
 	CodeItems(c, &p.Items)
 	codec.List(c, &p.Guards, (*Guard).Code)
 	CodeSeal(c, &p.Seal)

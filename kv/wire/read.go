@@ -14,6 +14,7 @@ const (
 	Block      Wait = iota
 	NoWait          // fail with lock.ErrBusy
 	SkipLocked      // mark the value Skipped
+	Early           // as Block, for one key, whose value may come from a commit that is not yet durable (T10)
 )
 
 // Get reads keys, after locking them if Lock has a mode (T2).
@@ -25,6 +26,8 @@ type Get struct {
 
 	Values []Value         // for the leading Keys that the range holds
 	ReadAt clock.Timestamp // when Values were true
+	// Durable is not zero if the value was read early. It is then the version of a durable value of the key.
+	Durable clock.Timestamp
 }
 
 // Key implements Op.
@@ -41,6 +44,7 @@ func (g *Get) request(c *codec.Coder) {
 func (g *Get) reply(c *codec.Coder) {
 	codec.List(c, &g.Values, (*Value).Code)
 	codec.Int64(c, &g.ReadAt)
+	codec.Int64(c, &g.Durable)
 }
 
 // Scan reads a page from one end of a span.

@@ -81,11 +81,19 @@ func (in *Instance) modify(r *tree.Modify, s eval.Scope) (operator, layout) {
 		m.loads = !tree.Volatile(r.Input)
 	}
 	if !r.Returning {
+		if point, ok := input.(*pointScan); ok && m.overwrites() {
+			point.early = true
+		}
 		return m, nil
 	}
 	columns = slices.DeleteFunc(slices.Concat(columns, r.New, layout{r.Verb}), func(c *tree.Column) bool { return c == nil })
 	m.returned = &storeScan{in: in, store: in.newStore(columnTypes(columns))}
 	return m, columns
+}
+
+// overwrites reports whether each row of the input is updated, whatever it holds, with no other effect.
+func (m *modifier) overwrites() bool {
+	return m.events == catalog.OnUpdate && len(m.Actions) == 1 && m.Actions[0].When == nil && m.Table.Storage != 0 && m.current == nil
 }
 
 // runsCode reports whether a change may call something that writes.

@@ -145,8 +145,9 @@ func (f *fetcher) virtual(out *buffer) operator {
 // A pointScan reads one row by a unique key, and may lock it in the same request.
 type pointScan struct {
 	*fetcher
-	done bool
-	out  *buffer
+	early bool // the row is only overwritten
+	done  bool
+	out   *buffer
 }
 
 func (s *pointScan) open() error {
@@ -168,8 +169,12 @@ func (s *pointScan) next(int) ([]Row, error) {
 	if lock := s.Lock; lock == nil {
 		rowKey, err = s.reader.Get(ctx, tx, s.key, s.whole)
 	} else {
+		wait := lock.Wait
+		if s.early {
+			wait = txn.Early
+		}
 		var outcome table.Outcome
-		if rowKey, outcome, err = s.reader.Lock(ctx, tx, s.key, lock.Mode, lock.Wait, s.whole); outcome != table.Locked {
+		if rowKey, outcome, err = s.reader.Lock(ctx, tx, s.key, lock.Mode, wait, s.whole); outcome != table.Locked {
 			rowKey = nil
 		}
 	}
