@@ -188,7 +188,7 @@ func (b *binder) aggregateCall(s *scope, n *pg.FuncCall, m *builtin.Match, args 
 	case slices.ContainsFunc(n.Args, func(n *pg.Node) bool { return n.GetNamedArgExpr() != nil }) && n.Over == nil:
 		b.fail(at, pgerr.FeatureNotSupported, "aggregates cannot use named arguments")
 	}
-	call := &tree.AggregateCall{Distinct: n.AggDistinct}
+	call, written := &tree.AggregateCall{Distinct: n.AggDistinct}, slices.Clone(args)
 	if ordered {
 		call.Direct = len(n.Args)
 		m = b.orderedSet(n, m, args)
@@ -203,11 +203,11 @@ func (b *binder) aggregateCall(s *scope, n *pg.FuncCall, m *builtin.Match, args 
 			call.Order = append(call.Order, b.sortKey(call.Args[call.Direct+i], by))
 			continue
 		}
-		key := b.sortKey(b.expr(s, by.Node), by)
-		if n.AggDistinct && !slices.ContainsFunc(call.Args, func(arg *tree.Expr) bool { return tree.Equal(arg.Bare(), key.Expr.Bare()) }) {
-			b.fail(location(key.Expr), pgerr.InvalidColumnReference, "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list")
+		key := b.expr(s, by.Node)
+		if n.AggDistinct && tree.IndexOf(written, key) < 0 {
+			b.fail(location(key), pgerr.InvalidColumnReference, "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list")
 		}
-		call.Order = append(call.Order, key)
+		call.Order = append(call.Order, b.sortKey(key, by))
 	}
 	if n.AggFilter != nil {
 		call.Filter = b.require(b.exprIn(s, inFilter, n.AggFilter), types.Bool, "FILTER")
@@ -273,21 +273,31 @@ func (b *binder) aggregateLevel(s *scope, what string, exprs []*tree.Expr, at in
 	if !level.clause.aggregates {
 		b.fail(at, pgerr.GroupingError, "%s are not allowed in %s", what, level.clause.name)
 	}
+	return level
+}
+
+func (b *binder) checkOperands(level *scope, exprs []*tree.Expr, at int32) {
+	used := tree.Uses(exprs...)
+	if used.Meets(&level.grouped) {
+		b.fail(at, pgerr.GroupingError, "aggregate function calls cannot be nested")
+	}
 	if used.Meets(&level.windowed) {
 		b.fail(at, pgerr.GroupingError, "aggregate function calls cannot contain window function calls")
 	}
 	for _, e := range exprs {
 		b.noSets("aggregate function calls", e)
 	}
-	return level
 }
 
 // aggregate has the right level compute a call, and returns the column of its result.
 func (b *binder) aggregate(s *scope, call *tree.AggregateCall, at int32) *tree.Column {
-	level := b.aggregateLevel(s, "aggregate functions", operands(call), at)
-	if tree.Uses(operands(call)...).Meets(&level.grouped) {
-		b.fail(at, pgerr.GroupingError, "aggregate function calls cannot be nested")
+	level, direct := b.aggregateLevel(s, "aggregate functions", operands(call)[call.Direct:], at), tree.Uses(call.Args[:call.Direct]...)
+	for inner := s; inner != level; inner = inner.parent {
+		if slices.ContainsFunc(direct.List, inner.local) {
+			b.fail(at, pgerr.GroupingError, "outer-level aggregate cannot contain a lower-level variable in its direct arguments")
+		}
 	}
+	b.checkOperands(level, operands(call), at)
 	if i := slices.IndexFunc(level.aggregates, func(c *tree.AggregateCall) bool { return sameCall(c, call) }); i >= 0 {
 		return level.aggregates[i].Column
 	}

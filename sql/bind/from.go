@@ -161,9 +161,11 @@ func (b *binder) join(s *scope, n *pg.JoinExpr) (tree.Rel, []*item) {
 		inner.qualifiedOnly = true
 	}
 	if n.JoinUsingAlias != nil {
-		using := []*item{{name: n.JoinUsingAlias.Aliasname, aliased: true, qualifiedOnly: true, columns: slices.Clone(it.columns[:shared])}}
+		using := []*item{{name: n.JoinUsingAlias.Aliasname, aliased: true, qualifiedOnly: true, unlockable: "a join", columns: slices.Clone(it.columns[:shared])}}
 		b.checkNames(items, using)
-		items = append(items, using...)
+		if items = append(items, using...); n.Alias == nil {
+			s.own(using[0])
+		}
 	}
 	if b.rename(it, n.Alias); n.Alias != nil {
 		items = nil
@@ -220,45 +222,49 @@ func (b *binder) joinColumns(n *pg.JoinExpr, j *tree.Join, merged *tree.Compute,
 	return it, len(using)
 }
 
-// A tableFunction is one call of a function in FROM, as written.
-type tableFunction struct {
-	call        *pg.Node
-	definitions []*pg.Node
+// A TableFunction is one call of a function in FROM. Width counts its columns.
+type TableFunction struct {
+	Call        *pg.Node
+	Definitions []*pg.Node
+	Width       int
 }
 
 // tableFunctions lists the calls of n. unnest(a, b) is short for ROWS FROM (unnest(a), unnest(b)).
-func (b *binder) tableFunctions(n *pg.RangeFunction) []tableFunction {
-	var list []tableFunction
+func (b *binder) tableFunctions(n *pg.RangeFunction) []TableFunction {
+	var list []TableFunction
 	for _, node := range n.Functions {
 		pair := node.GetList().GetItems()
-		f, call := tableFunction{pair[0], pair[1].GetList().GetItems()}, pair[0].GetFuncCall()
-		if call == nil || !slices.Equal(names(call.Funcname), []string{"unnest"}) || len(call.Args) < 2 || decoration(call) != "" || f.definitions != nil {
+		f, call := TableFunction{Call: pair[0], Definitions: pair[1].GetList().GetItems()}, pair[0].GetFuncCall()
+		if call == nil || !slices.Equal(names(call.Funcname), []string{"unnest"}) || len(call.Args) < 2 || decoration(call) != "" || f.Definitions != nil {
 			list = append(list, f)
 			continue
 		}
 		for _, arg := range call.Args {
-			list = append(list, tableFunction{call: pg.MakeFuncCallNode(call.Funcname, []*pg.Node{arg}, call.Location)})
+			list = append(list, TableFunction{Call: pg.MakeFuncCallNode(call.Funcname, []*pg.Node{arg}, call.Location)})
 		}
 	}
 	if len(n.Coldeflist) > 0 {
-		if len(list) > 1 || list[0].definitions != nil || n.Ordinality {
+		if len(list) > 1 || list[0].Definitions != nil || n.Ordinality {
 			b.fail(nowhere, pgerr.SyntaxError, "a column definition list must be put after its function, inside ROWS FROM()")
 		}
-		list[0].definitions = n.Coldeflist
+		list[0].Definitions = n.Coldeflist
 	}
 	return list
 }
 
 func (b *binder) rangeFunction(s *scope, n *pg.RangeFunction) (tree.Rel, *item) {
 	list := b.tableFunctions(n)
-	rel, it := &tree.Functions{}, &item{name: ColumnName(list[0].call), unlockable: "a function"}
-	for _, f := range list {
-		e := b.known(b.exprIn(s, inFunction, f.call))
+	rel, it := &tree.Functions{}, &item{name: ColumnName(list[0].Call), unlockable: "a function"}
+	if b.noting() {
+		b.Notes.Calls[n] = list
+	}
+	for i, f := range list {
+		e := b.known(b.exprIn(s, inFunction, f.Call))
 		for _, arg := range e.Args {
 			b.noSets("the arguments of a function in FROM", arg)
 		}
-		call := tree.FunctionCall{Expr: b.defineRecord(e, f.definitions), Expand: isRecord(e.Type)}
-		outputs := []output{{ColumnName(f.call), e}}
+		call := tree.FunctionCall{Expr: b.defineRecord(e, f.Definitions), Expand: isRecord(e.Type), Once: e.Volatile() && len(tree.Uses(e).List) == 0}
+		outputs := []output{{ColumnName(f.Call), e}}
 		switch {
 		case call.Expand:
 			outputs = b.fields(call.Expr)
@@ -271,7 +277,7 @@ func (b *binder) rangeFunction(s *scope, n *pg.RangeFunction) (tree.Rel, *item) 
 			c := b.out.ColumnFor(o.name, o.expr)
 			call.Columns, it.columns = append(call.Columns, c), append(it.columns, itemColumn{name: o.name, expr: c.Ref()})
 		}
-		rel.Calls = append(rel.Calls, call)
+		rel.Calls, list[i].Width = append(rel.Calls, call), len(outputs)
 	}
 	if n.Ordinality {
 		rel.Ordinality = b.out.Column("ordinality", types.Int8, types.NoTypmod)

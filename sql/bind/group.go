@@ -5,6 +5,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -100,20 +101,52 @@ func (g *grouping) simple(node *pg.Node) []int {
 	} else if used.Meets(&g.scope.windowed) {
 		g.fail(location(e), pgerr.WindowingError, "window functions are not allowed in GROUP BY")
 	}
-	i := tree.IndexOf(g.keys, e)
-	if i < 0 {
+	// Two outputs are two keys even if they are equal, since a set may have one without the other.
+	i, outputs := g.keyFor(e), exprsOf(g.outputs)
+	if i < 0 || g.keys[i] != e && slices.Contains(outputs, e) && slices.Contains(outputs, g.keys[i]) {
 		i, g.keys = len(g.keys), append(g.keys, e)
 	}
 	return []int{i}
 }
 
+// keyFor returns the place of the key that is e itself, or else of the first that equals it, or -1.
+func (g *grouping) keyFor(e *tree.Expr) int {
+	if i := slices.Index(g.keys, e); i >= 0 {
+		return i
+	}
+	return tree.IndexOf(g.keys, e)
+}
+
+// hashable and sortable report whether PostgreSQL can group a type in that way. It refuses what needs both at once.
+func hashable(t *types.Type) bool {
+	return t.Base().Category != types.CategoryBitString && t.Base() != types.Money
+}
+
+func sortable(t *types.Type) bool {
+	return t.Base().Name != "xid" || t.Base().OID >= catalog.FirstUserOID
+}
+
+func (g *grouping) checkMethod() {
+	mustSort := slices.ContainsFunc(g.scope.aggregates, func(c *tree.AggregateCall) bool { return c.Distinct || len(c.Order) > 0 })
+	for _, set := range g.sets {
+		lacks := func(can func(*types.Type) bool) bool {
+			return slices.ContainsFunc(set, func(i int) bool { return !can(g.keys[i].Type) })
+		}
+		if lacks(sortable) && (mustSort || lacks(hashable)) {
+			g.check(nowhere, pgerr.New(pgerr.FeatureNotSupported, "could not implement GROUP BY").
+				WithDetail("Some of the datatypes only support hashing, while others only support sorting."))
+		}
+	}
+}
+
 // aggregate puts the level's grouping on top of rel. Expressions above it must then go through rewrite.
 func (g *grouping) aggregate(rel tree.Rel) tree.Rel {
 	s := g.scope
+	g.checkMethod()
 	g.node = &tree.Aggregate{Calls: s.aggregates}
 	for _, key := range g.keys {
 		column := key.Column
-		if key.Op != tree.Ref || s.owner[column] == nil || key.Explicit {
+		if key.Op != tree.Ref || s.owner[column] == nil || key.Explicit || g.keyOf(column) >= 0 {
 			column = g.out.ColumnFor("", key)
 		}
 		rel = g.expandSets(rel, &key)
@@ -123,8 +156,8 @@ func (g *grouping) aggregate(rel tree.Rel) tree.Rel {
 		g.node.Sets, g.node.SetNumber = g.sets, g.out.Column("grouping set", types.Int4, types.NoTypmod)
 	}
 	for _, call := range s.aggregates {
-		for _, direct := range call.Args[:call.Direct] {
-			g.rewrite(direct)
+		for i, direct := range call.Args[:call.Direct] {
+			call.Args[i] = g.rewrite(direct)
 		}
 	}
 	g.node.Input = rel
@@ -161,7 +194,7 @@ func (g *grouping) mask(call *tree.Expr) *tree.Expr {
 // rewrite returns e in terms of the groups, and refuses a column that has no one value in a group.
 func (g *grouping) rewrite(e *tree.Expr) *tree.Expr {
 	return e.Replace(func(e *tree.Expr) *tree.Expr {
-		if i := tree.IndexOf(g.keys, e); i >= 0 {
+		if i := g.keyFor(e); i >= 0 {
 			ref := g.node.Keys[i].Column.Ref()
 			ref.Position, ref.Explicit = e.Position, e.Explicit
 			return ref
@@ -225,6 +258,7 @@ func (b *binder) grouping(s *scope, n *pg.GroupingFunc) *tree.Expr {
 	}
 	call := recordOf(b.exprs(s, n.Args))
 	level := b.aggregateLevel(s, "grouping operations", call.Args, n.Location)
+	b.checkOperands(level, call.Args, n.Location)
 	i := slices.IndexFunc(level.groupings, func(other tree.Binding) bool { return tree.Equal(other.Expr, call) })
 	if i < 0 {
 		c := b.out.Column("grouping", types.Int4, types.NoTypmod)

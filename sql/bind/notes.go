@@ -28,6 +28,7 @@ type Notes struct {
 	// Terms has the place among the outputs of a term of ORDER BY, GROUP BY or DISTINCT ON that names or numbers one.
 	Terms map[*pg.Node]int
 	Using map[*pg.JoinExpr][]string
+	Calls map[*pg.RangeFunction][]TableFunction
 }
 
 // A Source is something that has columns, under the names that the query gave them.
@@ -50,6 +51,7 @@ func NewNotes() *Notes {
 		Exprs: map[*pg.Node]*tree.Expr{}, Casts: map[*tree.Expr]*types.Type{}, Funcs: map[*pg.FuncCall]*builtin.Func{},
 		Types: map[*pg.TypeName]*types.Type{}, Sources: map[*pg.Node]*Source{}, Origins: map[*tree.Expr]Origin{},
 		Stars: map[*pg.Node][]*tree.Expr{}, Outputs: map[*pg.SelectStmt][]string{}, Terms: map[*pg.Node]int{}, Using: map[*pg.JoinExpr][]string{},
+		Calls: map[*pg.RangeFunction][]TableFunction{},
 	}
 }
 

@@ -2,6 +2,7 @@ package bind
 
 import (
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -103,16 +104,18 @@ func (b *binder) compareRows(name string, left, right []*tree.Expr, at int32) *t
 		return tree.Test(tree.And, tests...)
 	case name == "<>":
 		return tree.Test(tree.Or, tests...)
-	case !slices.Contains([]string{"<", "<=", ">", ">="}, name):
+	case !slices.Contains([]string{"<", "<=", ">", ">=", "~<~", "~<=~", "~>~", "~>=~"}, name):
 		b.fail(at, pgerr.FeatureNotSupported, "could not determine interpretation of row comparison operator %s", name)
 	}
+	strict := strings.ReplaceAll(name, "=", "")
+	loose := strings.NewReplacer("<", "<=", ">", ">=").Replace(strict)
 	// (a, b) < (x, y) is a <= x AND (a < x OR b < y), whose first term can bound an index scan.
 	e := tests[len(tests)-1]
 	for _, test := range slices.Backward(tests[:len(tests)-1]) {
 		rest := e
 		e = b.let(test.Args[0], func(l *tree.Expr) *tree.Expr {
 			return b.let(test.Args[1], func(r *tree.Expr) *tree.Expr {
-				return tree.Test(tree.And, b.predicate(name[:1]+"=", l, r, at), tree.Test(tree.Or, b.predicate(name[:1], l, r, at), rest))
+				return tree.Test(tree.And, b.predicate(loose, l, r, at), tree.Test(tree.Or, b.predicate(strict, l, r, at), rest))
 			})
 		})
 	}

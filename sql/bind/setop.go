@@ -167,7 +167,7 @@ func (b *binder) recursive(c *cte, n *pg.SelectStmt, union *tree.SetOp) tree.Rel
 		b.unsupported(c.node.Location, "ORDER BY, LIMIT or OFFSET in a recursive query")
 	}
 	for i, column := range union.Columns {
-		if t := column.Type.Base(); !n.All && (t.Category == types.CategoryBitString || t == types.Money) {
+		if !n.All && !hashable(column.Type) {
 			b.check(nowhere, pgerr.New(pgerr.FeatureNotSupported, "could not implement recursive UNION").WithDetail("All column datatypes must be hashable."))
 		}
 		if seed := c.columns[i]; !seed.Type.Is(column.Type) || seed.Typmod != column.Typmod {

@@ -98,6 +98,8 @@ type Iterator func() (v types.Value, ok bool, err error)
 type Aggregate struct {
 	// New starts a group.
 	New func(c *Call) Accumulator
+	// NewSliding, if not nil, takes the place of New for a window whose frame loses rows.
+	NewSliding func(c *Call) Accumulator
 	// Ordered marks an aggregate that takes WITHIN GROUP. It gets its rows sorted, each with the
 	// direct arguments first. A Hypothetical one has as many of those as sorted ones.
 	Ordered, Hypothetical bool
@@ -109,6 +111,13 @@ type Aggregate struct {
 type Accumulator interface {
 	Add(c *Call, args []types.Value) error
 	Result(c *Call) (types.Value, error)
+}
+
+// Sliding is an Accumulator that can forget the oldest of its rows.
+type Sliding interface {
+	Accumulator
+	// Remove undoes an Add. If it reports that it cannot, the accumulator is of no more use.
+	Remove(c *Call, args []types.Value) (bool, error)
 }
 
 // Partial is an Accumulator whose rows can be split among nodes.

@@ -206,6 +206,9 @@ type Aggregate struct {
 	Initial    *string `json:",omitzero"`
 	Transition Step
 	Final      Step `json:",omitzero"`
+	// Sliding is another way to the result, for windows. Its Inverse takes a row out of the state.
+	Sliding *Aggregate `json:",omitzero"`
+	Inverse Step       `json:",omitzero"`
 }
 
 // A Step is a function that an aggregate calls. A built-in one goes by its name, as its OID may differ between releases.

@@ -14,8 +14,10 @@ import (
 )
 
 // aggregateHints are the attributes that only offer faster ways to the same result.
-var aggregateHints = oneOf("parallel", "sortop", "sspace", "combinefunc", "finalfunc_modify",
-	"msfunc", "minvfunc", "mstype", "msspace", "mfinalfunc", "mfinalfunc_extra", "mfinalfunc_modify", "minitcond")
+var aggregateHints = oneOf("parallel", "sortop", "sspace", "combinefunc", "finalfunc_modify", "msspace", "mfinalfunc_modify")
+
+// aggregateSteps are the attributes that define the result. Those that begin with m define it again, for moving frames.
+var aggregateSteps = oneOf("basetype", "sfunc", "stype", "finalfunc", "initcond", "msfunc", "minvfunc", "mstype", "mfinalfunc", "minitcond")
 
 func (s *Session) createAggregate(ctx context.Context, n *pg.DefineStmt) error {
 	h, err := s.newHeader(ctx, n.Defnames)
@@ -27,7 +29,7 @@ func (s *Session) createAggregate(ctx context.Context, n *pg.DefineStmt) error {
 	options := map[string]*pg.DefElem{}
 	for _, node := range n.Definition {
 		name := strings.TrimSuffix(node.GetDefElem().Defname, "1")
-		if options[name] = node.GetDefElem(); !aggregateHints(name) && !oneOf("sfunc", "stype", "finalfunc", "initcond", "basetype")(name) {
+		if options[name] = node.GetDefElem(); !aggregateHints(name) && !aggregateSteps(name) {
 			return pgerr.Unsupported("the aggregate attribute %s", name)
 		}
 	}
@@ -48,7 +50,35 @@ func (s *Session) createAggregate(ctx context.Context, n *pg.DefineStmt) error {
 	if err := s.defineSteps(f, options); err != nil {
 		return err
 	}
+	if err := s.defineSlidingSteps(f, options); err != nil {
+		return err
+	}
 	return s.storeFunction(ctx, f, n.Replace)
+}
+
+func (s *Session) defineSlidingSteps(f *catalog.Function, options map[string]*pg.DefElem) error {
+	own := map[string]*pg.DefElem{}
+	for name, option := range options {
+		if rest, ok := strings.CutPrefix(name, "m"); ok && aggregateSteps(name) {
+			own[rest] = option
+		}
+	}
+	if len(own) == 0 {
+		return nil
+	}
+	if own["stype"] == nil || own["sfunc"] == nil || own["invfunc"] == nil {
+		return invalidFunction("a moving aggregate must have mstype, msfunc and minvfunc")
+	}
+	sliding := *f
+	sliding.Aggregate = &catalog.Aggregate{}
+	if err := s.defineSteps(&sliding, own); err != nil {
+		return err
+	}
+	if sliding.Result != f.Result {
+		return invalidFunction("moving-aggregate implementation returns another type than the plain implementation")
+	}
+	f.Aggregate.Sliding, f.Uses = sliding.Aggregate, append(f.Uses, sliding.Uses...)
+	return nil
 }
 
 func optionType(option *pg.DefElem) *pg.TypeName {
@@ -78,6 +108,19 @@ func (s *Session) defineSteps(f *catalog.Function, options map[string]*pg.DefEle
 		return pgerr.New(pgerr.DatatypeMismatch, "return type of transition function %s is not %s", step.Name, state)
 	}
 	a.State, a.Transition, f.Uses = state.OID, stepOf(step), []catalog.Ref{{OID: state.OID}, {OID: step.OID}}
+	if option := options["invfunc"]; option != nil {
+		inverse, err := s.findStep(option, args)
+		if err != nil {
+			return err
+		}
+		if !inverse.Result.Is(step.Result) {
+			return pgerr.New(pgerr.DatatypeMismatch, "return type of inverse transition function %s is not %s", inverse.Name, state)
+		}
+		if inverse.Strict != step.Strict {
+			return invalidFunction("strictness of aggregate's forward and inverse transition functions must match")
+		}
+		a.Inverse, f.Uses = stepOf(inverse), append(f.Uses, catalog.Ref{OID: inverse.OID})
+	}
 	if initial := options["initcond"]; initial != nil {
 		if a.Initial = new(optionText(initial)); !builtin.IsPolymorphic(state) {
 			_, err = state.Parse(s.tables.Env, *a.Initial, types.NoTypmod)

@@ -205,6 +205,8 @@ func (s *Session) createTableAs(ctx context.Context, n *pg.CreateTableAsStmt) (t
 		if err := s.load(ctx, t.Relation, n.Query); err != nil {
 			return "", err
 		}
+	}
+	if !n.Into.SkipData || n.Query.GetExecuteStmt() != nil {
 		tag = fmt.Sprintf("SELECT %d", t.Rows)
 	}
 	return tag, s.store(ctx, t)

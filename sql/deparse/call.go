@@ -24,8 +24,6 @@ func (p *printer) functionName(f *builtin.Func) string {
 func (p *printer) call(n *pg.FuncCall, e *tree.Expr) piece {
 	f := p.notes.Funcs[n]
 	switch {
-	case f == nil && e == nil: // unnest(a, b) in FROM
-		return piece{text: "unnest(" + p.exprs(n.Args) + ")"}
 	case f == nil && e.Op == tree.Field && e.Args[0] == p.notes.Exprs[n.Args[0]]:
 		return piece{text: p.indirection(n.Args[0], n.Funcname)}
 	case f == nil:

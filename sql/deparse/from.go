@@ -266,18 +266,24 @@ func (p *printer) rangeFunction(n *pg.RangeFunction, source *bind.Source) string
 			return Quote(d.Colname) + " " + p.typeName(p.notes.Types[d.TypeName], typmod)
 		}) + ")"
 	}
-	text := join(n.Functions, func(node *pg.Node) string {
-		pair := node.GetList().Items
-		x := p.bare(pair[0])
-		if call := pair[0].GetFuncCall(); pair[0].GetTypeCast() != nil || call != nil && p.notes.Funcs[call] == nil && p.notes.Exprs[pair[0]] != nil {
-			x.text = "CAST(" + x.text + " AS " + p.typeName(p.notes.Exprs[pair[0]].Type, p.notes.Exprs[pair[0]].Typmod) + ")"
+	calls := p.notes.Calls[n]
+	text := join(calls, func(c bind.TableFunction) string {
+		x := p.bare(c.Call)
+		if call := c.Call.GetFuncCall(); c.Call.GetTypeCast() != nil || call != nil && p.notes.Funcs[call] == nil {
+			x.text = "CAST(" + x.text + " AS " + p.typeName(p.notes.Exprs[c.Call].Type, p.notes.Exprs[c.Call].Typmod) + ")"
 		}
-		if own := pair[1].GetList().GetItems(); own != nil {
-			x.text += " AS " + definitions(own)
+		if c.Definitions != nil && n.Coldeflist == nil {
+			x.text += " AS " + definitions(c.Definitions)
 		}
 		return x.text
 	})
-	if n.IsRowsfrom {
+	switch {
+	case len(calls) > 1 && !slices.ContainsFunc(calls, func(c bind.TableFunction) bool {
+		f := p.notes.Funcs[c.Call.GetFuncCall()]
+		return f == nil || f.Name != "unnest" || f.Schema != "pg_catalog" || c.Definitions != nil
+	}):
+		text = "UNNEST(" + join(calls, func(c bind.TableFunction) string { return p.expr(c.Call.GetFuncCall().Args[0]) }) + ")"
+	case len(calls) > 1 || calls[0].Definitions != nil && n.Coldeflist == nil:
 		text = "ROWS FROM(" + text + ")"
 	}
 	if n.Ordinality {
@@ -286,22 +292,34 @@ func (p *printer) rangeFunction(n *pg.RangeFunction, source *bind.Source) string
 	if n.Coldeflist != nil {
 		return text + p.alias(source, false) + definitions(n.Coldeflist)
 	}
-	// A function may yield the rows of a table or a composite type, whose columns can be dropped.
-	kept := *source
-	if e := p.notes.Exprs[n.Functions[0].GetList().Items[0]]; len(n.Functions) == 1 && e != nil {
-		if r, ok := p.View.Object(e.Type.OID).(*catalog.Relation); ok && e.Type.Fields != nil {
-			kept.Columns = nil
-			for i, o := range source.Columns {
-				if i < len(e.Type.Fields) && r.Columns[e.Type.Fields[i].ID-1].Dropped {
-					continue
-				}
-				if kept.Columns = append(kept.Columns, o); i < len(e.Type.Fields) && p.read[o] {
-					p.uses = append(p.uses, catalog.Ref{OID: r.OID, Column: int(e.Type.Fields[i].ID)})
-				}
+	kept, rest := *source, source.Columns
+	kept.Columns = nil
+	for _, c := range calls {
+		kept.Columns, rest = append(kept.Columns, p.presentFields(p.notes.Exprs[c.Call].Type, rest[:c.Width], source)...), rest[c.Width:]
+	}
+	kept.Columns, p.aliases[&kept] = append(kept.Columns, rest...), p.aliases[source]
+	return text + p.alias(&kept, true)
+}
+
+// presentFields returns the columns that a function in FROM has now. They change if it yields the rows of a table or a composite type.
+func (p *printer) presentFields(t *types.Type, columns []bind.Origin, source *bind.Source) []bind.Origin {
+	r, ok := p.View.Object(t.OID).(*catalog.Relation)
+	if !ok || t.Fields == nil {
+		return columns
+	}
+	var present []bind.Origin
+	p.uses = append(p.uses, catalog.Ref{OID: t.OID})
+	for _, c := range r.LiveColumns() {
+		i := slices.IndexFunc(t.Fields, func(f types.Field) bool { return int(f.ID) == c.Num })
+		if i < 0 {
+			added := bind.Origin{Source: source, Name: c.Name}
+			for n := 1; p.mentions(added.Name); n++ {
+				added.Name = types.FirstChars(c.Name, 50) + "_" + strconv.Itoa(n)
 			}
-			p.uses, p.aliases[&kept] = append(p.uses, catalog.Ref{OID: e.Type.OID}), p.aliases[source]
-			source = &kept
+			present = append(present, added)
+		} else if present = append(present, columns[i]); p.read[columns[i]] {
+			p.uses = append(p.uses, catalog.Ref{OID: r.OID, Column: c.Num})
 		}
 	}
-	return text + p.alias(source, true)
+	return present
 }

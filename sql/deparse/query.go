@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/bind"
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/tree"
 )
 
@@ -64,7 +65,7 @@ func (p *printer) with(n *pg.WithClause) string {
 	}
 	text += join(n.Ctes, func(node *pg.Node) string {
 		cte := node.GetCommonTableExpr()
-		if cte.Ctequery.GetSelectStmt() == nil || cte.SearchClause != nil || cte.CycleClause != nil {
+		if cte.Ctequery.GetSelectStmt() == nil {
 			return p.refuse(cte.Ctequery)
 		}
 		text := Quote(cte.Ctename)
@@ -77,10 +78,38 @@ func (p *printer) with(n *pg.WithClause) string {
 		// The level makes the columns inside qualified, as in any other subquery.
 		p.enter(nil)
 		defer p.leave()
-		return text + "(" + p.line(0) + p.query(cte.Ctequery.GetSelectStmt()) + p.line(0) + ")"
+		return text + "(" + p.line(0) + p.query(cte.Ctequery.GetSelectStmt()) + p.line(0) + ")" + p.trails(cte)
 	})
 	p.indent -= step
 	return text + p.line(0)
+}
+
+// trails prints the SEARCH and CYCLE clauses of a CTE.
+func (p *printer) trails(cte *pg.CommonTableExpr) (text string) {
+	if n := cte.SearchClause; n != nil {
+		order := "DEPTH"
+		if n.SearchBreadthFirst {
+			order = "BREADTH"
+		}
+		text += " SEARCH " + order + " FIRST BY " + QuoteAll(catalog.Strings(n.SearchColList)) + " SET " + Quote(n.SearchSeqColumn)
+	}
+	if n := cte.CycleClause; n != nil {
+		text += " CYCLE " + QuoteAll(catalog.Strings(n.CycleColList)) + " SET " + Quote(n.CycleMarkColumn)
+		if !n.CycleMarkValue.GetAConst().GetBoolval().GetBoolval() || n.CycleMarkDefault.GetAConst().GetBoolval().GetBoolval() {
+			text += " TO " + p.mark(n.CycleMarkValue) + " DEFAULT " + p.mark(n.CycleMarkDefault)
+		}
+		text += " USING " + Quote(n.CyclePathColumn)
+	}
+	return text
+}
+
+// mark prints a constant where the grammar takes no cast after it, but only a type before it.
+func (p *printer) mark(node *pg.Node) string {
+	text := p.expr(node)
+	if i := strings.LastIndex(text, "'::"); i >= 0 {
+		return text[i+3:] + " " + text[:i+1]
+	}
+	return text
 }
 
 // arm prints a side of a set operation.

@@ -23,7 +23,8 @@ type aggregateCall struct {
 	*tree.AggregateCall
 	call   *builtin.Call
 	filter eval.Func
-	args   eval.List
+	// direct are computed from the keys of a group, and args, which follow them, from each row.
+	direct, args eval.List
 	// entry holds the number of a group, the sort keys and the arguments, of which values is the last part.
 	entry, values Row
 	// sorter gathers the entries of all groups, if the aggregate wants its rows in order or distinct.
@@ -31,8 +32,11 @@ type aggregateCall struct {
 	keys   eval.List
 }
 
-func (in *Instance) aggregateCall(c *tree.AggregateCall, s eval.Scope) *aggregateCall {
-	a := &aggregateCall{AggregateCall: c, call: c.Func.Call(s.Call, c.Collation), filter: s.Compile(c.Filter), args: s.CompileList(c.Args)}
+func (in *Instance) aggregateCall(c *tree.AggregateCall, s eval.Scope, groupKeys layout) *aggregateCall {
+	a := &aggregateCall{
+		AggregateCall: c, call: c.Func.Call(s.Call, c.Collation), filter: s.Compile(c.Filter),
+		direct: s.Over(groupKeys).CompileList(c.Args[:c.Direct]), args: s.CompileList(c.Args[c.Direct:]),
+	}
 	keys := append([]tree.SortKey{{Expr: tree.Constant(types.Int8, types.Null)}}, c.Order...)
 	for _, key := range c.Order {
 		a.call.Orders = append(a.call.Orders, key.Order)
@@ -49,8 +53,8 @@ func (in *Instance) aggregateCall(c *tree.AggregateCall, s eval.Scope) *aggregat
 	a.sorter = in.newSorter(keys, exprTypes(c.Args))
 	for _, key := range keys[1:] {
 		f := s.Compile(key.Expr)
-		if i := tree.IndexOf(c.Args, key.Expr); i >= 0 {
-			f = func(Row) (types.Value, error) { return a.values[i], nil }
+		if i := tree.IndexOf(c.Args[c.Direct:], key.Expr); i >= 0 {
+			f = func(Row) (types.Value, error) { return a.values[c.Direct+i], nil }
 		}
 		a.keys = append(a.keys, f)
 	}
@@ -62,8 +66,8 @@ func (a *aggregateCall) read(row Row) (bool, error) {
 	if ok, err := a.filter.Holds(row); !ok {
 		return false, err
 	}
-	err := a.args.Into(a.values, row)
-	return err == nil && !(a.Func.Func.Strict && hasNull(a.values)), err
+	err := a.args.Into(a.values[a.Direct:], row)
+	return err == nil && !(a.Func.Func.Strict && hasNull(a.values[a.Direct:])), err
 }
 
 // An aggregator groups by hashing. Once memory is short it makes no more groups, and sets the
@@ -116,7 +120,7 @@ func (in *Instance) aggregate(r *tree.Aggregate, s eval.Scope) (operator, layout
 	a.key, a.groups = make(Row, len(columns)), in.newTable(columnTypes(columns), nil)
 	a.asideTypes = append(columnTypes(slices.Concat(columns, inputColumns)), types.Bytea)
 	for _, c := range r.Calls {
-		a.calls, columns = append(a.calls, in.aggregateCall(c, s)), append(columns, c.Column)
+		a.calls, columns = append(a.calls, in.aggregateCall(c, s, columns[:len(keys)])), append(columns, c.Column)
 	}
 	a.out, in.holders = in.newBuffer(len(columns)), append(in.holders, a)
 	return a, columns
@@ -275,10 +279,16 @@ func (a *aggregator) feedSorted(i int) error {
 		if entry == nil || err != nil {
 			return err
 		}
-		if c.Distinct && last != nil && last[0].Int() == entry[0].Int() && rows.Equal(argTypes, last[first:], entry[first:]) {
+		group := int(entry[0].Int())
+		if last == nil || last[0].Int() != entry[0].Int() {
+			if err := c.direct.Into(c.values, a.groups.At(group)); err != nil {
+				return err
+			}
+		} else if c.Distinct && rows.Equal(argTypes, last[first:], entry[first:]) {
 			continue
 		}
-		if err := a.accumulators[int(entry[0].Int())*len(a.calls)+i].Add(c.call, entry[first:]); err != nil {
+		copy(c.values[c.Direct:], entry[first+c.Direct:])
+		if err := a.accumulators[group*len(a.calls)+i].Add(c.call, c.values); err != nil {
 			return err
 		}
 		if err := a.in.tick(); err != nil {

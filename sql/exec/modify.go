@@ -300,7 +300,7 @@ func (m *modifier) replace(a *action, rowKey []byte, source Row) error {
 func (m *modifier) unchanged(rowKey []byte) (bool, error) {
 	session := m.in.session
 	outcome, err := m.reader.LockRow(session.Ctx, session.Tables.Txn(), rowKey, txn.ForNoKeyUpdate, txn.Block, m.current)
-	if err != nil || outcome == table.Touched && m.Repeats != tree.RefuseRepeats && m.Conflict == nil {
+	if err != nil || outcome == table.Touched && m.Repeats != tree.RefuseRepeats {
 		return false, err
 	}
 	if outcome == table.Touched {

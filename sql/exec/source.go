@@ -77,6 +77,56 @@ type setCall struct {
 	start func() (builtin.Iterator, error)
 	// iterator is nil once the set has ended.
 	iterator builtin.Iterator
+	// record is what the query takes the results to be, if it expands them.
+	record *types.Type
+}
+
+func (in *Instance) setCall(c tree.FunctionCall, s eval.Scope) setCall {
+	call := setCall{FunctionCall: c, start: startSet(c.Expr, s)}
+	if c.Once {
+		call.start = in.replayed(call.start, c.Expr.Type)
+	}
+	if c.Expand {
+		fields := make([]types.Field, len(c.Columns))
+		for i, column := range c.Columns {
+			fields[i].Type = column.Type
+		}
+		call.record = types.RecordOf(fields)
+	}
+	return call
+}
+
+// replayed returns a start that begins the set once in a run, and after that repeats its values.
+func (in *Instance) replayed(start func() (builtin.Iterator, error), t *types.Type) func() (builtin.Iterator, error) {
+	var (
+		store  = in.newStore([]*types.Type{t})
+		begun  freshness
+		source builtin.Iterator
+	)
+	return func() (builtin.Iterator, error) {
+		at := 0
+		err := begun.refresh(in, func() (err error) {
+			store.Reset()
+			source, err = start()
+			return err
+		})
+		return func() (types.Value, bool, error) {
+			if at == store.Len() && source != nil {
+				v, ok, err := source()
+				if !ok {
+					source = nil
+					return v, false, err
+				}
+				at++
+				return v, true, store.Add(Row{v})
+			}
+			if at == store.Len() {
+				return types.Null, false, nil
+			}
+			at++
+			return store.At(at - 1)[0], true, store.Err()
+		}, err
+	}
 }
 
 // startSet returns what begins the set of values of e. That is nil for an empty one.
@@ -114,7 +164,7 @@ func (c *setCall) fill(out Row) (ok bool, err error) {
 	case !c.Expand:
 		out[0] = v
 	case !v.IsNull():
-		err = eval.CheckRecord(v, c.Expr.Type)
+		err = eval.CheckRecord(v, c.record)
 		copy(out, v.Record().Fields)
 	}
 	return ok, err
@@ -124,7 +174,7 @@ func (in *Instance) functions(r *tree.Functions, s eval.Scope) (operator, layout
 	var columns layout
 	calls := make([]setCall, len(r.Calls))
 	for i, c := range r.Calls {
-		calls[i], columns = setCall{FunctionCall: c, start: startSet(c.Expr, s)}, append(columns, c.Columns...)
+		calls[i], columns = in.setCall(c, s), append(columns, c.Columns...)
 	}
 	if r.Ordinality != nil {
 		columns = append(columns, r.Ordinality)

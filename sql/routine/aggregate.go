@@ -10,8 +10,8 @@ import (
 
 // steps are an aggregate's functions, resolved for one call.
 type steps struct {
-	transition, final *step
-	initial           types.Value
+	transition, inverse, final *step
+	initial                    types.Value
 }
 
 type step struct {
@@ -32,12 +32,12 @@ func (r *Runtime) resolveStep(c *builtin.Call, s catalog.Step, args []*types.Typ
 	return &step{match.Func, match.Call(c.Context, c.Collation)}, nil
 }
 
-func (r *Runtime) resolveSteps(c *builtin.Call, f *catalog.Function) (s *steps, err error) {
+func (r *Runtime) resolveSteps(c *builtin.Call, f *catalog.Function, a *catalog.Aggregate) (s *steps, err error) {
 	if s, ok := c.Cache.(*steps); ok {
 		return s, nil
 	}
 	// A polymorphic state takes its type from the arguments, as a result would.
-	a, asResult := f.Aggregate, r.Declare(f, false)
+	asResult := r.Declare(f, false)
 	asResult.Result = r.typeOf(a.State)
 	match, err := c.Registry.ResolveFunc(builtin.Request{Schema: asResult.Schema, Name: f.Name, Args: c.Args, Extra: []*builtin.Func{asResult}})
 	if err != nil {
@@ -46,6 +46,11 @@ func (r *Runtime) resolveSteps(c *builtin.Call, f *catalog.Function) (s *steps, 
 	s, state := &steps{}, []*types.Type{match.Result}
 	if s.transition, err = r.resolveStep(c, a.Transition, slices.Concat(state, c.Args)); err != nil {
 		return nil, err
+	}
+	if a.Inverse != (catalog.Step{}) {
+		if s.inverse, err = r.resolveStep(c, a.Inverse, slices.Concat(state, c.Args)); err != nil {
+			return nil, err
+		}
 	}
 	if a.Final != (catalog.Step{}) {
 		if s.final, err = r.resolveStep(c, a.Final, state); err != nil {
@@ -68,16 +73,25 @@ type fold struct {
 	state types.Value
 	// empty says that there is no initial value, and no row has taken its place.
 	empty bool
+	// rows counts those that the state stands for.
+	rows int
 }
 
 func (r *Runtime) aggregate(f *catalog.Function) *builtin.Aggregate {
-	return &builtin.Aggregate{New: func(c *builtin.Call) builtin.Accumulator {
-		s, err := r.resolveSteps(c, f)
+	return &builtin.Aggregate{New: r.folding(f, f.Aggregate), NewSliding: r.folding(f, f.Aggregate.Sliding)}
+}
+
+func (r *Runtime) folding(f *catalog.Function, a *catalog.Aggregate) func(*builtin.Call) builtin.Accumulator {
+	if a == nil {
+		return nil
+	}
+	return func(c *builtin.Call) builtin.Accumulator {
+		s, err := r.resolveSteps(c, f, a)
 		if err != nil {
 			return &fold{err: err}
 		}
 		return &fold{steps: s, state: s.initial, empty: s.initial.IsNull()}
-	}}
+	}
 }
 
 func (f *fold) Add(_ *builtin.Call, args []types.Value) error {
@@ -88,14 +102,36 @@ func (f *fold) Add(_ *builtin.Call, args []types.Value) error {
 	case slices.ContainsFunc(args, types.Value.IsNull):
 		return nil
 	case f.empty:
-		f.state, f.empty = args[0].Clone(), false
+		f.state, f.empty, f.rows = args[0].Clone(), false, 1
 		return nil
 	case f.state.IsNull():
 		return nil
 	}
-	state, err := f.transition.Eval(f.transition.call, append([]types.Value{f.state}, args...))
+	f.rows++
+	return f.apply(f.transition, args)
+}
+
+func (f *fold) apply(s *step, args []types.Value) error {
+	state, err := s.Eval(s.call, append([]types.Value{f.state}, args...))
 	f.state = state.Clone()
 	return err
+}
+
+func (f *fold) Remove(_ *builtin.Call, args []types.Value) (bool, error) {
+	switch {
+	case f.err != nil || f.inverse == nil:
+		return false, f.err
+	case f.inverse.Strict && slices.ContainsFunc(args, types.Value.IsNull):
+		return true, nil
+	case f.state.IsNull():
+		return false, nil
+	case f.rows == 1:
+		f.state, f.empty, f.rows = f.initial, f.initial.IsNull(), 0
+		return true, nil
+	}
+	f.rows--
+	err := f.apply(f.inverse, args)
+	return !f.state.IsNull(), err
 }
 
 func (f *fold) Result(*builtin.Call) (types.Value, error) {

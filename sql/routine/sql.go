@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/exec"
+	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/routine/host"
 	"github.com/spandreldb/spandrel/sql/spool"
@@ -123,6 +124,11 @@ func (b *sqlBody) run(args []types.Value, set *spool.Spool) (types.Value, error)
 	convert := func(row []types.Value) (types.Value, error) {
 		if whole {
 			return host.ToRow(b.session, row, rowType, b.Result)
+		}
+		if last.Columns[0].Type.Is(types.Record) && b.Result.Fields != nil && !row[0].IsNull() {
+			if err := eval.CheckRecord(row[0], b.Result); err != nil {
+				return types.Null, err
+			}
 		}
 		return host.Convert(b.session, row[0], last.Columns[0].Type, b.Result, types.NoTypmod)
 	}

@@ -1,26 +1,37 @@
-// Package spool keeps a list of rows to be read again in any order. Its memory is bounded,
-// but for eight bytes a row: past that bound, rows go to a file that has no name.
+// Package spool keeps a list of rows to be read again in any order. Past a bound, rows go to a file
+// that has no name, and what stays in memory is under a hundredth of them.
 package spool
 
 import (
+	"encoding/binary"
 	"errors"
+	"math"
 	"os"
-	"slices"
+	"sort"
+	"syscall"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
 const (
-	memorySize = 1 << 20
-	readSize   = 64 << 10
+	// bufferSize is how much is written at a time, and read by a reader that goes in order.
+	bufferSize = 128 << 10
+	// blockSize is about how much is read to find one row.
+	blockSize = 2 << 10
+	// headerSize is that of the length before each row.
+	headerSize = 4
 )
+
+// A place is where a row begins.
+type place struct{ row, offset int64 }
 
 // A Spool is a list of rows.
 type Spool struct {
-	types []*types.Type
-	dir   string
-	ends  []int64 // the offset of each row's end
+	coder
+	dir    string
+	blocks []place
+	rows   int64
 
 	file    *os.File
 	written int64
@@ -28,23 +39,34 @@ type Spool struct {
 
 	window      []byte // the part of the file that was last read
 	windowStart int64
-	row         []types.Value
+	// next is the row after the one that was last read, in a block that ends before the row nextBlock.
+	next      place
+	nextBlock int64
+	row       []types.Value
 }
 
 // New returns an empty spool for rows of the given types. Any file that it needs is made in dir.
 func New(columns []*types.Type, dir string) *Spool {
-	return &Spool{types: columns, dir: dir, row: make([]types.Value, len(columns))}
+	return &Spool{coder: coder{columns: columns}, dir: dir, row: make([]types.Value, len(columns))}
 }
 
 // Len returns the number of rows.
-func (s *Spool) Len() int64 { return int64(len(s.ends)) }
+func (s *Spool) Len() int64 { return s.rows }
 
 // Append adds a copy of a row.
 func (s *Spool) Append(row []types.Value) error {
-	for i, t := range s.types {
-		s.tail = t.AppendFramed(s.tail, row[i])
+	start := len(s.tail)
+	tail := s.appendRow(append(s.tail, 0, 0, 0, 0), row)
+	size := len(tail) - start - headerSize
+	if size > math.MaxUint32 {
+		return pgerr.New(pgerr.ProgramLimitExceeded, "row is too big: size %d, maximum size %d", size, math.MaxUint32)
 	}
-	if s.ends = append(s.ends, s.written+int64(len(s.tail))); len(s.tail) < memorySize {
+	binary.LittleEndian.PutUint32(tail[start:], uint32(size))
+	// No block lies partly in the file.
+	if offset := s.written + int64(start); start == 0 || offset-s.blocks[len(s.blocks)-1].offset >= blockSize {
+		s.blocks = append(s.blocks, place{s.rows, offset})
+	}
+	if s.tail, s.rows = tail, s.rows+1; len(s.tail) < bufferSize {
 		return nil
 	}
 	return ioError(s.spill())
@@ -60,7 +82,8 @@ func (s *Spool) spill() (err error) {
 		}
 	}
 	_, err = s.file.Write(s.tail)
-	s.written, s.tail = s.written+int64(len(s.tail)), nil
+	// Values that were read may alias the old tail.
+	s.written, s.tail = s.written+int64(len(s.tail)), make([]byte, 0, bufferSize+bufferSize/8)
 	return err
 }
 
@@ -68,42 +91,51 @@ func ioError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return pgerr.New(pgerr.IOError, "could not use a temporary file: %v", errors.Unwrap(err))
+	code := pgerr.IOError
+	if errors.Is(err, syscall.ENOSPC) {
+		code = pgerr.DiskFull
+	}
+	return pgerr.New(code, "could not use a temporary file: %v", errors.Unwrap(err))
 }
 
 // Row returns row i, counted from 0. The next call reuses the slice, but the values stay valid.
 func (s *Spool) Row(i int64) ([]types.Value, error) {
-	var start int64
-	if i > 0 {
-		start = s.ends[i-1]
-	}
-	data, err := s.read(start, s.ends[i])
-	for i, t := range s.types {
-		if err == nil {
-			s.row[i], data, err = t.LoadFramed(data)
+	if i < s.next.row || i >= s.nextBlock {
+		if err := s.seek(i); err != nil {
+			return s.row, ioError(err)
 		}
 	}
-	return s.row, err
+	for {
+		data := s.window[s.next.offset-s.windowStart:]
+		end := headerSize + int64(binary.LittleEndian.Uint32(data))
+		if s.next = (place{s.next.row + 1, s.next.offset + end}); s.next.row > i {
+			return s.row, s.loadRow(data[headerSize:end:end], s.row)
+		}
+	}
 }
 
-func (s *Spool) read(start, end int64) ([]byte, error) {
-	if start >= s.written {
-		return slices.Clip(s.tail[start-s.written : end-s.written]), nil
+// seek goes to the start of the block that has row i, and sees that the window holds it.
+func (s *Spool) seek(i int64) error {
+	block, inOrder := sort.Search(len(s.blocks), func(b int) bool { return s.blocks[b].row > i })-1, i == s.next.row
+	start, end := s.blocks[block], place{s.rows, s.written + int64(len(s.tail))}
+	if block+1 < len(s.blocks) {
+		end = s.blocks[block+1]
 	}
-	if start < s.windowStart || end > s.windowStart+int64(len(s.window)) {
-		// Only a reader that goes on from the last window, in either direction, is likely to want a whole one.
-		first, last := start, end
-		if start-s.windowStart <= int64(len(s.window)) && end >= s.windowStart {
-			first = start - start%readSize
-			last = min(max(end, first+readSize), s.written)
+	s.next, s.nextBlock = start, end.row
+	switch {
+	case start.offset >= s.written:
+		s.window, s.windowStart = s.tail, s.written
+	case start.offset < s.windowStart || end.offset > s.windowStart+int64(len(s.window)):
+		if inOrder {
+			end.offset = min(max(end.offset, start.offset+bufferSize), s.written)
 		}
-		s.windowStart, s.window = first, make([]byte, last-first)
-		if _, err := s.file.ReadAt(s.window, s.windowStart); err != nil {
-			s.window = nil
-			return nil, ioError(err)
+		s.window, s.windowStart = make([]byte, end.offset-start.offset), start.offset
+		if _, err := s.file.ReadAt(s.window, start.offset); err != nil {
+			s.window, s.nextBlock = nil, 0
+			return err
 		}
 	}
-	return s.window[start-s.windowStart : end-s.windowStart], nil
+	return nil
 }
 
 // Close frees the spool's file.

@@ -132,6 +132,8 @@ type FunctionCall struct {
 	// Columns get the fields of each result if Expand is set. Otherwise there is one.
 	Columns []*Column
 	Expand  bool
+	// Once says that the call is made once in a statement, however often its rows are read.
+	Once bool
 }
 
 // Filter keeps the rows for which all conditions are true.
@@ -203,7 +205,7 @@ type AggregateCall struct {
 	Column    *Column
 	Func      *builtin.Match
 	Collation *types.Collation
-	// Args begin with the direct arguments of an ordered-set aggregate.
+	// Args begin with the direct arguments of an ordered-set aggregate, which see the keys of the group and not its rows.
 	Args     []*Expr
 	Direct   int
 	Distinct bool

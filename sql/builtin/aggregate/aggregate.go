@@ -94,6 +94,8 @@ type count int64
 func (n *count) Add(*call, []value) error    { *n++; return nil }
 func (n *count) Result(*call) (value, error) { return types.NewInt(int64(*n)), nil }
 
+func (n *count) Remove(*call, []value) (bool, error) { *n--; return true, nil }
+
 func (n *count) AppendState(_ *call, dst []byte) []byte {
 	return types.Int8.AppendStored(dst, types.NewInt(int64(*n)))
 }

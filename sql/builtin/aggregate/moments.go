@@ -76,20 +76,36 @@ type exactSums struct {
 	n                 int64
 	sum, squares      numeric.Decimal
 	integers, squared bool
-	finish            func(*exactSums) (value, error)
+	// mixed says that the terms differ in scale, so that subtracting one could leave too many digits.
+	mixed  bool
+	finish func(*exactSums) (value, error)
+}
+
+func (s *exactSums) term(v value) numeric.Decimal {
+	if s.integers {
+		return numeric.FromInt(v.Int())
+	}
+	return v.Numeric()
 }
 
 func (s *exactSums) Add(_ *call, args []value) error {
-	var d numeric.Decimal
-	if s.integers {
-		d = numeric.FromInt(args[0].Int())
-	} else {
-		d = args[0].Numeric()
-	}
+	d := s.term(args[0])
+	s.mixed = s.mixed || s.n > 0 && d.Scale != s.sum.Scale
 	if s.n, s.sum = s.n+1, s.sum.Add(d); s.squared {
 		s.squares = s.squares.Add(d.Mul(d))
 	}
 	return nil
+}
+
+func (s *exactSums) Remove(_ *call, args []value) (bool, error) {
+	if s.mixed || s.n == 1 || s.sum.Form != numeric.Finite {
+		return false, nil
+	}
+	d := s.term(args[0])
+	if s.n, s.sum = s.n-1, s.sum.Sub(d); s.squared {
+		s.squares = s.squares.Sub(d.Mul(d))
+	}
+	return true, nil
 }
 
 func (s *exactSums) Result(*call) (value, error) {

@@ -13,7 +13,9 @@ import (
 
 var registry = library.Registry()
 
-func newCall(m *builtin.Match) *builtin.Call { return m.Call(&builtin.Context{Env: types.NewEnv()}, nil) }
+func newCall(m *builtin.Match) *builtin.Call {
+	return m.Call(&builtin.Context{Env: types.NewEnv()}, nil)
+}
 
 func TestNoSignatureIsDeclaredTwice(t *testing.T) {
 	for _, funcs := range [][]*builtin.Func{registry.Funcs(), registry.Operators()} {

@@ -73,10 +73,13 @@ func (a *Account) Reset() {
 
 const (
 	headerSize = 24 // of a slice
-	offsetSize = 8  // that a spool keeps for each row
+	// mostShared is how many rows may keep alive the pages that they were read from. Later ones get their own bytes.
+	mostShared = 16
 	// A store's blocks double from the first size to the last, in rows.
 	firstBlock, lastBlock = 4, 1024
 )
+
+var valueSize = types.Null.Size()
 
 // Size estimates the memory that a kept row takes.
 func Size(row Row) int {
@@ -112,14 +115,19 @@ func (s *Store) Len() int {
 
 // keep adds a copy of a row if there is room for it in memory.
 func (s *Store) keep(row Row) bool {
-	if s.spill != nil || !s.account.Grow(Size(row)) {
+	size := Size(row)
+	if s.spill != nil || !s.account.Grow(size) {
 		return false
 	}
 	if len(s.block) < len(row) {
 		s.block = make([]types.Value, len(row)*min(max(len(s.rows), firstBlock), lastBlock))
 	}
 	kept := s.block[:len(row):len(row)]
-	copy(kept, row)
+	if copy(kept, row); len(s.rows) >= mostShared && size > headerSize+valueSize*len(row) {
+		for i, v := range row {
+			kept[i] = v.Clone()
+		}
+	}
 	s.block, s.rows = s.block[len(row):], append(s.rows, kept)
 	return true
 }
@@ -136,9 +144,6 @@ func (s *Store) Add(row Row) error {
 func (s *Store) AddToFile(row Row) error {
 	if s.spill == nil {
 		s.spill = spool.New(s.types, s.account.Budget.Dir)
-	}
-	if err := s.account.Require(offsetSize); err != nil {
-		return err
 	}
 	return s.spill.Append(row)
 }

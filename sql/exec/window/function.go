@@ -170,21 +170,28 @@ func (f *Function) picked(p *Partition, at int, last bool) (types.Value, error) 
 	return types.Null, err
 }
 
-// aggregate goes on from the last frame if this one only adds rows to its end, and otherwise starts anew.
+// aggregate goes on from the last frame if it can, and otherwise starts anew.
 func (f *Function) aggregate(p *Partition, at int) (types.Value, error) {
 	spans, err := f.frame(p, at)
 	if err != nil || f.accumulator != nil && spans == f.covered {
 		return f.value, err
 	}
-	missing := spans
-	if f.accumulator != nil && f.Frame.Exclude == tree.ExcludeNothing && spans[0].start == f.covered[0].start && spans[0].end >= f.covered[0].end {
-		missing[0].start = f.covered[0].end
+	missing, old := spans, f.covered[0]
+	goesOn := f.accumulator != nil && f.Frame.Exclude == tree.ExcludeNothing && spans[0].end >= old.end &&
+		(spans[0].start == old.start || spans[0].start > old.start && spans[0].start < old.end)
+	for i := old.start; goesOn && i < spans[0].start && err == nil; i++ {
+		goesOn, err = f.remove(p, i)
+	}
+	if goesOn {
+		missing[0].start = old.end
 	} else {
-		f.accumulator = f.Func.Func.Aggregate.New(f.call)
+		f.accumulator = f.newAccumulator(f.call)
 	}
 	for _, s := range missing {
 		for i := s.start; i < s.end && err == nil; i++ {
-			err = f.add(p, i)
+			if err = p.Tick(); err == nil {
+				err = f.add(p, i)
+			}
 		}
 	}
 	if f.covered = spans; err == nil {
@@ -193,11 +200,32 @@ func (f *Function) aggregate(p *Partition, at int) (types.Value, error) {
 	return f.value, err
 }
 
-func (f *Function) add(p *Partition, i int) error {
+// input returns the arguments at a row, and whether the aggregate takes them.
+func (f *Function) input(p *Partition, i int) (rows.Row, bool) {
 	row := p.Rows.At(i)
 	args := f.arguments(row)
-	if err := p.Tick(); err != nil || !row[f.place].Bool() || f.Func.Func.Strict && slices.ContainsFunc(args, types.Value.IsNull) {
-		return err
+	return args, row[f.place].Bool() && (!f.Func.Func.Strict || !slices.ContainsFunc(args, types.Value.IsNull))
+}
+
+func (f *Function) add(p *Partition, i int) error {
+	if args, taken := f.input(p, i); taken {
+		return f.accumulator.Add(f.call, args)
 	}
-	return f.accumulator.Add(f.call, args)
+	return nil
+}
+
+func (f *Function) remove(p *Partition, i int) (bool, error) {
+	sliding, ok := f.accumulator.(builtin.Sliding)
+	if args, taken := f.input(p, i); ok && taken {
+		return sliding.Remove(f.call, args)
+	}
+	return ok, nil
+}
+
+func (f *Function) newAccumulator(c *builtin.Call) builtin.Accumulator {
+	a := f.Func.Func.Aggregate
+	if a.NewSliding != nil && f.Frame.Start.Kind != tree.Unbounded && !slices.ContainsFunc(f.Args, (*tree.Expr).Volatile) && (f.Filter == nil || !f.Filter.Volatile()) {
+		return a.NewSliding(c)
+	}
+	return a.New(c)
 }
