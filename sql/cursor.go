@@ -6,6 +6,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -23,7 +24,7 @@ func (s *Session) declare(st *statement, stmt *pg.DeclareCursorStmt, args []type
 		return pgerr.New(pgerr.InvalidCursorDefinition, "cannot specify both SCROLL and NO SCROLL")
 	}
 	query := st.inner(stmt.Query)
-	if query.class != classQuery {
+	if query.options.Cursor = true; query.class != classQuery {
 		return pgerr.New(pgerr.SyntaxError, "SELECT ... INTO is not allowed here")
 	}
 	if err := s.plan(query); err != nil {
@@ -48,7 +49,8 @@ func (s *Session) openCursor(name string, query *statement, args []types.Value, 
 	}
 	p.args, p.started = slices.Clone(args), true
 	p.cursor = cursor{
-		scroll: options&cursorNoScroll == 0, holdable: options&cursorHold != 0, binary: options&cursorBinary != 0,
+		scroll:    options&cursorScroll != 0 || options&cursorNoScroll == 0 && !query.plan.Locks && !query.plan.Computed,
+		positions: query.plan.Positions, holdable: options&cursorHold != 0, binary: options&cursorBinary != 0,
 		created: s.call.StatementTime,
 	}
 	if _, err := s.tx.store.Snapshot(s.Context()); err != nil {
@@ -60,8 +62,11 @@ func (s *Session) openCursor(name string, query *statement, args []types.Value, 
 	if p.scroll {
 		p.startKeeping()
 	}
+	if query.plan.Computed {
+		p.point = s.tx.store.ReadPoint()
+	}
 	// A routine's writes need not pass by keepAll, and locks must be taken while the statement can still restart.
-	if p.changes || s.routines.depth > 0 {
+	if p.changes || s.routines.depth > 0 && !query.plan.Computed {
 		p.keep()
 		return p.err
 	}
@@ -177,4 +182,27 @@ func (s *Session) closeCursor(name string) (command string, err error) {
 func (s *Session) closeCursors() {
 	s.tx.repeatable = false
 	s.portals.closeIf(func(p *portal) bool { return !p.busy })
+}
+
+// cursorPosition returns the key of the row of a table that a cursor is on, for WHERE CURRENT OF.
+func cursorPosition(s *Session, args []types.Value) (types.Value, error) {
+	name, r := args[0].Text(), s.view.RelationByOID(args[1].OID())
+	p, err := s.findCursor(name)
+	if err != nil || r == nil {
+		return types.Null, err
+	}
+	related := func(oid catalog.OID) bool {
+		other := s.view.RelationByOID(oid)
+		return other != nil && (slices.Contains(s.view.Lineage(r), other) || slices.Contains(s.view.Lineage(other), r))
+	}
+	switch i := slices.IndexFunc(p.positions, related); {
+	case p.committed:
+		return types.Null, pgerr.New(pgerr.InvalidCursorState, `cursor "%s" is held from a previous transaction`, name)
+	case i < 0 || slices.ContainsFunc(p.positions[i+1:], related):
+		return types.Null, pgerr.New(pgerr.InvalidCursorState, `cursor "%s" is not a simply updatable scan of table "%s"`, name, r.Name)
+	case p.position == 0 || p.position > p.produced:
+		return types.Null, pgerr.New(pgerr.InvalidCursorState, `cursor "%s" is not positioned on a row`, name)
+	default:
+		return p.keys[i], nil
+	}
 }

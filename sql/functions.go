@@ -32,7 +32,7 @@ func declareFunctions(t *builtin.Table) {
 	}))
 	t.Func("current_query() text volatile", ofSession(func(s *Session) types.Value { return types.NewText(s.request.text).Clone() }))
 	t.Func("pg_backend_pid() int4 stable", ofSession(func(s *Session) types.Value { return types.NewInt(int64(s.key.Process)) }))
-	t.Func("pg_postmaster_start_time() timestamptz stable", ofSession(func(s *Session) types.Value { return types.NewInt(s.engine.started) }))
+	t.Func("pg_postmaster_start_time pg_conf_load_time() timestamptz stable", ofSession(func(s *Session) types.Value { return types.NewInt(s.engine.started) }))
 	t.Func("inet_client_addr() inet stable", ofSession(func(s *Session) types.Value { return hostOf(s.address) }))
 	t.Func("inet_client_port() int4 stable", ofSession(func(s *Session) types.Value { return portOf(s.address) }))
 	t.Func("inet_server_addr() inet stable", ofSession(func(s *Session) types.Value { return hostOf(s.serverAddress) }))
@@ -55,11 +55,15 @@ func declareFunctions(t *builtin.Table) {
 			return v, ok, nil
 		}, nil
 	})
-	t.Func("txid_current() int8 volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
-		id, err := s.transactionID()
-		return types.NewInt(id), err
-	}))
-	t.Func("txid_current_if_assigned() int8 volatile", ofSession(func(s *Session) types.Value { return intOrNull(s.tx.id) }))
+	for _, f := range [][2]string{{"txid_current", "int8"}, {"pg_current_xact_id", "xid8"}} {
+		t.Func(f[0]+"() "+f[1]+" volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
+			id, err := s.transactionID()
+			return types.NewInt(id), err
+		}))
+		t.Func(f[0]+"_if_assigned() "+f[1]+" volatile", ofSession(func(s *Session) types.Value { return intOrNull(s.tx.id) }))
+	}
+	t.Func("system_user() text stable", ofSession(func(s *Session) types.Value { return types.NewText("scram-sha-256:" + s.view.NameOf(s.login)) }))
+	t.Func("pg_cursor_position(refcursor, oid) tid stable", onSession(cursorPosition))
 	t.Func("pg_trigger_depth() int4 stable", ofSession(func(s *Session) types.Value { return types.NewInt(int64(s.routines.triggers)) }))
 	t.Func("pg_export_snapshot() text volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
 		id, err := s.exportSnapshot()

@@ -1,11 +1,14 @@
 package sql
 
 import (
+	"slices"
 	"strings"
 
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/spool"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
 )
 
 // A portal is a statement with its arguments, and a place in its rows. A cursor is one too.
@@ -34,6 +37,11 @@ type cursor struct {
 	committed                bool // it has outlived its transaction
 	pinned                   bool // a loop is reading it, and may end the transaction meanwhile
 	created                  int64
+	// positions are the tables whose rows it follows, and keys the keys of those behind its current row.
+	positions []catalog.OID
+	keys      []types.Value
+	// point is what the cursor's stable functions see, if it reads nothing itself. It can then wait to be fetched.
+	point txn.ReadPoint
 }
 
 func (p *portal) close() {
@@ -54,7 +62,7 @@ func (p *portal) reset() {
 // startKeeping has the rows from now on kept.
 func (p *portal) startKeeping() {
 	if p.kept == nil {
-		p.kept = spool.New(columnTypes(p.Columns), p.session.engine.config.TempDir)
+		p.kept = spool.New(append(columnTypes(p.Columns), slices.Repeat([]*types.Type{types.TID}, len(p.positions))...), p.session.engine.config.TempDir)
 	}
 }
 
@@ -74,7 +82,13 @@ func (p *portal) pull() (row []types.Value, ok bool) {
 	tx := &p.session.tx
 	wasRunning, wasBusy := tx.running, p.busy
 	tx.running, p.busy = true, true
-	row, ok, p.err = p.next()
+	if p.point == (txn.ReadPoint{}) {
+		row, ok, p.err = p.next()
+	} else {
+		restore := p.session.readAt(p.point)
+		row, ok, p.err = p.next()
+		restore()
+	}
 	tx.running, p.busy = wasRunning, wasBusy
 	if ok && p.kept != nil {
 		p.err = p.kept.Append(row)
@@ -109,7 +123,7 @@ func (p *portal) seek(n int64) (row []types.Value, ok bool, err error) {
 		}
 		p.position = n
 		row, err = p.kept.Row(index)
-		return row, err == nil, err
+		return p.shown(row), err == nil, err
 	}
 	for p.produced < n {
 		if row, ok = p.pull(); !ok {
@@ -119,7 +133,23 @@ func (p *portal) seek(n int64) (row []types.Value, ok bool, err error) {
 		}
 	}
 	p.position = max(0, n)
-	return row, ok, nil
+	return p.shown(row), ok, nil
+}
+
+// shown takes the keys off a row that has become the current one.
+func (p *portal) shown(row []types.Value) []types.Value {
+	if len(p.positions) == 0 || row == nil {
+		return row
+	}
+	p.keys = cloneRow(row[len(p.Columns):])
+	return row[:len(p.Columns)]
+}
+
+// readAt has the statements that start see the data as at a point, until restore is called.
+func (s *Session) readAt(point txn.ReadPoint) (restore func()) {
+	before := s.exec.Point
+	s.exec.Point = point
+	return func() { s.exec.Point = before }
 }
 
 func cannotRun(portal string) error {
@@ -192,7 +222,7 @@ func (ps *portalSet) keepAll() {
 		return
 	}
 	for _, p := range ps.named {
-		if p.started && !p.busy {
+		if p.started && !p.busy && p.point == (txn.ReadPoint{}) {
 			p.keep()
 		}
 	}

@@ -304,6 +304,9 @@ func (rs routineStatement) Run(args []types.Value, keep host.Keep) (out host.Res
 	if rs.readsNothing || s.routines.stable {
 		return rs.run(args, keep)
 	}
+	if s.exec.Point != (txn.ReadPoint{}) {
+		defer s.readAt(txn.ReadPoint{})()
+	}
 	err = s.within(rs.class, func() (err error) {
 		out, err = rs.run(args, keep)
 		return err

@@ -44,11 +44,11 @@ func systemRelations() []*catalog.Relation {
 // Sysview returns what the functions on the catalog need of a session.
 func (s *Session) Sysview() *sysview.Session { return s.sysview }
 
-func (s *Session) virtualRows(r *catalog.Relation) ([][]types.Value, error) {
+func (s *Session) virtualRows(r *catalog.Relation, column int, key types.Value) ([][]types.Value, error) {
 	if i := int(r.OID) - firstViewOID; i >= 0 && i < len(sessionViews) {
 		return sessionViews[i].rows(s)
 	}
-	return s.sysview.Rows(s.Context(), r)
+	return s.sysview.Rows(s.Context(), r, column, key)
 }
 
 func textOrNull(text string) types.Value {

@@ -41,6 +41,8 @@ type Options struct {
 	Params []*types.Type
 	// Closed refuses a parameter that Params does not have.
 	Closed bool
+	// Cursor asks for Statement.Positions.
+	Cursor bool
 	// Variable resolves a name such as a or a.b to a parameter, which it numbers from 1, and its type.
 	// It may be nil. Fields of a record are selected by the binder.
 	Variable func(names []string) (param int, t *types.Type, ok bool)
@@ -72,6 +74,10 @@ type binder struct {
 	// barriers describes the enclosing constructs that a recursive reference must not be inside.
 	barriers []string
 	accesses []*access
+	// lockers has the mentions that need the right to update if a scan is locked: its own, and those of the views above it.
+	lockers map[*tree.Scan][]*access
+	// ignoreTriggers has views taken as if they had none.
+	ignoreTriggers bool
 	// untyped holds the uses of parameters that had no type yet, and whether each was given one.
 	untyped      map[*tree.Expr]bool
 	depth, nodes int
@@ -90,7 +96,7 @@ func run(env *Env, o Options, f func(b *binder)) (err error) {
 			panic(r)
 		}
 	}()
-	f(&binder{Env: env, Options: o, role: env.Catalog.User(), out: &tree.Statement{Params: slices.Clone(o.Params)}})
+	f(&binder{Env: env, Options: o, role: env.Catalog.User(), lockers: map[*tree.Scan][]*access{}, out: &tree.Statement{Params: slices.Clone(o.Params)}})
 	return nil
 }
 
@@ -161,6 +167,9 @@ func Statement(env *Env, node *pg.Node, o Options) (out *tree.Statement, err err
 				result.Table, result.Attnum = c.Table.OID, c.Num
 			}
 			out.Results = append(out.Results, result)
+		}
+		if o.Cursor {
+			b.position(r)
 		}
 		if m := r.modify; m != nil {
 			m.Counted = true

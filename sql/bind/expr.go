@@ -93,8 +93,7 @@ func (b *binder) exprOf(s *scope, node *pg.Node) *tree.Expr {
 		return b.mergeAction(s, n.MergeSupportFunc.Location)
 	case *pg.Node_SetToDefault:
 		b.fail(n.SetToDefault.Location, pgerr.SyntaxError, "DEFAULT is not allowed in this context")
-	case *pg.Node_CurrentOfExpr:
-		b.unsupported(nowhere, "WHERE CURRENT OF")
+
 	}
 	e := b.sqlJSON(s, node)
 	if e == nil {

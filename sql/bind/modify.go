@@ -29,6 +29,9 @@ func (t *target) returning(s *scope, old *item, list []*pg.Node, command string)
 		return r
 	}
 	it, _ := t.expose(t.node.New)
+	if t.below == nil {
+		it.system = t.returned
+	}
 	if i := slices.Index(s.items, old); i >= 0 {
 		s.items[i] = s.own(it)
 	} else {
@@ -166,6 +169,9 @@ func (t *target) arbiters(n *pg.InferClause) []*catalog.Index {
 		if c.Kind != catalog.PrimaryKey && c.Kind != catalog.Unique {
 			t.fail(n.Location, pgerr.WrongObjectType, "constraint in ON CONFLICT clause has no associated index")
 		}
+		for _, num := range c.Columns {
+			t.levels()[0].access.touch(catalog.Select, num)
+		}
 		return []*catalog.Index{t.table.Index(c.Index)}
 	}
 	it, _ := t.expose(t.columns)
@@ -204,6 +210,10 @@ func (t *target) matching(s *scope, command byte, from []*pg.Node, where *pg.Nod
 	s.items, it.forbidden = []*item{s.own(it)}, true
 	rel = t.from(s, rel, from)
 	it.forbidden = false
+	if n := where.GetCurrentOfExpr(); n != nil {
+		t.currentOf(s, n)
+		where = nil
+	}
 	repeats := tree.NoRepeats
 	if len(from) > 0 {
 		repeats = tree.SkipRepeats
@@ -336,10 +346,7 @@ func (t *target) mergeWhen(s *scope, n *pg.MergeWhenClause) *tree.Action {
 func (b *binder) mergeAction(s *scope, at int32) *tree.Expr {
 	for ; s != nil; s = s.parent {
 		if m := s.merge; m != nil {
-			if m.Verb == nil {
-				m.Verb = b.out.Column("merge_action", types.Text, types.NoTypmod)
-			}
-			return m.Verb.Ref()
+			return b.verbOf(m)
 		}
 	}
 	b.fail(at, pgerr.SyntaxError, "MERGE_ACTION() can only be used in the RETURNING list of a MERGE command")

@@ -50,9 +50,12 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 	}
 	scan := b.newScan(r, n.Alias.GetAliasname())
 	it := tableItem(access, scan.Columns)
+	if !r.Virtual {
+		it.system = b.scanned(scan)
+	}
 	switch {
 	case r.IsTable() && !r.Virtual:
-		it.scans = []*tree.Scan{scan}
+		it.scans, b.lockers[scan] = []*tree.Scan{scan}, append(b.lockers[scan], access)
 	case s.locking && !r.Virtual:
 		b.fail(n.Location, pgerr.WrongObjectType, "cannot lock rows in %s %q", r.Noun(), r.Name)
 	}
@@ -200,6 +203,9 @@ func (b *binder) view(a *access) (tree.Rel, *item) {
 	b.fitView(r, query.outputs)
 	query.outputs = query.outputs[:len(r.Columns)]
 	rel, it := b.derived(query)
+	for _, scan := range it.scans {
+		b.lockers[scan] = append(b.lockers[scan], a)
+	}
 	if barrier, _ := types.ParseBool(option(r, "security_barrier")); barrier {
 		rel = fence(rel)
 	}

@@ -83,6 +83,9 @@ type item struct {
 	relation *catalog.Relation
 	access   *access
 	rowType  *types.Type
+	// system computes a system column of a stored row, and level is where the columns that it adds belong.
+	system func(name string) *tree.Expr
+	level  *scope
 	// extra, if not nil, can compute the whole row where no outer join has touched it.
 	extra *tree.Compute
 	// scans are the tables that locking the item locks, unless unlockable says why it cannot be.
@@ -112,7 +115,7 @@ func (s *scope) own(it *item) *item {
 			}
 		}
 	}
-	s.all = append(s.all, it)
+	s.all, it.level = append(s.all, it), s
 	return it
 }
 
@@ -143,30 +146,13 @@ func (b *binder) column(it *item, name string, at int32) *tree.Expr {
 		}
 		found = b.read(c, at)
 	}
-	if r := it.relation; found == nil && r != nil && r.Kind != catalog.KindView {
-		switch name {
-		case "tableoid":
-			found = b.noteOrigin(b.tableOID(it, at), Origin{Source: it.origin, Name: name})
-		case "ctid", "xmin", "xmax", "cmin", "cmax":
-			b.unsupported(at, "the system column %s", name)
-		}
+	if r := it.relation; found == nil && r != nil && r.Kind != catalog.KindView && slices.Contains(catalog.SystemColumns, name) {
+		found = b.systemColumn(it, name, at)
 	}
 	if found != nil {
 		b.checkReach(it, at)
 	}
 	return found
-}
-
-// tableOID returns the OID of the table that each row of an item is stored in.
-func (b *binder) tableOID(it *item, at int32) *tree.Expr {
-	own := tree.Constant(types.Oid, types.NewOID(it.relation.OID))
-	if it.relation.Partitioning == nil {
-		return own
-	}
-	if len(it.scans) != 1 {
-		b.unsupported(at, "tableoid of a partitioned table that is being changed")
-	}
-	return b.builtin("pg_partition_of_key", at, own, b.keyOf(it.scans[0]))
 }
 
 func (b *binder) checkReach(it *item, at int32) {

@@ -433,6 +433,9 @@ func (b *binder) lock(s *scope, r *result, clauses []*pg.Node) {
 			}
 			for _, scan := range it.scans {
 				b.out.Locks = true
+				for _, a := range b.lockers[scan] {
+					a.needs |= catalog.Update
+				}
 				r.rel = &tree.Lock{
 					Input: r.rel, Table: scan.Table, Key: b.keyOf(scan),
 					RowLock: tree.RowLock{Mode: lockModes[n.Strength], Wait: waitPolicies[n.WaitPolicy]},
@@ -456,7 +459,7 @@ func (b *binder) lockedItem(s *scope, name *pg.RangeVar) *item {
 // keyOf makes a scan yield the keys of its rows.
 func (b *binder) keyOf(scan *tree.Scan) *tree.Expr {
 	if scan.Key == nil {
-		scan.Key = b.out.Column("key", types.Bytea, types.NoTypmod)
+		scan.Key = b.out.Column("key", types.TID, types.NoTypmod)
 	}
 	return scan.Key.Ref()
 }

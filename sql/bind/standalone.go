@@ -112,9 +112,10 @@ func (b *binder) defaultOf(c *catalog.Column) *tree.Expr {
 	return b.assign(b.storedExpr(&scope{}, inDefault, source), c.Name, c.Type, c.Typmod)
 }
 
-// Updatable reports whether a view passes an event on to a table by itself, and which of its columns can be assigned.
-func Updatable(env *Env, view *catalog.Relation, event catalog.Event) (columns []bool, ok bool) {
+// Updatable reports whether a view passes an event on to a table or, if those count, to a trigger, and which of its columns can be assigned.
+func Updatable(env *Env, view *catalog.Relation, event catalog.Event, triggers bool) (columns []bool, ok bool) {
 	err := run(env, Options{}, func(b *binder) {
+		b.ignoreTriggers = !triggers
 		levels := b.targetOf(view, event).levels()
 		for _, c := range view.Columns {
 			for i := len(levels) - 1; i > 0 && c != nil; i-- {

@@ -35,8 +35,9 @@ type base struct {
 	table   *catalog.Relation
 	columns []*tree.Column
 	// scan reads a table, and is nil for a view.
-	scan *tree.Scan
-	key  *tree.Expr
+	scan   *tree.Scan
+	system func(name string) *tree.Expr
+	key    *tree.Expr
 }
 
 // An assignment gives a value to a column, or to the part of it that steps lead to.
@@ -63,13 +64,13 @@ func (b *binder) targetOf(r *catalog.Relation, event catalog.Event) *target {
 		b.fail(nowhere, pgerr.WrongObjectType, "cannot change sequence %q", r.Name)
 	case r.Virtual:
 		b.fail(nowhere, pgerr.InsufficientPrivilege, "permission denied for %s %s", r.Noun(), r.Name)
-	case r.HasTrigger(catalog.InsteadOf, event):
+	case !b.ignoreTriggers && r.HasTrigger(catalog.InsteadOf, event):
 		t.base = &base{table: r, columns: b.tableColumns(r)}
 	case r.Kind == catalog.KindView:
 		t.throughView(event)
 	default:
 		scan := b.newScan(r, "")
-		t.base = &base{table: r, columns: scan.Columns, scan: scan}
+		t.base = &base{table: r, columns: scan.Columns, scan: scan, system: b.scanned(scan)}
 	}
 	return t
 }
@@ -155,6 +156,9 @@ func (t *target) rows(command byte) (tree.Rel, *item) {
 		rel, t.key = renamed, key.Ref()
 	}
 	it, conditions := t.expose(t.columns)
+	if t.below == nil {
+		it.system = t.system
+	}
 	return filter(rel, append(t.visible(t.columns, command), conditions...)), it
 }
 

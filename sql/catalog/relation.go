@@ -64,6 +64,8 @@ type Relation struct {
 	OnCommit    OnCommit `json:",omitzero"`
 	// Virtual marks a system relation or a sequence, whose rows are computed.
 	Virtual bool `json:"-"`
+	// Lookups are the numbers of the columns by whose values a system relation can compute just some of its rows.
+	Lookups []int `json:"-"`
 	// Columns includes the dropped ones. A row has a value for each: row[i] is of Columns[i].
 	Columns []*Column
 	// Storage holds the rows, in the order of Clustered or else of a hidden key.
@@ -133,6 +135,17 @@ func (r *Relation) Column(name string) *Column {
 // LiveColumns returns the columns that are not dropped.
 func (r *Relation) LiveColumns() []*Column {
 	return slices.DeleteFunc(slices.Clone(r.Columns), func(c *Column) bool { return c.Dropped })
+}
+
+// WithStamp returns a copy of a table, for reading, whose last column is xmin.
+func (r *Relation) WithStamp() *Relation {
+	stamped := *r
+	xmin := &Column{Name: "xmin", Num: len(r.Columns) + 1, Type: types.XID, TypeOID: types.XID.OID, Typmod: types.NoTypmod, Stamp: true}
+	stamped.Columns, stamped.Members = append(slices.Clip(r.Columns), xmin), nil
+	for _, member := range r.Members {
+		stamped.Members = append(stamped.Members, member.WithStamp())
+	}
+	return &stamped
 }
 
 // Clustered returns the index whose order the rows are stored in: the primary
@@ -241,6 +254,8 @@ type Column struct {
 	Dims      int         `json:",omitzero"` // as declared; arrays do not heed it
 	Collation string      `json:",omitzero"`
 	NotNull   bool        `json:",omitzero"`
+	// Stamp marks xmin, which only the copy from WithStamp has.
+	Stamp bool `json:"-"`
 	// Dropped marks a column that only keeps its place. Its value is always NULL.
 	Dropped bool `json:",omitzero"`
 	// Default is assigned to the column when an INSERT gives no value. An identity column
@@ -470,3 +485,6 @@ type Bound struct {
 	// Infinite is -1 for MINVALUE and 1 for MAXVALUE.
 	Infinite int `json:",omitzero"`
 }
+
+// SystemColumns are the names that no column of a table may have.
+var SystemColumns = []string{"ctid", "xmin", "cmin", "xmax", "cmax", "tableoid"}

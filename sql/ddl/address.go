@@ -215,13 +215,11 @@ func partNamed(r *catalog.Relation, kind pg.ObjectType, name string) (catalog.Re
 	return catalog.Ref{}, pgerr.New(pgerr.UndefinedObject, "%s %q for table %q does not exist", noun, name, r.Name)
 }
 
-var systemColumns = []string{"tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"}
-
 func columnNamed(r *catalog.Relation, name string) (*catalog.Column, error) {
 	if c := r.Column(name); c != nil {
 		return c, nil
 	}
-	if slices.Contains(systemColumns, name) && r.Storage != 0 {
+	if slices.Contains(catalog.SystemColumns, name) && r.Storage != 0 {
 		return nil, pgerr.New(pgerr.FeatureNotSupported, "cannot use system column %q here", name)
 	}
 	return nil, catalog.UndefinedColumn(r, name)

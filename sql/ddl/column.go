@@ -26,7 +26,7 @@ func checkColumnName(r *catalog.Relation, name string) error {
 	switch {
 	case r.Column(name) != nil:
 		return pgerr.New(pgerr.DuplicateColumn, "column %q of relation %q already exists", name, r.Name)
-	case slices.Contains(systemColumns, name) && r.Kind != catalog.KindView && r.Kind != catalog.KindComposite:
+	case slices.Contains(catalog.SystemColumns, name) && r.Kind != catalog.KindView && r.Kind != catalog.KindComposite:
 		return pgerr.New(pgerr.DuplicateColumn, "column name %q conflicts with a system column name", name)
 	}
 	return nil

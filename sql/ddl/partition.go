@@ -29,7 +29,7 @@ func (s *Session) definePartitioning(ctx context.Context, t *draft, n *pg.Partit
 	}
 	for _, node := range n.PartParams {
 		e := node.GetPartitionElem()
-		if slices.Contains(systemColumns, e.Name) {
+		if slices.Contains(catalog.SystemColumns, e.Name) {
 			return pgerr.New(pgerr.InvalidObjectDefinition, "cannot use system column %q in partition key", e.Name)
 		}
 		key, err := s.defineIndexKey(ctx, t.Relation, "btree", &pg.IndexElem{Name: e.Name, Expr: e.Expr, Collation: e.Collation, Opclass: e.Opclass})

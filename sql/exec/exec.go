@@ -13,6 +13,7 @@ package exec
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -34,8 +35,10 @@ import (
 type Session struct {
 	bind.Env
 	Tables *table.Session
-	// Virtual computes the rows of a virtual relation.
-	Virtual func(*catalog.Relation) ([][]types.Value, error)
+	// Virtual computes the rows of a virtual relation. If column is one of its Lookups, it may leave out those that lack key there.
+	Virtual func(r *catalog.Relation, column int, key types.Value) ([][]types.Value, error)
+	// Point, unless it is zero, is the view of the data that a run begins with in place of the present one.
+	Point txn.ReadPoint
 	// Memory is the node's budget. A new session has one of its own.
 	Memory *rows.Budget
 	// Statistics may be nil.
@@ -69,8 +72,12 @@ type Statement struct {
 	// Command is the first word of the command tag.
 	Command     string
 	ReturnsRows bool
+	// Positions names a table for each value that a row has after its Columns.
+	Positions []catalog.OID
 	// Writes says that the statement changes a table, and Locks that it has a locking clause.
 	Writes, Locks bool
+	// Computed says that the statement is a cursor's, and has no FROM or subquery.
+	Computed bool
 
 	query   tree.Query
 	explain *explanation
@@ -97,14 +104,16 @@ func Prepare(s *Session, node *pg.Node, o Options) (*Statement, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Plan(s, bound), nil
+	st := Plan(s, bound)
+	st.Computed = o.Cursor && computed(bound.Query)
+	return st, nil
 }
 
 // Plan plans a bound statement, which it takes over.
 func Plan(s *Session, bound *tree.Statement) *Statement {
 	watches, failure := plan.Statement(s.Call, s.Statistics, bound)
 	st := &Statement{
-		Params: bound.Params, Columns: bound.Results, Command: bound.Command,
+		Params: bound.Params, Positions: bound.Positions, Columns: bound.Results, Command: bound.Command,
 		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query, failure: failure, watches: watches,
 	}
 	st.Outdated() // A statement that is never repeated must ask for statistics too.
@@ -171,6 +180,9 @@ func (in *Instance) Start(params []types.Value) error {
 	if in.point = tx.ReadPoint(); in.statement.Locks {
 		tx.NoteExplicitLock()
 	}
+	if point := in.session.Point; point != (txn.ReadPoint{}) {
+		in.point = point
+	}
 	in.opened = true
 	return in.root.open()
 }
@@ -229,4 +241,18 @@ func (in *Instance) tick() error {
 		return nil
 	}
 	return in.Call.Poll()
+}
+
+func computed(q tree.Query) bool {
+	only := !slices.ContainsFunc(q.Exprs, (*tree.Expr).HasSubquery)
+	tree.Walk(q.Rel, func(r tree.Rel) {
+		switch r := r.(type) {
+		case *tree.Compute:
+		case *tree.Values:
+			only = only && len(r.Columns) == 0
+		default:
+			only = false
+		}
+	})
+	return only
 }

@@ -20,7 +20,9 @@ type action struct {
 	variables Row
 	// values has nil where the tree has.
 	values eval.List
-	checks eval.List
+	// volatile has those of an insertion that come last, so that a value which is refused does not use up a sequence.
+	volatile eval.List
+	checks   eval.List
 }
 
 // A modifier makes all of its changes when it is opened, and then yields the rows that RETURNING wants.
@@ -86,7 +88,7 @@ func (in *Instance) modify(r *tree.Modify, s eval.Scope) (operator, layout) {
 		}
 		return m, nil
 	}
-	columns = slices.DeleteFunc(slices.Concat(columns, r.New, layout{r.Verb}), func(c *tree.Column) bool { return c == nil })
+	columns = slices.DeleteFunc(slices.Concat(columns, r.New, layout{r.Verb, r.NewKey}), func(c *tree.Column) bool { return c == nil })
 	m.returned = &storeScan{in: in, store: in.newStore(columnTypes(columns))}
 	return m, columns
 }
@@ -110,6 +112,12 @@ func compileAction(a *tree.Action, s eval.Scope) *action {
 	c := &action{Action: a, when: s.Compile(a.When), shared: s.CompileList(exprs)}
 	s, c.variables = s.Declare(columns...)
 	c.values = s.CompileList(a.Values)
+	for i, value := range a.Values {
+		if a.Event == catalog.OnInsert && value != nil && value.Volatile() {
+			c.volatile = append(c.volatile, make(eval.List, i+1-len(c.volatile))...)
+			c.volatile[i], c.values[i] = c.values[i], nil
+		}
+	}
 	for _, check := range a.Checks {
 		c.checks = append(c.checks, s.Compile(check.Condition))
 	}
@@ -208,6 +216,9 @@ func (m *modifier) prepare(a *action, source Row) error {
 		return err
 	}
 	if err := fillIn(m.row, a.values, source); err != nil {
+		return err
+	}
+	if err := fillIn(m.row, a.volatile, source); err != nil {
 		return err
 	}
 	return a.check(source, true)
@@ -338,6 +349,9 @@ func (m *modifier) done(a *action, source Row) error {
 	}
 	if m.Verb != nil {
 		m.entry = append(m.entry, types.NewText(verbs[a.Event]))
+	}
+	if m.NewKey != nil {
+		m.entry = append(m.entry, types.NewBytes(m.in.session.Tables.LastKey()).Clone())
 	}
 	return m.returned.store.Add(m.entry)
 }

@@ -92,7 +92,9 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 	out := in.newBuffer(len(f.columns))
 	switch {
 	case r.Table.Virtual:
-		return f.virtual(out), f.columns
+		return in.virtual(r, nil, s)
+	case r.At != nil:
+		return f.at(s.Compile(r.At), out), f.columns
 	case r.Path != nil && r.Path.Single && listPlace(r.Path) < 0:
 		return &pointScan{fetcher: f, out: out}, f.columns
 	}
@@ -116,27 +118,26 @@ func listPlace(path *tree.Path) int {
 	return slices.IndexFunc(path.Prefix, func(m tree.KeyMatch) bool { return m.List })
 }
 
-func (f *fetcher) virtual(out *buffer) operator {
-	var (
-		all, pending []Row
-		computed     freshness
-	)
+// at reads the one row whose key an expression gives.
+func (f *fetcher) at(key eval.Func, out *buffer) operator {
+	var pending types.Value
 	return &generator{
 		in: f.in, out: out,
-		start: func() error {
-			err := computed.refresh(f.in, func() (err error) {
-				all, err = f.in.session.Virtual(f.Table)
-				return err
-			})
-			pending = all
+		start: func() (err error) {
+			pending, err = key(nil)
 			return err
 		},
 		fill: func(out Row, _ int) (bool, error) {
-			if len(pending) == 0 {
+			if pending.IsNull() {
 				return false, nil
 			}
-			f.lay(out, pending[0], nil)
-			pending = pending[1:]
+			tx := f.in.beginRead()
+			defer endRead(tx)
+			rowKey, err := f.reader.GetRow(f.in.session.Ctx, tx, pending.Bytes(), f.whole)
+			if pending = types.Null; rowKey == nil || err != nil {
+				return false, err
+			}
+			f.lay(out, f.whole, rowKey)
 			return true, nil
 		},
 	}

@@ -50,7 +50,7 @@ func (s *sieve) next(limit int) ([]Row, error) {
 
 // filter tests the conditions that use nothing of the row once, before it opens its input.
 func (in *Instance) filter(r *tree.Filter, s eval.Scope) (operator, layout) {
-	input, columns := in.compile(r.Input, s)
+	input, columns := in.filtered(r, s)
 	own := tree.SetOf(columns...)
 	var once, each []*tree.Expr
 	for _, e := range r.Conditions {

@@ -78,6 +78,16 @@ func clusterSources() []source {
 				}
 			}
 		}},
+		{oid: 1214, name: "pg_shdepend", columns: "dbid oid, classid oid, *objid oid, objsubid int4 = 0, refclassid oid = 1260, refobjid oid, deptype char", rows: func(o *output) {
+			for _, object := range o.objects() {
+				class, id := o.classOf(catalog.Ref{OID: object.Head().OID})
+				for _, role := range slices.Compact(slices.Sorted(slices.Values(catalog.RolesOf(object)))) {
+					if role >= catalog.FirstUserOID {
+						o.add(oid(o.view.Database().OID), oid(class), oid(id), oid(role), integer(choose(role == object.Head().Owner, 'o', 'a')))
+					}
+				}
+			}
+		}},
 		{oid: 2396, name: "pg_shdescription", columns: "objoid oid, classoid oid, description text", rows: func(o *output) {
 			for space, class := range []catalog.OID{catalog.Databases: pgDatabase, catalog.Roles: pgAuthid} {
 				for _, object := range catalog.List[catalog.Object](o.view.Snapshot, catalog.Space(space), 0) {

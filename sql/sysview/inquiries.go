@@ -26,14 +26,14 @@ func (s *Session) comment(ref catalog.Ref) types.Value {
 	return null
 }
 
-// updatable reports whether a change of a relation, or of one of its columns, can be made without triggers.
-func (s *Session) updatable(ctx context.Context, r *catalog.Relation, event catalog.Event, c *catalog.Column) bool {
+// updatable reports whether a change of a relation, or of one of its columns, can be made, with or without the help of triggers.
+func (s *Session) updatable(ctx context.Context, r *catalog.Relation, event catalog.Event, c *catalog.Column, triggers bool) bool {
 	if r.Query == nil || r.Kind != catalog.KindView {
 		return r.IsTable()
 	}
 	env := *s.sql.Env
 	env.Ctx = ctx
-	columns, ok := bind.Updatable(&env, r, event)
+	columns, ok := bind.Updatable(&env, r, event, triggers)
 	return ok && (c == nil || columns[c.Num-1])
 }
 
@@ -90,12 +90,17 @@ func declareInquiries(d declarer) {
 	d.lookup("pg_relation_is_updatable(regclass, bool) int4", func(c call) types.Value {
 		r, mask := c.view.RelationByOID(c.args[0].OID()), 0
 		for event, bit := range map[catalog.Event]int{catalog.OnUpdate: 4, catalog.OnInsert: 8, catalog.OnDelete: 16} {
-			if r != nil && (c.updatable(c.ctx, r, event, nil) || c.args[1].Bool() && r.HasTrigger(catalog.InsteadOf, event)) {
+			if r != nil && c.updatable(c.ctx, r, event, nil, c.args[1].Bool()) {
 				mask |= bit
 			}
 		}
 		return integer(mask)
 	})
+	d.lookup("pg_column_is_updatable(regclass, int2, bool) bool", func(c call) types.Value {
+		r, num := c.view.RelationByOID(c.args[0].OID()), int(c.args[1].Int())
+		return boolean(r != nil && num > 0 && num <= len(r.Columns) && c.updatable(c.ctx, r, catalog.OnUpdate, r.Columns[num-1], c.args[2].Bool()))
+	})
+	d.lookup("pg_row_stamp() xid", func(c call) types.Value { return integer(c.tables.Stamp()) })
 	d.lookup("pg_tablespace_location(oid) text", func(call) types.Value { return text("") })
 	d.set("pg_options_to_table(options_array text[]) setof (option_name text, option_value text) stable", func(c call) ([][]types.Value, error) {
 		return each(c.args[0].Array().Elems, func(option types.Value) []types.Value {
@@ -117,7 +122,7 @@ func declarePartitions(d declarer) {
 	d.set("pg_partition_ancestors(partitionid regclass) setof (relid regclass) stable", func(c call) ([][]types.Value, error) {
 		return each(c.lineage(c.args[0].OID()), func(id catalog.OID) []types.Value { return []types.Value{oid(id)} }), nil
 	})
-	d.lookup("pg_partition_of_key(oid, bytea) oid", func(c call) types.Value {
+	d.lookup("pg_partition_of_key(oid, tid) oid", func(c call) types.Value {
 		if r, key := c.view.RelationByOID(c.args[0].OID()), c.args[1].Bytes(); r != nil && len(key) >= catalog.StoragePrefixSize {
 			for _, partition := range c.view.WithPartitions(r) {
 				if partition.Storage == catalog.StorageOf(key) {

@@ -295,5 +295,5 @@ func declareNames(d declarer) {
 		return null
 	})
 	// These kinds of object are all in pg_catalog.
-	d.lookup("pg_collation_is_visible pg_operator_is_visible pg_opclass_is_visible pg_opfamily_is_visible(oid) bool", func(call) types.Value { return boolean(true) })
+	d.lookup("pg_collation_is_visible pg_operator_is_visible pg_opclass_is_visible pg_opfamily_is_visible pg_conversion_is_visible pg_statistics_obj_is_visible(oid) bool", func(call) types.Value { return boolean(true) })
 }

@@ -36,9 +36,17 @@ func (c call) objectArg(i int, noun string) (catalog.Object, error) {
 		return c.function(id), nil
 	case noun == "type" && c.view.TypeByOID(id) != nil && (object == nil || object.Noun() != "type"):
 		return &catalog.Type{Header: catalog.Header{Owner: catalog.PostgresRole}}, nil
+	case object != nil && !fits(object, noun):
+		return nil, nil
 	default:
 		return object, nil
 	}
+}
+
+// fits reports whether an object is of the kind that a function's name speaks of.
+func fits(object catalog.Object, noun string) bool {
+	_, relation := object.(*catalog.Relation)
+	return noun == object.Noun() || relation && slices.Contains([]string{"table", "sequence", "column", "any_column"}, noun)
 }
 
 // roleArg takes the role off the front of a call that has more than the given number of arguments.
@@ -100,7 +108,7 @@ func hasPrivilege(noun string) func(call) (types.Value, error) {
 				}
 				return column.Name != c.args[1].Text()
 			})
-			if len(columns) == 0 && c.types[1] != types.Int2 {
+			if len(columns) == 0 && c.types[1] != types.Int2 && !slices.ContainsFunc(r.Columns, func(dropped *catalog.Column) bool { return dropped.Name == c.args[1].Text() }) {
 				return null, catalog.UndefinedColumn(r, c.args[1].Text())
 			}
 		}
@@ -173,6 +181,15 @@ func declarePrivileges(d declarer) {
 			for _, noun := range []string{"table", "sequence", "any_column", "schema", "database", "function", "type"} {
 				d.function("has_"+noun+"_privilege("+role+object+"text) bool stable", hasPrivilege(noun))
 			}
+			// Nothing can be granted on these: everyone may use the languages, and there is one tablespace.
+			d.function("has_language_privilege("+role+object+"text) bool stable", func(c call) (types.Value, error) {
+				_, _, err := askedPrivileges(c.args[len(c.args)-1].Text(), catalog.Usage)
+				return boolean(true), err
+			})
+			d.function("has_tablespace_privilege("+role+object+"text) bool stable", func(c call) (types.Value, error) {
+				role, err := c.roleArg(2)
+				return boolean(c.view.IsSuperuser(role)), err
+			})
 			for _, column := range []string{"text, ", "int2, "} {
 				d.function("has_column_privilege("+role+object+column+"text) bool stable", hasPrivilege("column"))
 			}
@@ -188,6 +205,11 @@ func declarePrivileges(d declarer) {
 	d.function("row_security_active(oid) bool stable", active)
 	d.function("row_security_active(text) bool stable", active)
 	d.set("aclexplode(acl aclitem[]) setof (grantor oid, grantee oid, privilege_type text, is_grantable bool) stable", explode)
+	d.function("makeaclitem(oid, oid, text, bool) aclitem stable", func(c call) (types.Value, error) {
+		privileges, _, err := askedPrivileges(c.args[2].Text(), ^catalog.Privilege(0))
+		g := catalog.Grant{Grantee: c.args[0].OID(), Grantor: c.args[1].OID(), Privileges: privileges, Grantable: choose(c.args[3].Bool(), privileges, 0)}
+		return c.acl([]catalog.Grant{g}).Array().Elems[0], err
+	})
 	d.lookup("acldefault(char, oid) aclitem[]", func(c call) types.Value {
 		kind := byte(c.args[0].Int())
 		if kind == 'c' {

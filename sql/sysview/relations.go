@@ -30,30 +30,30 @@ var accessMethods = map[string]catalog.OID{"heap": 2, "btree": 403, "hash": 405,
 
 func relationSources() []source {
 	return []source{
-		{oid: pgClass, name: "pg_class", rows: perRelation(classRows), columns: `oid oid, relname, relnamespace oid, reltype oid, reloftype oid = 0,
+		{oid: pgClass, name: "pg_class", rows: perRelation(classRows), columns: `*oid oid, *relname, relnamespace oid, reltype oid, reloftype oid = 0,
 			relowner oid, relam oid, relfilenode oid, reltablespace oid = 0, relpages int4 = 0, reltuples float4, relallvisible int4 = 0,
 			reltoastrelid oid = 0, relhasindex bool, relisshared bool = f, relpersistence char, relkind char, relnatts int2, relchecks int2,
 			relhasrules bool, relhastriggers bool, relhassubclass bool, relrowsecurity bool, relforcerowsecurity bool, relispopulated bool,
 			relreplident char, relispartition bool, relrewrite oid = 0, relfrozenxid xid = 0, relminmxid xid = 0, relacl aclitem[],
 			reloptions text[], relpartbound pg_node_tree`},
-		{oid: 1249, name: "pg_attribute", rows: perRelation(attributeRows), columns: `attrelid oid, attname, atttypid oid, attlen int2, attnum int2,
+		{oid: 1249, name: "pg_attribute", rows: perRelation(attributeRows), columns: `*attrelid oid, attname, atttypid oid, attlen int2, attnum int2,
 			attcacheoff int4 = -1, atttypmod int4, attndims int2, attbyval bool, attalign char, attstorage char, attcompression char = '',
 			attnotnull bool, atthasdef bool, atthasmissing bool, attidentity char, attgenerated char, attisdropped bool, attislocal bool,
 			attinhcount int2, attcollation oid, attstattarget int2, attacl aclitem[], attoptions text[], attfdwoptions text[] = null,
 			attmissingval text[] = null`},
-		{oid: pgAttrdef, name: "pg_attrdef", columns: "oid oid, adrelid oid, adnum int2, adbin pg_node_tree", rows: perRelation(func(o *output, r *catalog.Relation) {
+		{oid: pgAttrdef, name: "pg_attrdef", columns: "*oid oid, *adrelid oid, adnum int2, adbin pg_node_tree", rows: perRelation(func(o *output, r *catalog.Relation) {
 			for _, c := range r.Columns {
 				if c.DefaultOID != 0 {
 					o.add(oid(c.DefaultOID), oid(r.OID), integer(c.Num), tree(deparse.ColumnPlace(r, c).Kind, c.TypeOID, c.Default))
 				}
 			}
 		})},
-		{oid: 2610, name: "pg_index", rows: perRelation(indexRows), columns: `indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2,
+		{oid: 2610, name: "pg_index", rows: perRelation(indexRows), columns: `*indexrelid oid, *indrelid oid, indnatts int2, indnkeyatts int2,
 			indisunique bool, indnullsnotdistinct bool, indisprimary bool, indisexclusion bool = f, indimmediate bool, indisclustered bool,
 			indisvalid bool, indcheckxmin bool = f, indisready bool = t, indislive bool = t, indisreplident bool, indkey int2vector,
 			indcollation oidvector, indclass oidvector, indoption int2vector, indexprs pg_node_tree, indpred pg_node_tree`},
-		{oid: pgConstraint, name: "pg_constraint", rows: constraintRows, columns: `oid oid, conname, connamespace oid, contype char,
-			condeferrable bool, condeferred bool, convalidated bool, conrelid oid, contypid oid, conindid oid, conparentid oid, confrelid oid,
+		{oid: pgConstraint, name: "pg_constraint", rows: constraintRows, columns: `*oid oid, conname, connamespace oid, contype char,
+			condeferrable bool, condeferred bool, convalidated bool, *conrelid oid, contypid oid, conindid oid, conparentid oid, confrelid oid,
 			confupdtype char, confdeltype char, confmatchtype char, conislocal bool, coninhcount int2, connoinherit bool, conkey int2[],
 			confkey int2[], conpfeqop oid[] = null, conppeqop oid[] = null, conffeqop oid[] = null, confdelsetcols int2[],
 			conexclop oid[] = null, conbin pg_node_tree`},
@@ -61,14 +61,14 @@ func relationSources() []source {
 			if q := r.Sequence; q != nil {
 				o.add(oid(r.OID), oid(q.TypeOID), integer(q.Start), integer(q.Increment), integer(q.Max), integer(q.Min), integer(q.Cache), boolean(q.Cycle))
 			}
-		}), columns: "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8, seqcache int8, seqcycle bool"},
+		}), columns: "*seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8, seqcache int8, seqcycle bool"},
 		{oid: pgRewrite, name: "pg_rewrite", rows: perRelation(func(o *output, r *catalog.Relation) {
 			if r.Query != nil {
 				o.add(oid(r.RuleOID), oid(r.OID), tree(deparse.Query, 0, r.Query))
 			}
-		}), columns: `oid oid, rulename name = _RETURN, ev_class oid, ev_type char = 1, ev_enabled char = O, is_instead bool = t,
+		}), columns: `oid oid, rulename name = _RETURN, *ev_class oid, ev_type char = 1, ev_enabled char = O, is_instead bool = t,
 			ev_qual pg_node_tree = <>, ev_action pg_node_tree`},
-		{oid: pgTrigger, name: "pg_trigger", rows: perRelation(triggerRows), columns: `oid oid, tgrelid oid, tgparentid oid, tgname, tgfoid oid,
+		{oid: pgTrigger, name: "pg_trigger", rows: perRelation(triggerRows), columns: `*oid oid, *tgrelid oid, tgparentid oid, tgname, tgfoid oid,
 			tgtype int2, tgenabled char, tgisinternal bool = f, tgconstrrelid oid = 0, tgconstrindid oid = 0, tgconstraint oid, tgdeferrable bool,
 			tginitdeferred bool, tgnargs int2, tgattr int2vector, tgargs bytea, tgqual pg_node_tree, tgoldtable, tgnewtable`},
 		{oid: pgPolicy, name: "pg_policy", rows: perRelation(func(o *output, r *catalog.Relation) {
@@ -76,7 +76,7 @@ func relationSources() []source {
 				o.add(oid(p.OID), text(p.Name), oid(r.OID), integer(p.Command), boolean(!p.Restrictive), array(p.Roles, oid),
 					tree(deparse.Policy, 0, p.Using), tree(deparse.Policy, 0, p.WithCheck))
 			}
-		}), columns: "oid oid, polname, polrelid oid, polcmd char, polpermissive bool, polroles oid[], polqual pg_node_tree, polwithcheck pg_node_tree"},
+		}), columns: "oid oid, polname, *polrelid oid, polcmd char, polpermissive bool, polroles oid[], polqual pg_node_tree, polwithcheck pg_node_tree"},
 		{oid: 2611, name: "pg_inherits", rows: perRelation(func(o *output, r *catalog.Relation) {
 			if r.Partition != nil {
 				o.add(oid(r.OID), oid(r.Partition.Of))
@@ -86,11 +86,11 @@ func relationSources() []source {
 					o.add(oid(x.OID), oid(x.Parent))
 				}
 			}
-		}), columns: "inhrelid oid, inhparent oid, inhseqno int4 = 1, inhdetachpending bool = f"},
-		{oid: 3350, name: "pg_partitioned_table", rows: perRelation(partitioningRows), columns: `partrelid oid, partstrat char, partnatts int2,
+		}), columns: "*inhrelid oid, inhparent oid, inhseqno int4 = 1, inhdetachpending bool = f"},
+		{oid: 3350, name: "pg_partitioned_table", rows: perRelation(partitioningRows), columns: `*partrelid oid, partstrat char, partnatts int2,
 			partdefid oid, partattrs int2vector, partclass oidvector, partcollation oidvector, partexprs pg_node_tree`},
-		{oid: 2608, name: "pg_depend", rows: dependRows, columns: "classid oid, objid oid, objsubid int4, refclassid oid, refobjid oid, refobjsubid int4, deptype char"},
-		{oid: 2609, name: "pg_description", columns: "objoid oid, classoid oid, objsubid int4, description text", rows: func(o *output) {
+		{oid: 2608, name: "pg_depend", rows: dependRows, columns: "classid oid, *objid oid, objsubid int4, refclassid oid, refobjid oid, refobjsubid int4, deptype char"},
+		{oid: 2609, name: "pg_description", columns: "*objoid oid, classoid oid, objsubid int4, description text", rows: func(o *output) {
 			for _, object := range o.objects() {
 				for _, part := range catalog.Parts(object) {
 					if *part.Comment != "" {

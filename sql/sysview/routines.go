@@ -15,7 +15,7 @@ var languages = map[string]catalog.OID{"internal": 12, "sql": 14, "plpgsql": 135
 
 func routineSources() []source {
 	return []source{
-		{oid: pgProc, name: "pg_proc", rows: procRows, columns: `oid oid, proname, pronamespace oid, proowner oid, prolang oid, procost float4,
+		{oid: pgProc, name: "pg_proc", rows: procRows, columns: `*oid oid, proname, pronamespace oid, proowner oid, prolang oid, procost float4,
 			prorows float4, provariadic oid, prosupport regproc = -, prokind char, prosecdef bool, proleakproof bool, proisstrict bool,
 			proretset bool, provolatile char, proparallel char, pronargs int2, pronargdefaults int2, prorettype oid, proargtypes oidvector,
 			proallargtypes oid[], proargmodes char[], proargnames text[], proargdefaults pg_node_tree, protrftypes oid[] = null, prosrc text,
@@ -94,9 +94,14 @@ func (s *Session) function(id catalog.OID) *catalog.Function {
 }
 
 func procRows(o *output) {
-	all := slices.DeleteFunc(each(o.sql.Functions.Funcs(), describeBuiltin), func(f *catalog.Function) bool { return f.Parent == catalog.SpandrelSchema })
+	var all []*catalog.Function
+	for _, f := range o.sql.Functions.Funcs() {
+		if f.Schema != "spandrel" && o.wants(f.OID) {
+			all = append(all, describeBuiltin(f))
+		}
+	}
 	for i, name := range supportFunctions() {
-		if len(o.sql.Functions.Named(name)) == 0 {
+		if o.wants(catalog.OID(firstSupportOID+i)) && len(o.sql.Functions.Named(name)) == 0 {
 			all = append(all, describeSupport(i))
 		}
 	}

@@ -135,6 +135,15 @@ func declareSequences(d declarer) {
 	d.function("pg_sequence_last_value(regclass) int8 volatile", func(c call) (types.Value, error) {
 		return c.lastValue(c.ctx, c.view.RelationByOID(c.args[0].OID()))
 	})
+	d.set(`pg_sequence_parameters(sequence_oid oid) setof (start_value int8, minimum_value int8, maximum_value int8, increment int8, `+
+		`cycle_option bool, cache_size int8, data_type oid) stable`, func(c call) ([][]types.Value, error) {
+		r, err := c.sequence(c.args[0].OID(), catalog.Select|catalog.Update|catalog.Usage)
+		if err != nil {
+			return nil, err
+		}
+		q := r.Sequence
+		return [][]types.Value{{integer(q.Start), integer(q.Min), integer(q.Max), integer(q.Increment), boolean(q.Cycle), integer(q.Cache), oid(q.TypeOID)}}, nil
+	})
 	d.function("pg_get_serial_sequence(text, text) text stable", func(c call) (types.Value, error) {
 		object, err := c.objectArg(0, "table")
 		if err != nil {

@@ -1,7 +1,6 @@
 package sysview
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,8 +29,8 @@ func (o *output) put(groups ...fields) {
 }
 
 // named returns the three columns that name something, such as table_catalog, table_schema and table_name.
-func (o *output) named(prefix string, schema catalog.OID, name string) fields {
-	return fields{prefix + "_catalog": text(o.view.Database().Name), prefix + "_schema": o.nameOf(schema), prefix + "_name": text(name)}
+func (s *Session) named(prefix string, schema catalog.OID, name string) fields {
+	return fields{prefix + "_catalog": text(s.view.Database().Name), prefix + "_schema": s.nameOf(schema), prefix + "_name": text(name)}
 }
 
 func yesNo(b bool) types.Value { return text(choose(b, "YES", "NO")) }
@@ -43,12 +42,14 @@ func triple(prefixes ...string) string {
 	return strings.Join(each(prefixes, func(p string) string { return fmt.Sprintf("%s_catalog, %[1]s_schema, %[1]s_name", p) }), ", ")
 }
 
+// ownTable declares the three columns that name the table which a row comes from.
+const ownTable = "table_catalog, table_schema, *table_name"
+
 // standardSources declares information_schema, which shows a user only what they have some right to.
 func standardSources() []source {
 	const (
 		lengths    = "data_type varchar, character_maximum_length int4, character_octet_length int4, "
 		precisions = "numeric_precision int4, numeric_precision_radix int4, numeric_scale int4, datetime_precision int4, interval_type varchar, interval_precision int4, "
-		grants     = "grantor, grantee, table_catalog, table_schema, table_name, "
 	)
 	described, identified := lengths+triple("character_set", "collation")+", "+precisions, triple("scope")+", maximum_cardinality int4, dtd_identifier"
 	sources := []source{
@@ -59,37 +60,29 @@ func standardSources() []source {
 				}
 			}
 		}},
-		{name: "tables", rows: perKnown(standardTables), columns: triple("table") + `, table_type varchar, self_referencing_column_name,
+		{name: "tables", rows: perKnown(standardTables), columns: ownTable + `, table_type varchar, self_referencing_column_name,
 			reference_generation varchar, ` + triple("user_defined_type") + ", is_insertable_into varchar, is_typed varchar, commit_action varchar"},
-		{name: "columns", rows: perKnown(standardColumns), columns: triple("table") + ", column_name, ordinal_position int4, column_default varchar, is_nullable varchar, " +
+		{name: "columns", rows: perKnown(standardColumns), columns: ownTable + ", column_name, ordinal_position int4, column_default varchar, is_nullable varchar, " +
 			lengths + precisions + triple("character_set", "collation", "domain", "udt") + ", " + identified + `, is_self_referencing varchar, is_identity varchar,
 			identity_generation varchar, identity_start varchar, identity_increment varchar, identity_maximum varchar, identity_minimum varchar,
 			identity_cycle varchar, is_generated varchar, generation_expression varchar, is_updatable varchar`},
-		{name: "views", rows: perKnown(standardViews), columns: triple("table") + `, view_definition varchar, check_option varchar, is_updatable varchar,
+		{name: "views", rows: perKnown(standardViews), columns: ownTable + `, view_definition varchar, check_option varchar, is_updatable varchar,
 			is_insertable_into varchar, is_trigger_updatable varchar, is_trigger_deletable varchar, is_trigger_insertable_into varchar`},
-		{name: "view_table_usage", columns: triple("view", "table"), rows: perKnown(func(o *output, r *catalog.Relation) {
-			for _, ref := range cmp.Or(r.Query, &catalog.Expr{}).Uses {
-				if used := o.view.RelationByOID(ref.OID); used != nil && ref.Column == 0 {
-					o.put(o.named("view", r.Parent, r.Name), o.named("table", used.Parent, used.Name))
-				}
-			}
-		})},
 		{name: "table_constraints", rows: perConstraint(func(o *output, r *catalog.Relation, c *catalog.Constraint, name fields) {
 			kind := map[catalog.ConstraintKind]string{catalog.Check: "CHECK", catalog.PrimaryKey: "PRIMARY KEY", catalog.Unique: "UNIQUE", catalog.ForeignKey: "FOREIGN KEY"}[c.Kind]
 			o.put(name, o.named("table", r.Parent, r.Name), fields{
 				"constraint_type": text(kind), "is_deferrable": yesNo(c.Deferrable), "initially_deferred": yesNo(c.InitiallyDeferred), "enforced": yesNo(true),
 				"nulls_distinct": when(c.Kind == catalog.Unique, yesNo(c.Kind == catalog.Unique && !r.Index(c.Index).NullsNotDistinct)),
 			})
-		}), columns: triple("constraint", "table") + ", constraint_type varchar, is_deferrable varchar, initially_deferred varchar, enforced varchar, nulls_distinct varchar"},
-		{name: "check_constraints", columns: triple("constraint") + ", check_clause varchar", rows: perConstraint(func(o *output, r *catalog.Relation, c *catalog.Constraint, name fields) {
-			if d := o.describer(o.ctx, r, false); c.Check != nil {
-				o.put(name, fields{"check_clause": o.must(d.done(d.condition(deparse.Check, c.Check)))})
-			} else if c.Kind == catalog.Check {
-				o.put(name, fields{"check_clause": text(r.Columns[c.Columns[0]-1].Name + " IS NOT NULL")})
-			}
-		})},
+		}), columns: triple("constraint") + ", " + ownTable + ", constraint_type varchar, is_deferrable varchar, initially_deferred varchar, enforced varchar, nulls_distinct varchar"},
+		{name: "check_constraints", columns: triple("constraint") + ", check_clause varchar", rows: func(o *output) {
+			perConstraint(checkConstraint)(o)
+			perDomainCheck(func(o *output, t *catalog.Type, c *catalog.Constraint, name fields) {
+				checkConstraint(o, deparse.DomainValue(o.view.Snapshot, t), c, name)
+			})(o)
+		}},
 		{name: "key_column_usage", rows: perConstraint(keyColumnUsage),
-			columns: triple("constraint", "table") + ", column_name, ordinal_position int4, position_in_unique_constraint int4"},
+			columns: triple("constraint") + ", " + ownTable + ", column_name, ordinal_position int4, position_in_unique_constraint int4"},
 		{name: "constraint_column_usage", columns: triple("table") + ", column_name, " + triple("constraint"), rows: perConstraint(func(o *output, r *catalog.Relation, c *catalog.Constraint, name fields) {
 			columns := choose(c.OID != 0, c.Columns, nil)
 			if c.References != nil {
@@ -113,21 +106,8 @@ func standardSources() []source {
 		{name: "triggers", rows: perKnown(standardTriggers), columns: triple("trigger") + `, event_manipulation varchar, event_object_catalog,
 			event_object_schema, event_object_table, action_order int4, action_condition varchar, action_statement varchar, action_orientation varchar,
 			action_timing varchar, action_reference_old_table, action_reference_new_table, action_reference_old_row, action_reference_new_row, created timestamptz`},
-		{name: "table_privileges", rows: perKnown(tablePrivileges), columns: grants + "privilege_type varchar, is_grantable varchar, with_hierarchy varchar"},
-		{name: "role_table_grants", rows: perKnown(tablePrivileges), columns: grants + "privilege_type varchar, is_grantable varchar, with_hierarchy varchar"},
-		{name: "column_privileges", columns: grants + "column_name, privilege_type varchar, is_grantable varchar", rows: perKnown(func(o *output, r *catalog.Relation) {
-			for _, c := range r.LiveColumns() {
-				o.putGrants(r, slices.Concat(catalog.EffectiveACL(r), c.ACL), catalog.ColumnPrivileges, fields{"column_name": text(c.Name)})
-			}
-		})},
-		{name: "enabled_roles", columns: "role_name", rows: func(o *output) {
-			for _, r := range o.roles() {
-				if o.view.ActsAs(o.view.User(), r.OID) {
-					o.add(text(r.Name))
-				}
-			}
-		}},
 	}
+	sources = slices.Concat(sources, usageSources(), grantSources(), standardTypeSources(described, identified))
 	for i := range sources {
 		sources[i].name = "information_schema." + sources[i].name
 	}
@@ -172,11 +152,13 @@ func perConstraint(add func(*output, *catalog.Relation, *catalog.Constraint, fie
 	})
 }
 
+func specificName(f *catalog.Function) string { return fmt.Sprintf("%s_%d", f.Name, f.OID) }
+
 func perFunction(add func(*output, *catalog.Function, fields)) func(*output) {
 	return func(o *output) {
 		for _, f := range o.functions() {
 			if o.knows(f) {
-				add(o, f, o.named("specific", f.Parent, fmt.Sprintf("%s_%d", f.Name, f.OID)))
+				add(o, f, o.named("specific", f.Parent, specificName(f)))
 			}
 		}
 	}
@@ -190,12 +172,12 @@ func (s *Session) schemaOfType(t *types.Type) catalog.OID {
 }
 
 // typeFields describes a type with a modifier. prefix is that of the columns which name it.
-func (o *output) typeFields(prefix string, t *types.Type, typmod int32) fields {
-	f := o.named(prefix, o.schemaOfType(t), t.Name)
+func (s *Session) typeFields(prefix string, t *types.Type, typmod int32) fields {
+	f := s.named(prefix, s.schemaOfType(t), t.Name)
 	switch f["data_type"] = text(t.String()); {
 	case t.Elem != nil:
 		f["data_type"] = text("ARRAY")
-	case o.schemaOfType(t) != catalog.PgCatalog:
+	case s.schemaOfType(t) != catalog.PgCatalog:
 		f["data_type"] = text("USER-DEFINED")
 	}
 	const header, fullPrecision = 4, 6
@@ -235,7 +217,7 @@ func (o *output) collationFields(name string) fields {
 func standardTables(o *output, r *catalog.Relation) {
 	kind := choose(r.Persistence == catalog.Temporary, "LOCAL TEMPORARY", choose(r.IsTable(), "BASE TABLE", "VIEW"))
 	o.put(o.named("table", r.Parent, r.Name), fields{
-		"table_type": text(kind), "is_insertable_into": yesNo(o.updatable(o.ctx, r, catalog.OnInsert, nil)), "is_typed": yesNo(false),
+		"table_type": text(kind), "is_insertable_into": yesNo(o.updatable(o.ctx, r, catalog.OnInsert, nil, false)), "is_typed": yesNo(false),
 	})
 }
 
@@ -254,7 +236,7 @@ func standardColumns(o *output, r *catalog.Relation) {
 			"is_nullable": yesNo(!c.NotNull && (c.Type.Domain == nil || !c.Type.Domain.NotNull)), "dtd_identifier": decimal(int64(c.Num)),
 			"is_self_referencing": yesNo(false), "is_identity": yesNo(c.Identity != 0), "identity_cycle": yesNo(false),
 			"is_generated": text(choose(c.Generated, "ALWAYS", "NEVER")), "generation_expression": when(c.Generated, expr),
-			"is_updatable": yesNo(o.updatable(o.ctx, r, catalog.OnUpdate, c)),
+			"is_updatable": yesNo(o.updatable(o.ctx, r, catalog.OnUpdate, c, false)),
 		}
 		if c.Identity != 0 {
 			q := o.view.RelationByOID(c.Default.Uses[0].OID).Sequence
@@ -290,9 +272,17 @@ func standardViews(o *output, r *catalog.Relation) {
 	}
 	o.put(o.named("table", r.Parent, r.Name), fields{
 		"view_definition": definition, "check_option": text(check),
-		"is_updatable": yesNo(o.updatable(o.ctx, r, catalog.OnUpdate, nil)), "is_insertable_into": yesNo(o.updatable(o.ctx, r, catalog.OnInsert, nil)),
+		"is_updatable": yesNo(o.updatable(o.ctx, r, catalog.OnUpdate, nil, false)), "is_insertable_into": yesNo(o.updatable(o.ctx, r, catalog.OnInsert, nil, false)),
 		"is_trigger_updatable": instead(catalog.OnUpdate), "is_trigger_deletable": instead(catalog.OnDelete), "is_trigger_insertable_into": instead(catalog.OnInsert),
 	})
+}
+
+func checkConstraint(o *output, r *catalog.Relation, c *catalog.Constraint, name fields) {
+	if d := o.describer(o.ctx, r, false); c.Check != nil {
+		o.put(name, fields{"check_clause": o.must(d.done(d.condition(deparse.Check, c.Check)))})
+	} else if c.Kind == catalog.Check {
+		o.put(name, fields{"check_clause": text(r.Columns[c.Columns[0]-1].Name + " IS NOT NULL")})
+	}
 }
 
 func keyColumnUsage(o *output, r *catalog.Relation, c *catalog.Constraint, name fields) {
@@ -380,27 +370,6 @@ func standardTriggers(o *output, r *catalog.Relation) {
 				"action_orientation": text(level), "action_timing": text(timings[t.Timing]),
 				"action_reference_old_table": optional(t.OldTable), "action_reference_new_table": optional(t.NewTable),
 			})
-		}
-	}
-}
-
-func tablePrivileges(o *output, r *catalog.Relation) {
-	o.putGrants(r, catalog.EffectiveACL(r), catalog.TablePrivileges&^catalog.Maintain, nil)
-}
-
-// putGrants adds a row for each of some privileges in those grants that concern the user.
-func (o *output) putGrants(r *catalog.Relation, acl []catalog.Grant, shown catalog.Privilege, more fields) {
-	for _, g := range acl {
-		if user := o.view.User(); g.Grantee != catalog.PublicRole && !o.view.ActsAs(user, g.Grantee) && !o.view.ActsAs(user, g.Grantor) {
-			continue
-		}
-		for i, name := range catalog.PrivilegeNames {
-			if g.Privileges&shown&(1<<i) != 0 {
-				o.put(o.named("table", r.Parent, r.Name), more, fields{
-					"grantor": o.nameOf(g.Grantor), "grantee": text(cmp.Or(o.view.NameOf(g.Grantee), "PUBLIC")), "privilege_type": text(name),
-					"is_grantable": yesNo(g.Grantable&(1<<i) != 0 || o.view.ActsAs(g.Grantee, r.Owner)), "with_hierarchy": yesNo(name == "SELECT"),
-				})
-			}
 		}
 	}
 }

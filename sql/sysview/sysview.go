@@ -13,7 +13,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"weak"
+	"sync/atomic"
+	"time"
 
 	"github.com/spandreldb/spandrel/sql/bind"
 	"github.com/spandreldb/spandrel/sql/builtin"
@@ -41,20 +42,23 @@ type Session struct {
 	names  deparse.Namer
 	drawn  drawn
 	// cache spares a relation that a query reads many times from being derived each time.
-	cache map[catalog.OID]weak.Pointer[derived]
+	cache  atomic.Pointer[derived]
+	expiry *time.Timer
 }
+
+// cacheLifetime is how long a session that has stopped reading the catalog keeps its rows.
+const cacheLifetime = 5 * time.Second
 
 type derived struct {
 	snapshot *catalog.Snapshot
 	scope    catalog.Scope
-	rows     [][]types.Value
+	rows     map[catalog.OID][][]types.Value
 }
 
 // NewSession returns a session that works in the transactions of tables.
 func NewSession(tables *table.Session, env *bind.Env) *Session {
 	return &Session{
 		tables: tables, view: tables.View, sql: deparse.Env{Env: env}, names: deparse.Namer{View: tables.View},
-		cache: map[catalog.OID]weak.Pointer[derived]{},
 	}
 }
 
@@ -64,7 +68,8 @@ type source struct {
 	oid  catalog.OID
 	name string
 	// columns is a list of "name type" for those that rows supplies, and of "name type = text" for
-	// those that are constant. The type is name if left out, and the text null is NULL.
+	// those that are constant. The type is name if left out, and the text null is NULL. A * before the name of
+	// a column says that its value is the OID or the name of the object, or of a part of it, that the row comes from.
 	columns string
 	// rows is nil for a relation that is always empty.
 	rows func(*output)
@@ -83,7 +88,7 @@ const firstViewOID = 12000
 
 var relations = sync.OnceValue(func() map[catalog.OID]*relation {
 	all := map[catalog.OID]*relation{}
-	for i, s := range slices.Concat(relationSources(), typeSources(), routineSources(), clusterSources(), viewSources(), standardSources(), emptySources()) {
+	for i, s := range slices.Concat(relationSources(), typeSources(), routineSources(), clusterSources(), viewSources(), statisticsSources(), standardSources(), emptySources()) {
 		r := define(s, catalog.OID(firstViewOID+i))
 		all[r.OID] = r
 	}
@@ -106,6 +111,9 @@ func define(s source, viewOID catalog.OID) *relation {
 	for i, declaration := range strings.Split(s.columns, ",") {
 		words := append(strings.Fields(declaration), "name")
 		t := typeNamed(words[1])
+		if name, ok := strings.CutPrefix(words[0], "*"); ok {
+			words[0], r.Lookups = name, append(r.Lookups, i+1)
+		}
 		r.Columns = append(r.Columns, &catalog.Column{Name: words[0], Num: i + 1, Type: t, TypeOID: t.OID, Typmod: types.NoTypmod})
 		value := types.Null
 		if len(words) <= 3 {
@@ -156,8 +164,11 @@ type output struct {
 	*Session
 	ctx      context.Context
 	relation *relation
-	rows     [][]types.Value
-	err      error
+	// only, unless it is nil, has the objects whose rows are wanted, by OID.
+	only map[catalog.OID]catalog.Object
+	key  types.Value
+	rows [][]types.Value
+	err  error
 }
 
 // add adds a row of the values that are not constant.
@@ -185,30 +196,76 @@ func (o *output) must(s string, err error) types.Value {
 	return optional(s)
 }
 
-// Rows returns the rows of a relation that is Virtual. They must not be changed.
-func (s *Session) Rows(ctx context.Context, r *catalog.Relation) ([][]types.Value, error) {
+// Rows returns the rows of a relation that is Virtual, which must not be changed. If column
+// is not zero it is one of the relation's Lookups, and the rows that lack key there may be left out.
+func (s *Session) Rows(ctx context.Context, r *catalog.Relation, column int, key types.Value) ([][]types.Value, error) {
 	if r.Sequence != nil {
 		state, err := s.view.Catalog().DB().LastValue(ctx, r.CounterKey(), r.Sequence.Sequence)
 		return [][]types.Value{{integer(state.Last), integer(0), boolean(state.Called)}}, err
-	}
-	if d := s.cache[r.OID].Value(); d != nil && d.snapshot == s.view.Snapshot && d.scope == s.view.Scope() {
-		return d.rows, nil
 	}
 	o := &output{Session: s, ctx: ctx, relation: relations()[r.OID]}
 	if o.relation.rows == nil {
 		return nil, nil
 	}
-	snapshot := s.view.Snapshot
-	if o.relation.rows(o); o.err == nil && !o.relation.live {
-		s.cache[r.OID] = weak.Make(&derived{snapshot, s.view.Scope(), o.rows})
+	if column != 0 {
+		o.narrow(r.Columns[column-1].Type, key)
+	}
+	if o.only != nil || o.relation.live {
+		o.relation.rows(o)
+		return o.rows, o.err
+	}
+	cached := s.derived().rows
+	if rows, ok := cached[r.OID]; ok {
+		return rows, nil
+	}
+	if o.relation.rows(o); o.err == nil {
+		cached[r.OID] = o.rows
 	}
 	return o.rows, o.err
 }
 
+func (s *Session) derived() *derived {
+	d := s.cache.Load()
+	if d == nil || d.snapshot != s.view.Snapshot || d.scope != s.view.Scope() {
+		d = &derived{s.view.Snapshot, s.view.Scope(), map[catalog.OID][][]types.Value{}}
+		s.cache.Store(d)
+	}
+	if s.expiry == nil {
+		s.expiry = time.AfterFunc(cacheLifetime, func() { s.cache.Store(nil) })
+	}
+	s.expiry.Reset(cacheLifetime)
+	return d
+}
+
+// narrow limits the output to the objects of this database that have, or have a part with, an OID or a name.
+func (o *output) narrow(t *types.Type, key types.Value) {
+	o.only = map[catalog.OID]catalog.Object{}
+	for _, schema := range o.schemas() {
+		var object catalog.Object
+		if t == types.Oid {
+			object = o.view.Object(key.OID())
+		} else {
+			object = o.view.Object(o.view.Lookup(catalog.Relations, schema.OID, key.Text()))
+		}
+		if object != nil && object.Head().Parent == schema.OID {
+			o.only[object.Head().OID] = object
+		}
+	}
+	if o.key = key; len(o.only) == 0 && t == types.Oid && o.view.Object(key.OID()) != nil {
+		o.only = nil // It is a schema, or something else that is in none.
+	}
+}
+
+// wants reports whether the row of something built in may be wanted.
+func (o *output) wants(id catalog.OID) bool { return o.only == nil || o.key.OID() == id }
+
 // Declare declares the functions.
 func Declare(t *builtin.Table) {
 	extension.Declare(t)
-	for _, declare := range []func(declarer){declareNames, declareDefinitions, declareInquiries, declarePrivileges, declareSequences, declareCluster} {
+	for _, declare := range []func(declarer){
+		declareNames, declareDefinitions, declareInquiries, declarePrivileges, declareSequences, declareCluster,
+		declareServer, declareTransactionIDs, declareIndexProperties, declareTypeProperties, declareObjectProperties,
+	} {
 		declare(declarer{t})
 	}
 }

@@ -14,12 +14,12 @@ import (
 
 func typeSources() []source {
 	return []source{
-		{oid: pgType, name: "pg_type", rows: typeRows, columns: `oid oid, typname, typnamespace oid, typowner oid, typlen int2, typbyval bool,
+		{oid: pgType, name: "pg_type", rows: typeRows, columns: `*oid oid, typname, typnamespace oid, typowner oid, typlen int2, typbyval bool,
 			typtype char, typcategory char, typispreferred bool, typisdefined bool = t, typdelim char, typrelid oid, typsubscript regproc,
 			typelem oid, typarray oid, typinput regproc, typoutput regproc, typreceive regproc, typsend regproc, typmodin regproc = -,
 			typmodout regproc = -, typanalyze regproc = -, typalign char, typstorage char, typnotnull bool, typbasetype oid, typtypmod int4,
 			typndims int4 = 0, typcollation oid, typdefaultbin pg_node_tree, typdefault text, typacl aclitem[]`},
-		{oid: 3501, name: "pg_enum", columns: "oid oid, enumtypid oid, enumsortorder float4, enumlabel", rows: func(o *output) {
+		{oid: 3501, name: "pg_enum", columns: "oid oid, *enumtypid oid, enumsortorder float4, enumlabel", rows: func(o *output) {
 			for _, t := range o.types() {
 				for _, l := range t.Labels {
 					o.add(oid(l.OID), oid(t.OID), types.NewFloat(float64(l.Order)), text(l.Name))
@@ -151,7 +151,9 @@ func typeRows(o *output) {
 		add(t.Array, &h, 0, nil)
 	}
 	for _, t := range types.All() {
-		add(t, &catalog.Header{Parent: catalog.PgCatalog, Owner: catalog.PostgresRole}, 0, nil)
+		if o.wants(t.OID) {
+			add(t, &catalog.Header{Parent: catalog.PgCatalog, Owner: catalog.PostgresRole}, 0, nil)
+		}
 	}
 	for _, t := range o.types() {
 		withArray(t.Type, t.Header, 0, choose(t.Kind == catalog.Domain, t, nil))

@@ -2,6 +2,7 @@ package sysview
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -124,23 +125,28 @@ func (s *Session) schemas() []*catalog.Schema {
 }
 
 // inSchemas lists the objects of a space in all schemas of the session's database.
-func inSchemas[T catalog.Object](s *Session, space catalog.Space) []T {
+func inSchemas[T catalog.Object](o *output, space catalog.Space) []T {
 	var all []T
-	for _, schema := range s.schemas() {
-		all = append(all, catalog.List[T](s.view.Snapshot, space, schema.OID)...)
+	for _, object := range o.only {
+		if wanted, ok := object.(T); ok {
+			all = append(all, wanted)
+		}
+	}
+	for _, schema := range choose(o.only == nil, o.schemas(), nil) {
+		all = append(all, catalog.List[T](o.view.Snapshot, space, schema.OID)...)
 	}
 	slices.SortFunc(all, func(a, b T) int { return int(a.Head().OID) - int(b.Head().OID) })
 	return all
 }
 
-func (s *Session) relations() []*catalog.Relation {
-	return inSchemas[*catalog.Relation](s, catalog.Relations)
+func (o *output) relations() []*catalog.Relation {
+	return inSchemas[*catalog.Relation](o, catalog.Relations)
 }
 
-func (s *Session) types() []*catalog.Type { return inSchemas[*catalog.Type](s, catalog.Types) }
+func (o *output) types() []*catalog.Type { return inSchemas[*catalog.Type](o, catalog.Types) }
 
-func (s *Session) functions() []*catalog.Function {
-	return inSchemas[*catalog.Function](s, catalog.Functions)
+func (o *output) functions() []*catalog.Function {
+	return inSchemas[*catalog.Function](o, catalog.Functions)
 }
 
 func (s *Session) roles() []*catalog.Role {
@@ -156,13 +162,16 @@ func (s *Session) extensions() []*catalog.Extension {
 }
 
 // objects lists all that the session's database holds.
-func (s *Session) objects() []catalog.Object {
+func (o *output) objects() []catalog.Object {
+	if o.only != nil {
+		return slices.Collect(maps.Values(o.only))
+	}
 	var all []catalog.Object
-	for _, e := range s.extensions() {
+	for _, e := range o.extensions() {
 		all = append(all, e)
 	}
-	for _, schema := range s.schemas() {
-		all = append(append(all, schema), s.view.Children(schema.OID)...)
+	for _, schema := range o.schemas() {
+		all = append(append(all, schema), o.view.Children(schema.OID)...)
 	}
 	return all
 }

@@ -30,8 +30,8 @@ func viewSources() []source {
 			if r.IsTable() {
 				o.add(o.nameOf(r.Parent), text(r.Name), o.nameOf(r.Owner), boolean(len(r.Indexes) > 0), boolean(len(r.Triggers) > 0), boolean(r.RowSecurity))
 			}
-		}), columns: "schemaname, tablename, tableowner, tablespace name = null, hasindexes bool, hasrules bool = f, hastriggers bool, rowsecurity bool"},
-		{name: "pg_views", columns: "schemaname, viewname, viewowner, definition text", rows: perRelation(func(o *output, r *catalog.Relation) {
+		}), columns: "schemaname, *tablename, tableowner, tablespace name = null, hasindexes bool, hasrules bool = f, hastriggers bool, rowsecurity bool"},
+		{name: "pg_views", columns: "schemaname, *viewname, viewowner, definition text", rows: perRelation(func(o *output, r *catalog.Relation) {
 			if r.Kind == catalog.KindView {
 				o.add(o.nameOf(r.Parent), text(r.Name), o.nameOf(r.Owner), o.must(o.viewDefinition(o.ctx, r, false)))
 			}
@@ -41,21 +41,16 @@ func viewSources() []source {
 				o.add(o.nameOf(r.Parent), text(r.Name), o.nameOf(r.Owner), boolean(len(r.Indexes) > 0), boolean(!r.Unpopulated), o.must(o.viewDefinition(o.ctx, r, false)))
 			}
 		}), columns: "schemaname, matviewname, matviewowner, tablespace name = null, hasindexes bool, ispopulated bool, definition text"},
-		{name: "pg_indexes", columns: "schemaname, tablename, indexname, tablespace name = null, indexdef text", rows: perRelation(func(o *output, r *catalog.Relation) {
+		{name: "pg_indexes", columns: "schemaname, *tablename, *indexname, tablespace name = null, indexdef text", rows: perRelation(func(o *output, r *catalog.Relation) {
 			for _, x := range r.Indexes {
 				d := o.describer(o.ctx, r, false)
 				o.add(o.nameOf(r.Parent), text(r.Name), text(x.Name), o.must(d.done(d.index(x))))
 			}
 		})},
-		{name: "pg_sequences", live: true, rows: perRelation(sequenceRows), columns: `schemaname, sequencename, sequenceowner, data_type regtype,
+		{name: "pg_sequences", live: true, rows: perRelation(sequenceRows), columns: `schemaname, *sequencename, sequenceowner, data_type regtype,
 			start_value int8, min_value int8, max_value int8, increment_by int8, cycle bool, cache_size int8, last_value int8`},
 		{name: "pg_policies", rows: perRelation(policyRows),
 			columns: "schemaname, tablename, policyname, permissive text, roles name[], cmd text, qual text, with_check text"},
-		{name: "pg_stat_user_tables", live: true, rows: perRelation(func(o *output, r *catalog.Relation) {
-			if !r.Virtual && (r.IsTable() || r.Storage != 0) {
-				o.add(oid(r.OID), o.nameOf(r.Parent), text(r.Name), integer(r.KnownRows()))
-			}
-		}), columns: "relid oid, schemaname, relname, n_live_tup int8"},
 	}
 }
 
@@ -125,6 +120,13 @@ func emptySources() []source {
 		{name: "pg_user_mappings", columns: "umid oid, srvid oid, srvname, umuser oid, usename, umoptions text[]"},
 		{name: "pg_prepared_xacts", columns: "transaction xid, gid text, prepared timestamptz, owner, database"},
 		{name: "pg_publication_tables", columns: "pubname, schemaname, tablename, attnames name[], rowfilter text"},
+		{name: "pg_replication_slots", columns: `slot_name, plugin, slot_type text, datoid oid, database, temporary bool, active bool, active_pid int4,
+			xmin xid, catalog_xmin xid, restart_lsn text, confirmed_flush_lsn text, wal_status text, safe_wal_size int8, two_phase bool`},
+		{name: "pg_stat_replication", columns: `pid int4, usesysid oid, usename, application_name text, client_addr inet, client_hostname text,
+			client_port int4, backend_start timestamptz, backend_xmin xid, state text, sent_lsn text, write_lsn text, flush_lsn text, replay_lsn text,
+			write_lag interval, flush_lag interval, replay_lag interval, sync_priority int4, sync_state text, reply_time timestamptz`},
+		{name: "pg_stat_progress_vacuum", columns: `pid int4, datid oid, datname, relid oid, phase text, heap_blks_total int8, heap_blks_scanned int8,
+			heap_blks_vacuumed int8, index_vacuum_count int8`},
 		{name: "pg_rules", columns: "schemaname, tablename, rulename, definition text"},
 		{name: "pg_seclabels", columns: "objoid oid, classoid oid, objsubid int4, objtype text, objnamespace oid, objname text, provider text, label text"},
 		{name: "pg_stats", columns: `schemaname, tablename, attname, inherited bool, null_frac float4, avg_width int4, n_distinct float4,

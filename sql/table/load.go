@@ -45,7 +45,7 @@ func (l *Loader) add(ctx context.Context, row []types.Value) (stored []byte, err
 	if err != nil {
 		return nil, err
 	}
-	if stored, err = l.encoder.encode(l.table.Columns, row); err != nil {
+	if stored, err = l.encoder.encode(l.session.stamp, l.table.Columns, row); err != nil {
 		return nil, err
 	}
 	if err := l.load.Add(ctx, rowKey, stored); err != nil {

@@ -112,6 +112,18 @@ func (r *Reader) Get(ctx context.Context, tx *txn.Txn, key, row []types.Value) (
 	if rowKey, err = r.locate(ctx, tx, key); rowKey == nil {
 		return nil, err
 	}
+	return r.get(ctx, tx, rowKey, row)
+}
+
+// GetRow is Get by a row key, which may be of any table.
+func (r *Reader) GetRow(ctx context.Context, tx *txn.Txn, rowKey []byte, row []types.Value) ([]byte, error) {
+	if len(rowKey) < catalog.StoragePrefixSize || !holds(r.table, rowKey) {
+		return nil, nil
+	}
+	return r.get(ctx, tx, rowKey, row)
+}
+
+func (r *Reader) get(ctx context.Context, tx *txn.Txn, rowKey []byte, row []types.Value) ([]byte, error) {
 	found, err := tx.Get(ctx, rowKey)
 	if err != nil || !found.Found {
 		return nil, err

@@ -13,13 +13,14 @@ import (
 
 // A stored row is the values of its columns, one after another, between a header and a trailer:
 //
-//	version | count of columns (2 bytes) | values | for each column, end<<1 | isNull | width
+//	version | count of columns (2 bytes) | stamp (4 bytes) | values | for each column, end<<1 | isNull | width
 //
 // Each end counts from the first value, and takes width bytes: 1, 2 or 4. The ends come
 // last because their width is known only once the values are written.
 const (
 	formatVersion = 1
-	rowHeaderSize = 3
+	stampOffset   = 3
+	rowHeaderSize = 7
 )
 
 // MaxRowSize bounds the bytes of a stored row.
@@ -34,9 +35,9 @@ type rowEncoder struct {
 }
 
 // encode returns a stored row, which is valid until the next call.
-func (e *rowEncoder) encode(columns []*catalog.Column, row []types.Value) ([]byte, error) {
+func (e *rowEncoder) encode(stamp uint32, columns []*catalog.Column, row []types.Value) ([]byte, error) {
 	buf := binary.LittleEndian.AppendUint16(append(e.buf[:0], formatVersion), uint16(len(columns)))
-	e.ends = e.ends[:0]
+	buf, e.ends = binary.LittleEndian.AppendUint32(buf, stamp), e.ends[:0]
 	for i, c := range columns {
 		null := uint32(1)
 		if !c.Dropped && !row[i].IsNull() {
@@ -86,6 +87,9 @@ func DecodeRow(columns []*catalog.Column, wanted []int, data []byte, row []types
 				return errCorruptRow
 			}
 			stored, null = values[start:end>>1], end&1 != 0
+		} else if c.Stamp {
+			row[i] = types.NewInt(int64(binary.LittleEndian.Uint32(data[stampOffset:])))
+			continue
 		}
 		if null || c.Dropped {
 			row[i] = types.Null
@@ -120,7 +124,7 @@ func AppendProjection(dst, data []byte, wanted []int) ([]byte, error) {
 	} else {
 		count = min(count, wanted[len(wanted)-1]+1)
 	}
-	dst = binary.LittleEndian.AppendUint16(append(dst, formatVersion), uint16(count))
+	dst = append(binary.LittleEndian.AppendUint16(append(dst, formatVersion), uint16(count)), data[stampOffset:rowHeaderSize]...)
 	var room [64]byte
 	first, start, trailer := len(dst), 0, room[:0]
 	for i := range count {

@@ -15,7 +15,7 @@ func TestRowRoundTrip(t *testing.T) {
 	// The sizes lie on both sides of each change in the width of the trailer.
 	for _, size := range []int{0, 126, 127, 32766, 32767, 1 << 20} {
 		long := strings.Repeat("x", size)
-		data, err := new(rowEncoder).encode(stored, []types.Value{types.NewText(long), types.Null, types.NewInt(-7), types.NewText("")})
+		data, err := new(rowEncoder).encode(0, stored, []types.Value{types.NewText(long), types.Null, types.NewInt(-7), types.NewText("")})
 		if err != nil {
 			t.Fatal(err)
 		}

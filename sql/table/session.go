@@ -2,6 +2,7 @@ package table
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
@@ -24,6 +25,11 @@ type Session struct {
 	// Triggers must be set before a table is written.
 	Triggers Triggers
 
+	// stamp marks the rows that the transaction writes. It starts at random, so sessions need not agree on it.
+	stamp uint32
+	// lastKey is that of the row which was last inserted, updated or deleted.
+	lastKey []byte
+
 	queue queue
 	// events wait for the end of their statement. Those from base on are the innermost statement's.
 	events []event
@@ -44,7 +50,7 @@ func NewSession(view *catalog.View, env *types.Env, compile Compiler) *Session {
 		defer view.ReadStored()()
 		return compile(ctx, r, sql, to, typmod)
 	}
-	return &Session{View: view, Env: env, Compile: stored, links: map[catalog.OID]*link{}, writers: map[catalog.OID]*Writer{}}
+	return &Session{View: view, Env: env, Compile: stored, stamp: rand.Uint32(), links: map[catalog.OID]*link{}, writers: map[catalog.OID]*Writer{}}
 }
 
 // Txn returns the transaction given to Begin.
@@ -55,7 +61,17 @@ func (s *Session) Begin(tx *txn.Txn) {
 	s.View.Begin(tx)
 	s.deferral = deferral{}
 	s.epoch++
+	s.stamp = max(s.stamp+1, firstStamp)
 }
+
+// firstStamp keeps clear of the transaction ids that have special meanings in PostgreSQL.
+const firstStamp = 3
+
+// Stamp returns the xmin of the rows that the transaction writes.
+func (s *Session) Stamp() uint32 { return s.stamp }
+
+// LastKey returns the key of the row that a writer has just changed, which is valid until the next change.
+func (s *Session) LastKey() []byte { return s.lastKey }
 
 // Statement is Txn.Statement for SQL. Each time, it refreshes the view, calls run, and then Finish.
 func (s *Session) Statement(ctx context.Context, run func() error) error {

@@ -140,7 +140,7 @@ func (w *Writer) insert(ctx context.Context, row []types.Value) error {
 	if err != nil {
 		return err
 	}
-	stored, err := w.encoder.encode(w.table.Columns, row)
+	stored, err := w.encoder.encode(w.session.stamp, w.table.Columns, row)
 	if err != nil {
 		return err
 	}
@@ -163,6 +163,7 @@ func (w *Writer) insert(ctx context.Context, row []types.Value) error {
 	if err := w.note(ctx, rowKey); err != nil {
 		return err
 	}
+	s.lastKey = rowKey
 	w.table.NoteGrowth(1)
 	return s.flushIfFull(ctx)
 }
@@ -251,7 +252,7 @@ func (w *Writer) change(ctx context.Context, rowKey []byte, old, row []types.Val
 
 func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Value) error {
 	s := w.session
-	stored, err := w.encoder.encode(w.table.Columns, row)
+	stored, err := w.encoder.encode(w.session.stamp, w.table.Columns, row)
 	if err != nil {
 		return err
 	}
@@ -298,6 +299,7 @@ func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Val
 	if err := w.noteUpdate(ctx, oldKey, rowKey, old, row); err != nil {
 		return err
 	}
+	s.lastKey = rowKey
 	// The next row that the statement locks may be one whose key this one has taken.
 	return s.flush(ctx)
 }
@@ -370,6 +372,7 @@ func (w *Writer) delete(ctx context.Context, rowKey []byte, old []types.Value) e
 	if err := w.note(ctx, rowKey); err != nil {
 		return err
 	}
+	s.lastKey = rowKey
 	w.table.NoteGrowth(-1)
 	return s.flushIfFull(ctx)
 }

@@ -46,6 +46,8 @@ type Scan struct {
 	Columns []*Column
 	// Key, if not nil, yields the key under which each row is stored.
 	Key *Column
+	// At, if not nil, is the key of the only row to read. The scan then has no Indexes.
+	At *Expr
 	// Indexes are those that the scan may use.
 	Indexes []*Index
 
@@ -402,6 +404,8 @@ type Modify struct {
 	New []*Column
 	// Verb, if not nil, yields the name of the action taken.
 	Verb *Column
+	// NewKey, if not nil, yields the key of the row in New.
+	NewKey *Column
 	// Actions are tried in order.
 	Actions  []*Action
 	Conflict *Conflict
@@ -471,6 +475,8 @@ type Statement struct {
 	// Results describes Exprs.
 	Results     []Result
 	ReturnsRows bool
+	// Positions names a table for each of Exprs after the results, which is the key of its row behind a cursor's.
+	Positions []catalog.OID
 	// Writes says that the statement changes a table, and Locks that it has a locking clause.
 	Writes, Locks bool
 	// Uses lists the objects of the catalog that the text names.

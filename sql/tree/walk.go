@@ -98,6 +98,7 @@ func MapExprs(r Rel, mapping func(*Expr) *Expr) {
 	f := mapper(mapping)
 	switch r := r.(type) {
 	case *Scan:
+		f.each(&r.At)
 		if p := r.Path; p != nil {
 			for i := range p.Prefix {
 				f.each(&p.Prefix[i].Expr)
@@ -255,7 +256,7 @@ func (s *Set) addOwn(r Rel) {
 		s.Add(r.Columns...)
 	case *Modify:
 		s.Add(r.New...)
-		s.Add(r.Verb)
+		s.Add(r.Verb, r.NewKey)
 	}
 }
 

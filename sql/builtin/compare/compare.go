@@ -35,7 +35,7 @@ const pairs = `bool bool; char char; name name; text text; text_ text; nameeqtex
 	float4 float4; float48 float4 float8; float84 float8 float4; float8 float8;
 	date_ date; time_ time; timetz_ timetz; timestamp_ timestamp; timestamptz_ timestamptz; interval_ interval;
 	uuid_ uuid; jsonb_ jsonb; network_ inet; enum_ anyenum; array_ anyarray; record_ record;
-	range_ anyrange; multirange_ anymultirange; xid xid`
+	range_ anyrange; multirange_ anymultirange; xid xid; xid8 xid8; tid tid`
 
 // Declare adds the comparisons to t.
 func Declare(t *builtin.Table) {
