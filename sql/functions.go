@@ -6,6 +6,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/routine"
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -21,6 +22,7 @@ func ofSession(f func(s *Session) types.Value) builtin.Scalar {
 // declareFunctions declares the functions that concern the session itself.
 func declareFunctions(t *builtin.Table) {
 	declareAdvisoryLocks(t)
+	routine.DeclareNative(t, func(c *builtin.Call) *routine.Runtime { return c.Session.(*Session).routines.Runtime })
 	t.Func("version() text stable", ofSession(func(*Session) types.Value {
 		return types.NewText("PostgreSQL " + settings.ServerVersion + " (Spandrel) on " + runtime.GOARCH + "-" + runtime.GOOS + ", compiled by " + runtime.Version())
 	}))

@@ -113,7 +113,8 @@ func textVolatility(t *types.Type) Volatility {
 	switch t {
 	case types.Unknown, types.Bool, types.Int2, types.Int4, types.Int8, types.Float4, types.Float8, types.Numeric,
 		types.Text, types.Varchar, types.BPChar, types.Name, types.Char, types.Bytea, types.Bit, types.Varbit,
-		types.UUID, types.JSON, types.JSONB, types.JSONPath, types.Inet, types.CIDR, types.Oid:
+		types.UUID, types.JSON, types.JSONB, types.JSONPath, types.Inet, types.CIDR, types.Oid,
+		types.MACAddr, types.MACAddr8, types.TSVector, types.TSQuery, types.RegConfig, types.RegDictionary:
 		return Immutable
 	}
 	return Stable

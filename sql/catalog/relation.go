@@ -428,9 +428,11 @@ const (
 
 // A Trigger calls a function when a relation changes.
 type Trigger struct {
-	OID        OID
-	Name       string
-	Function   OID
+	OID      OID
+	Name     string
+	Function OID
+	// Builtin names a built-in function in place of Function, as its OID may differ between releases.
+	Builtin    string   `json:",omitzero"`
 	Args       []string `json:",omitzero"`
 	Timing     Timing
 	Events     Event

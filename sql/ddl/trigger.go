@@ -3,6 +3,7 @@ package ddl
 import (
 	"context"
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -41,15 +42,8 @@ func (s *Session) createTrigger(ctx context.Context, n *pg.CreateTrigStmt) error
 			return err
 		}
 	}
-	f, err := s.view.FindRoutine(pg.ObjectType_OBJECT_FUNCTION, &pg.ObjectWithArgs{Objname: n.Funcname})
-	if err != nil {
+	if err := s.setTriggerFunction(trigger, n.Funcname); err != nil {
 		return err
-	}
-	if err := s.view.Check(f, catalog.Execute); err != nil {
-		return err
-	}
-	if trigger.Function = f.OID; f.Result != types.Trigger.OID {
-		return pgerr.New(pgerr.InvalidObjectDefinition, "function %s must return type trigger", f.Name)
 	}
 	return s.alter(ctx, r, func(t *draft) error {
 		if err := s.addTrigger(ctx, t, trigger, n.Replace); err != nil {
@@ -60,6 +54,25 @@ func (s *Session) createTrigger(ctx context.Context, n *pg.CreateTrigStmt) error
 }
 
 // nameTransition gives a trigger its OLD TABLE or NEW TABLE.
+func (s *Session) setTriggerFunction(trigger *catalog.Trigger, parts []*pg.Node) error {
+	name := strings.TrimPrefix(strings.Join(catalog.Strings(parts), "."), "pg_catalog.")
+	if native := s.functions.Named(name); len(native) == 1 && native[0].Result == types.Trigger {
+		trigger.Builtin = name
+		return nil
+	}
+	f, err := s.view.FindRoutine(pg.ObjectType_OBJECT_FUNCTION, &pg.ObjectWithArgs{Objname: parts})
+	if err != nil {
+		return err
+	}
+	if err := s.view.Check(f, catalog.Execute); err != nil {
+		return err
+	}
+	if trigger.Function = f.OID; f.Result != types.Trigger.OID {
+		return pgerr.New(pgerr.InvalidObjectDefinition, "function %s must return type trigger", f.Name)
+	}
+	return nil
+}
+
 func nameTransition(r *catalog.Relation, t *catalog.Trigger, n *pg.TriggerTransition, hasColumns bool) error {
 	name, other, events := &t.OldTable, t.NewTable, catalog.OnDelete|catalog.OnUpdate
 	if n.IsNew {

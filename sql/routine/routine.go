@@ -220,6 +220,9 @@ func (r *Runtime) Do(language, source string) error {
 
 // Fire runs a trigger. It returns the row that the function did, or nil for NULL.
 func (r *Runtime) Fire(firing table.Firing) ([]types.Value, error) {
+	if firing.Trigger.Builtin != "" {
+		return r.fireNative(firing)
+	}
 	view, table, trigger := r.session.View(), firing.Table, firing.Trigger
 	level, when := "STATEMENT", map[catalog.Timing]string{catalog.Before: "BEFORE", catalog.After: "AFTER", catalog.InsteadOf: "INSTEAD OF"}[trigger.Timing]
 	if trigger.ForEachRow {

@@ -133,7 +133,7 @@ var (
 )
 
 func (d *describer) triggerAction(t *catalog.Trigger) string {
-	return "EXECUTE FUNCTION " + d.names.Function(d.function(t.Function)) + "(" + strings.Join(each(t.Args, deparse.Literal), ", ") + ")"
+	return "EXECUTE FUNCTION " + d.names.Function(d.function(d.triggerFunction(t))) + "(" + strings.Join(each(t.Args, deparse.Literal), ", ") + ")"
 }
 
 func (d *describer) trigger(t *catalog.Trigger) string {

@@ -238,6 +238,12 @@ func declareNames(d declarer) {
 		_, typmod, err := c.parseType(c.args[0].Text())
 		return when(err == nil, integer(typmod))
 	})
+	d.lookup("pg_basetype(regtype) regtype", func(c call) types.Value {
+		if t := c.view.TypeByOID(c.args[0].OID()); t != nil {
+			return oid(t.Base().OID)
+		}
+		return null
+	})
 	d.function("format_type(oid, int4) text stable nonstrict", func(c call) (types.Value, error) {
 		if c.args[0].IsNull() {
 			return null, nil
@@ -295,5 +301,6 @@ func declareNames(d declarer) {
 		return null
 	})
 	// These kinds of object are all in pg_catalog.
+	d.lookup("pg_ts_config_is_visible pg_ts_dict_is_visible pg_ts_parser_is_visible pg_ts_template_is_visible(oid) bool", func(call) types.Value { return boolean(true) })
 	d.lookup("pg_collation_is_visible pg_operator_is_visible pg_opclass_is_visible pg_opfamily_is_visible pg_conversion_is_visible pg_statistics_obj_is_visible(oid) bool", func(call) types.Value { return boolean(true) })
 }

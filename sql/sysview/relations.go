@@ -228,7 +228,7 @@ func constraintRows(o *output) {
 func triggerRows(o *output, r *catalog.Relation) {
 	for _, t := range r.Triggers {
 		args := strings.Join(append(slices.Clone(t.Args), ""), "\x00")
-		o.add(oid(t.OID), oid(r.OID), oid(t.Parent), text(t.Name), oid(t.Function), integer(int(t.Timing)|int(t.Events)|choose(t.ForEachRow, 1, 0)),
+		o.add(oid(t.OID), oid(r.OID), oid(t.Parent), text(t.Name), oid(o.triggerFunction(t)), integer(int(t.Timing)|int(t.Events)|choose(t.ForEachRow, 1, 0)),
 			integer(t.Enabled), oid(choose(t.Constraint, t.OID, 0)), boolean(t.Deferrable), boolean(t.InitiallyDeferred), integer(len(t.Args)), vector(t.Columns, integer),
 			text(args), tree(deparse.TriggerWhen, 0, t.When), optional(t.OldTable), optional(t.NewTable))
 	}

@@ -93,6 +93,13 @@ func (s *Session) function(id catalog.OID) *catalog.Function {
 	return catalog.Get[*catalog.Function](s.view.Snapshot, id)
 }
 
+func (s *Session) triggerFunction(t *catalog.Trigger) catalog.OID {
+	if t.Builtin != "" {
+		return s.sql.Functions.Named(t.Builtin)[0].OID
+	}
+	return t.Function
+}
+
 func procRows(o *output) {
 	var all []*catalog.Function
 	for _, f := range o.sql.Functions.Funcs() {

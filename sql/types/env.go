@@ -1,6 +1,10 @@
 package types
 
-import "github.com/spandreldb/spandrel/sql/types/datetime"
+import (
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types/datetime"
+	"github.com/spandreldb/spandrel/sql/types/tsearch"
+)
 
 // Env is the part of a session that decides how values are read and printed. Make one with NewEnv.
 type Env struct {
@@ -9,6 +13,8 @@ type Env struct {
 	ExtraFloatDigits int
 	// ByteaEscape is set by bytea_output = escape.
 	ByteaEscape bool
+	// SearchConfig is default_text_search_config.
+	SearchConfig *tsearch.Config
 	// Catalog is nil where there is no database.
 	Catalog Catalog
 	// CheckDomain tests v, which may be NULL, against the constraints of t and the domains under it.
@@ -17,7 +23,17 @@ type Env struct {
 }
 
 // NewEnv returns the settings that a session starts with.
-func NewEnv() *Env { return &Env{ExtraFloatDigits: 1} }
+func NewEnv() *Env { return &Env{ExtraFloatDigits: 1, SearchConfig: tsearch.ConfigNamed("english")} }
+
+// SetSearchConfig sets default_text_search_config, and returns its canonical form.
+func (env *Env) SetSearchConfig(name string) (string, error) {
+	config := tsearch.ConfigNamed(name)
+	if config == nil {
+		return "", pgerr.New(pgerr.InvalidParameterValue, `invalid value for parameter "default_text_search_config": "%s"`, name)
+	}
+	env.SearchConfig = config
+	return "pg_catalog." + config.Name, nil
+}
 
 // Catalog gives the reg* types their names.
 type Catalog interface {

@@ -1,7 +1,6 @@
 package types
 
 import (
-	"bytes"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -45,10 +44,8 @@ var inetCodec = codec{
 		dst = append(dst, wireFamily(p.Addr()), byte(p.Bits()), byte(NewBool(isCIDR(t)).a), byte(p.Addr().BitLen()/8))
 		return append(dst, p.Addr().AsSlice()...)
 	},
-	compare: func(t *Type, a, b Value, _ *Collation) int {
-		return bytes.Compare(inetKey(t, nil, a, nil), inetKey(t, nil, b, nil))
-	},
-	key: inetKey,
+	compare: compareKeys,
+	key:     inetKey,
 }
 
 func isCIDR(t *Type) bool { return t.Name == "cidr" }

@@ -1,8 +1,6 @@
 package types
 
 import (
-	"bytes"
-
 	"github.com/spandreldb/spandrel/sql/types/jsonb"
 	"github.com/spandreldb/spandrel/sql/types/jsonpath"
 )
@@ -29,14 +27,9 @@ var jsonbCodec = codec{
 		v, err := jsonb.Parse(s)
 		return NewJSONB(v), err
 	},
-	format: func(_ *Env, _ *Type, dst []byte, v Value) []byte { return v.JSONB().Append(dst) },
-	compare: func(_ *Type, a, b Value, _ *Collation) int {
-		if a.Text() == b.Text() {
-			return 0
-		}
-		return bytes.Compare(a.JSONB().AppendKey(nil), b.JSONB().AppendKey(nil))
-	},
-	key: func(_ *Type, dst []byte, v Value, _ *Collation) []byte { return v.JSONB().AppendKey(dst) },
+	format:  func(_ *Env, _ *Type, dst []byte, v Value) []byte { return v.JSONB().Append(dst) },
+	compare: compareKeys,
+	key:     func(_ *Type, dst []byte, v Value, _ *Collation) []byte { return v.JSONB().AppendKey(dst) },
 }
 
 // textVersion comes before the text in the binary forms of jsonb and jsonpath.

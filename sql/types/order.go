@@ -230,3 +230,11 @@ func decodeEscapedKey(src []byte, flip byte, wanted bool) (Value, []byte, error)
 	}
 	return NewBytes(body), rest, nil
 }
+
+// compareKeys orders the values of a type that holds bytes by their keys.
+func compareKeys(t *Type, a, b Value, c *Collation) int {
+	if a.Text() == b.Text() {
+		return 0
+	}
+	return bytes.Compare(t.key(t, nil, a, c), t.key(t, nil, b, c))
+}

@@ -34,6 +34,13 @@ var (
 	JSONPath = define(Type{OID: 4072, Name: "jsonpath", Category: 'U', Len: -1, codec: jsonPathCodec}, 4073)
 	Inet     = define(Type{OID: 869, Name: "inet", Category: 'I', Preferred: true, Len: -1, codec: inetCodec}, 1041)
 	CIDR     = define(Type{OID: 650, Name: "cidr", Category: 'I', Len: -1, codec: inetCodec}, 651)
+	MACAddr  = define(Type{OID: 829, Name: "macaddr", Category: 'U', Len: 6, codec: macCodec}, 1040)
+	MACAddr8 = define(Type{OID: 774, Name: "macaddr8", Category: 'U', Len: 8, codec: macCodec}, 775)
+
+	TSVector      = define(Type{OID: 3614, Name: "tsvector", Category: 'U', Len: -1, codec: tsVectorCodec}, 3643)
+	TSQuery       = define(Type{OID: 3615, Name: "tsquery", Category: 'U', Len: -1, codec: tsQueryCodec}, 3645)
+	RegConfig     = define(Type{OID: 3734, Name: "regconfig", Category: 'N', Len: 4, codec: regConfigCodec}, 3735)
+	RegDictionary = define(Type{OID: 3769, Name: "regdictionary", Category: 'N', Len: 4, codec: regDictionaryCodec}, 3770)
 
 	// Oid is the type oid.
 	Oid          = define(Type{OID: 26, Name: "oid", Category: 'N', Preferred: true, Len: 4, codec: oidCodec}, 1028)

@@ -34,6 +34,7 @@ const pairs = `bool bool; char char; name name; text text; text_ text; nameeqtex
 	int82 int8 int2; int84 int8 int4; int8 int8;
 	float4 float4; float48 float4 float8; float84 float8 float4; float8 float8;
 	date_ date; time_ time; timetz_ timetz; timestamp_ timestamp; timestamptz_ timestamptz; interval_ interval;
+	tsvector_ tsvector; tsquery_ tsquery; macaddr_ macaddr; macaddr8_ macaddr8;
 	uuid_ uuid; jsonb_ jsonb; network_ inet; enum_ anyenum; array_ anyarray; record_ record;
 	range_ anyrange; multirange_ anymultirange; xid xid; xid8 xid8; tid tid`
 

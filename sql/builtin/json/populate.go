@@ -83,7 +83,7 @@ func Populate(env *types.Env, d jsonb.Value, t *types.Type, typmod int32) (value
 }
 
 // populate takes the fields that d lacks from base, if t is a row.
-func populate[D document[D]](env *types.Env, d D, t *types.Type, typmod int32, base value) (v value, err error) {
+func populate[D jsonb.Document[D]](env *types.Env, d D, t *types.Type, typmod int32, base value) (v value, err error) {
 	switch under, typmod := t.Base(), t.BaseTypmod(typmod); {
 	case d == "" || d.Kind() == jsonb.KindNull:
 	case under == types.JSON || under == types.JSONB:
@@ -101,7 +101,7 @@ func populate[D document[D]](env *types.Env, d D, t *types.Type, typmod int32, b
 	return v, env.Constrain(t, v)
 }
 
-func populateRecord[D document[D]](env *types.Env, d D, t *types.Type, base value) (value, error) {
+func populateRecord[D jsonb.Document[D]](env *types.Env, d D, t *types.Type, base value) (value, error) {
 	err := needKind(d, jsonb.KindObject)
 	fields := make([]value, len(t.Fields))
 	if !base.IsNull() {
@@ -122,7 +122,7 @@ func populateRecord[D document[D]](env *types.Env, d D, t *types.Type, base valu
 }
 
 // populateArray gives the array as many dimensions as its first element has levels.
-func populateArray[D document[D]](env *types.Env, d D, elem *types.Type, typmod int32, depth int) (value, error) {
+func populateArray[D jsonb.Document[D]](env *types.Env, d D, elem *types.Type, typmod int32, depth int) (value, error) {
 	if d.Kind() != jsonb.KindArray {
 		return types.Null, pgerr.New(pgerr.InvalidTextRepresentation, "expected JSON array")
 	} else if _, err := types.CountElems(make([]types.Dim, depth)); err != nil {

@@ -33,20 +33,8 @@ func parseJSONB(text []byte) (value, error) {
 	return types.NewJSONB(v), err
 }
 
-// document is how the values of json and of jsonb are read.
-type document[D any] interface {
-	~string
-	Kind() jsonb.Kind
-	String() string
-	Unquoted() string
-	Index(i int) D
-	Field(key string) D
-	Elements() []D
-	Members() []jsonb.Member[D]
-}
-
 // flavor is json or jsonb, for declaring the functions that both have. In signatures, JSON stands for its name.
-type flavor[D document[D]] struct {
+type flavor[D jsonb.Document[D]] struct {
 	table *builtin.Table
 	typ   *types.Type
 	open  func(string) (D, error)
@@ -69,21 +57,21 @@ func (f flavor[D]) reading(read func(c *call, d D, rest []value) (value, error))
 	}
 }
 
-func asDocument[D document[D]](d D) value {
+func asDocument[D jsonb.Document[D]](d D) value {
 	if d == "" {
 		return types.Null
 	}
 	return types.NewText(string(d))
 }
 
-func asText[D document[D]](d D) value {
+func asText[D jsonb.Document[D]](d D) value {
 	if d == "" || d.Kind() == jsonb.KindNull {
 		return types.Null
 	}
 	return types.NewText(d.Unquoted())
 }
 
-func needKind[D document[D]](d D, k jsonb.Kind) error {
+func needKind[D jsonb.Document[D]](d D, k jsonb.Kind) error {
 	if d.Kind() != k {
 		return builtin.BadArgument("expected a JSON %s, but found a JSON %s", k, d.Kind())
 	}
@@ -91,7 +79,7 @@ func needKind[D document[D]](d D, k jsonb.Kind) error {
 }
 
 // listing is for a function that returns something for each child of its argument.
-func listing[D document[D], C any](f flavor[D], k jsonb.Kind, children func(D) []C, each func(*call, C) value) builtin.SetFunc {
+func listing[D jsonb.Document[D], C any](f flavor[D], k jsonb.Kind, children func(D) []C, each func(*call, C) value) builtin.SetFunc {
 	return builtin.Elements(f.reading(func(c *call, d D, _ []value) (value, error) {
 		if err := needKind(d, k); err != nil {
 			return types.Null, err
@@ -120,7 +108,10 @@ func (f flavor[D]) declare() {
 		return types.NewText(m.Key)
 	}))
 	f.table.Func(f.named("JSON_strip_nulls(target JSON, strip_in_arrays bool = false) JSON"), f.reading(func(_ *call, d D, a []value) (value, error) {
-		return f.finish(appendStripped(nil, d, a[0].Bool()))
+		keep := func(parent jsonb.Kind, child D) bool {
+			return child.Kind() != jsonb.KindNull || parent == jsonb.KindArray && !a[0].Bool()
+		}
+		return f.finish(jsonb.AppendCompact(nil, d, keep, func(s string) string { return s }))
 	}))
 	f.declareBuilders()
 	f.declarePopulate()
@@ -154,7 +145,7 @@ func parseIndex(step value) (int, bool) {
 	return int(i), err == nil
 }
 
-func follow[D document[D]](d D, path []value) D {
+func follow[D jsonb.Document[D]](d D, path []value) D {
 	if slices.ContainsFunc(path, value.IsNull) {
 		return ""
 	}
@@ -174,28 +165,4 @@ func separate(dst []byte, comma string) []byte {
 		return dst
 	}
 	return append(dst, comma...)
-}
-
-func appendStripped[D document[D]](dst []byte, d D, inArrays bool) []byte {
-	switch d.Kind() {
-	case jsonb.KindArray:
-		dst = append(dst, '[')
-		for _, e := range d.Elements() {
-			if !inArrays || e.Kind() != jsonb.KindNull {
-				dst = appendStripped(separate(dst, ","), e, inArrays)
-			}
-		}
-		return append(dst, ']')
-	case jsonb.KindObject:
-		dst = append(dst, '{')
-		for _, m := range d.Members() {
-			if m.Value.Kind() != jsonb.KindNull {
-				dst = appendStripped(append(jsonb.AppendQuoted(separate(dst, ","), m.Key), ':'), m.Value, inArrays)
-			}
-		}
-		return append(dst, '}')
-	case jsonb.KindString:
-		return jsonb.AppendQuoted(dst, d.Unquoted())
-	}
-	return append(dst, d.String()...)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin/number"
 	"github.com/spandreldb/spandrel/sql/builtin/pattern"
 	"github.com/spandreldb/spandrel/sql/builtin/ranges"
+	"github.com/spandreldb/spandrel/sql/builtin/search"
 	"github.com/spandreldb/spandrel/sql/builtin/sqljson"
 	"github.com/spandreldb/spandrel/sql/builtin/system"
 	"github.com/spandreldb/spandrel/sql/builtin/temporal"
@@ -34,5 +35,6 @@ func Registry(extra ...func(*builtin.Table)) *builtin.Registry {
 		formatting.Declare,
 		ranges.Declare,
 		network.Declare,
+		search.Declare,
 	}, extra...)...)
 }

@@ -1,4 +1,4 @@
-// Package network declares the functions, operators and casts of inet and cidr.
+// Package network declares the functions, operators and casts of inet, cidr, macaddr and macaddr8.
 package network
 
 import (
@@ -20,6 +20,7 @@ type (
 
 // Declare adds the family to t.
 func Declare(t *builtin.Table) {
+	declareMACs(t)
 	t.Cast(builtin.Cast{From: types.CIDR, To: types.Inet})
 	t.Cast(builtin.Cast{From: types.Inet, To: types.CIDR, Context: builtin.Assignment, Convert: func(_ *types.Env, v value) (value, error) {
 		return types.NewInet(v.Inet().Masked()), nil

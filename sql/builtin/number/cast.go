@@ -41,7 +41,7 @@ func declareCasts(t *builtin.Table) {
 
 	for _, oid := range []*types.Type{
 		types.Oid, types.RegProc, types.RegProcedure, types.RegOper, types.RegOperator, types.RegClass, types.RegType,
-		types.RegNamespace, types.RegRole, types.RegCollation,
+		types.RegNamespace, types.RegRole, types.RegCollation, types.RegConfig, types.RegDictionary,
 	} {
 		cast(types.Int2, oid, builtin.Implicit, wrapOID)
 		cast(types.Int4, oid, builtin.Implicit, wrapOID)

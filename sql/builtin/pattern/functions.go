@@ -29,7 +29,7 @@ func declareRegex(t *builtin.Table) {
 	}
 	const flags, start, nth, subexpr = "flags text", "start int4", "N int4", "subexpr int4"
 	declare("regexp_like", "bool", func(s *search) (value, error) {
-		found, err := s.re.Matches(s.text)
+		found, err := s.re.Matches(s.text, s.Poll)
 		return types.NewBool(found), err
 	}, flags)
 	declare("regexp_match", "text[]", (*search).firstGroups, flags)
@@ -55,7 +55,7 @@ func compile(c *call, pattern, flags string) (*regex.Regex, error) {
 		return last.re, nil
 	}
 	pattern = strings.Clone(pattern)
-	re, err := regex.Compile(pattern, flags)
+	re, err := regex.Compile(pattern, flags, c.Collation != nil && c.Collation.ASCII)
 	if err == nil {
 		c.Cache = &compiled{pattern, strings.Clone(flags), re}
 	}
@@ -68,7 +68,7 @@ func matches(flags string) builtin.Scalar {
 		if err != nil {
 			return types.Null, err
 		}
-		found, err := re.Matches(a[0].Text())
+		found, err := re.Matches(a[0].Text(), c.Poll)
 		return types.NewBool(found), err
 	}
 }
@@ -132,7 +132,7 @@ func searching(name string, parameters []string, f func(*search) (value, error))
 // each visits the matches that nth selects. A match holds a pair of offsets for each group.
 func (s *search) each(visit func(match []int) error) error {
 	seen := 0
-	for match, err := range s.re.All(s.text, s.from) {
+	for match, err := range s.re.All(s.text, s.from, s.Poll) {
 		if seen++; err == nil && (s.nth == 0 || seen == s.nth) {
 			err = visit(match)
 		}

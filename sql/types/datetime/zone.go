@@ -2,7 +2,9 @@ package datetime
 
 import (
 	_ "embed"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -31,6 +33,9 @@ var (
 
 // ZoneNames lists the named zones.
 func ZoneNames() []string { return strings.Fields(zoneList) }
+
+// AbbreviationNames lists the abbreviations that are known in every zone, in lower case.
+func AbbreviationNames() []string { return slices.Sorted(maps.Keys(abbreviations())) }
 
 var namedZones = sync.OnceValue(func() map[string]func() *Zone {
 	zones := map[string]func() *Zone{}
@@ -178,6 +183,10 @@ func (z *Zone) Daylight(ts int64) bool { return z != nil && ToTime(ts).In(z.loca
 // LocalOffset returns the offset for a reading of the zone's clocks. One that they show twice is
 // taken as the later, and one that they skip gets the offset from before.
 func (z *Zone) LocalOffset(local int64) int {
+	if z != nil && z.abbreviation != "" {
+		// The zone's own clocks tell when this is, and the abbreviation means what it did then.
+		return z.Offset((&Zone{location: z.location}).Instant(local))
+	}
 	if after := z.Offset(local + Day); z.Offset(local-int64(after)*Second) == after {
 		return after
 	}

@@ -154,3 +154,44 @@ func (t Text) Field(key string) Text {
 	}
 	return ""
 }
+
+// Document is a Value or a Text.
+type Document[D any] interface {
+	~string
+	Kind() Kind
+	String() string
+	Unquoted() string
+	Index(i int) D
+	Field(key string) D
+	Elements() []D
+	Members() []Member[D]
+}
+
+// AppendCompact appends d without spaces. It leaves out the children that keep refuses, and passes
+// the strings that are not keys through change.
+func AppendCompact[D Document[D]](dst []byte, d D, keep func(parent Kind, child D) bool, change func(string) string) []byte {
+	var children []Member[D]
+	switch d.Kind() {
+	case KindString:
+		return AppendQuoted(dst, change(d.Unquoted()))
+	case KindObject:
+		children = d.Members()
+	case KindArray:
+		for _, e := range d.Elements() {
+			children = append(children, Member[D]{Value: e})
+		}
+	default:
+		return append(dst, d.String()...)
+	}
+	dst = append(dst, "[{"[d.Kind()-KindArray])
+	for i, m := range slices.DeleteFunc(children, func(m Member[D]) bool { return !keep(d.Kind(), m.Value) }) {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		if d.Kind() == KindObject {
+			dst = append(AppendQuoted(dst, m.Key), ':')
+		}
+		dst = AppendCompact(dst, m.Value, keep, change)
+	}
+	return append(dst, "]}"[d.Kind()-KindArray])
+}

@@ -227,7 +227,7 @@ func (p *parser) likeRegex(subject *node) *node {
 	// XQuery's s and m become one of PostgreSQL's four flags for newlines.
 	lines := map[[2]bool]string{{false, false}: "p", {true, false}: "s", {false, true}: "n", {true, true}: "w"}[[2]bool{has("s"), has("m")}]
 	var err error
-	n.regex, err = regex.Compile(pattern, strings.NewReplacer("s", "", "m", "", "x", "").Replace(n.name)+lines)
+	n.regex, err = regex.Compile(pattern, strings.NewReplacer("s", "", "m", "", "x", "").Replace(n.name)+lines, false)
 	n.literal = jsonb.NewString(pattern)
 	p.fail(err)
 	return n

@@ -362,7 +362,7 @@ func (r *runner) compare(n *node, x, y item) (truth, error) {
 	var sign int
 	switch k := x.json.Kind(); {
 	case n.kind == kindLikeRegex && x.is(jsonb.KindString):
-		found, err := n.regex.Matches(x.json.Unquoted())
+		found, err := n.regex.Matches(x.json.Unquoted(), r.Poll)
 		return truthOf(found), err
 	case n.name == "starts with" && x.is(jsonb.KindString) && y.is(jsonb.KindString):
 		return truthOf(strings.HasPrefix(x.json.Unquoted(), y.json.Unquoted())), nil

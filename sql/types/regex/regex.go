@@ -1,31 +1,29 @@
 // Package regex runs PostgreSQL's advanced regular expressions.
 //
-// A pattern is translated for the standard library's engine, whose time is linear in the text.
-// Only one with back-references, lookaround or word boundaries goes to a backtracking engine,
-// which takes the first match at a position and not the longest, and has a time limit.
+// Neither the standard library nor a backtracking engine gives PostgreSQL's answers: there a whole
+// match is the longest or the shortest at the first position that has one, and only then is it
+// divided among the groups, from left to right, each by its own preference.
+//
+// So an automaton finds the match, in time linear in the text, and parts of the same automaton find
+// where its groups meet. It takes a back-reference for the pattern of its group, which matches too
+// much, and the division tells whether the texts are equal. Only that can take exponential time.
 package regex
 
 import (
 	"iter"
-	"regexp"
+	"math"
+	"slices"
 	"sync"
-	"time"
 	"unicode/utf8"
-
-	"github.com/dlclark/regexp2/v2"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
 )
 
-const backtrackingLimit = 10 * time.Second
-
 // Regex is a compiled pattern. It is safe for concurrent use.
 type Regex struct {
-	groups int
-	linear *regexp.Regexp
-	// resumed is linear after any one character, which gives anchors their context in mid-text.
-	resumed      func() (*regexp.Regexp, error)
-	backtracking *regexp2.Regexp
+	automaton
+	root     *node
+	matchers sync.Pool
 }
 
 func invalid(reason string) error {
@@ -34,119 +32,97 @@ func invalid(reason string) error {
 
 var errTooComplex = invalid("regular expression is too complex")
 
-// Compile reads a pattern, with flags such as "in".
-func Compile(pattern, flags string) (*Regex, error) {
-	t, err := translate(pattern, flags, false)
-	if err == nil && t.shortest {
-		t, err = translate(pattern, flags, true)
+// Compile reads a pattern, with flags such as "in". With ascii set, no other characters have a class or a case.
+func Compile(pattern, flags string, ascii bool) (*Regex, error) {
+	p := parser{rest: pattern, letters: letters{ascii: ascii}}
+	root := p.document(flags)
+	if p.err != nil {
+		return nil, p.err
 	}
-	if err != nil {
-		return nil, err
+	re := &Regex{root: root, automaton: automaton{groups: p.groups, letters: p.letters}}
+	if re.build(root); len(re.states) > maxStates {
+		return nil, errTooComplex
 	}
-	re := &Regex{groups: t.groups}
-	if t.backtracks {
-		if re.backtracking, err = regexp2.Compile(t.String()); err != nil {
-			return nil, errTooComplex
-		}
-		re.backtracking.MatchTimeout = backtrackingLimit
-		return re, nil
-	}
-	build := func(source string) (*regexp.Regexp, error) {
-		linear, err := regexp.Compile(source)
-		if err != nil {
-			return nil, errTooComplex
-		} else if !t.shortest {
-			linear.Longest()
-		}
-		return linear, nil
-	}
-	re.resumed = sync.OnceValues(func() (*regexp.Regexp, error) { return build("(?s:.)(" + t.String() + ")") })
-	re.linear, err = build(t.String())
-	return re, err
+	re.matchers.New = func() any { return &matcher{automaton: &re.automaton} }
+	return re, nil
 }
 
 // Groups returns the number of capturing groups.
-func (re *Regex) Groups() int { return re.groups }
+func (re *Regex) Groups() int { return len(re.groups) }
 
-// Matches reports whether s contains a match.
-func (re *Regex) Matches(s string) (bool, error) {
-	if re.linear != nil {
-		return re.linear.MatchString(s), nil
+func (re *Regex) open(s string, poll func() error) *matcher {
+	m := re.matchers.Get().(*matcher)
+	m.text, m.poll, m.err = s, poll, nil
+	return m
+}
+
+func (re *Regex) close(m *matcher) {
+	m.text, m.poll, m.lookarounds = "", nil, nil
+	re.matchers.Put(m)
+}
+
+// Matches reports whether s contains a match. An error from poll stops the search.
+func (re *Regex) Matches(s string, poll func() error) (bool, error) {
+	m := re.open(s, poll)
+	defer re.close(m)
+	if re.root.refers {
+		return m.find(re.root, 0) != nil, m.err
 	}
-	found, err := re.backtracking.MatchString(s)
-	if err != nil {
-		return false, errTooComplex
-	}
-	return found, nil
+	found := false
+	m.search(re.root, 0, func(int, int) int { found = true; return 0 })
+	return found, m.err
 }
 
 // All yields the matches in s from a byte offset on. Each has a pair of offsets for the whole and
 // for each group, or -1 for a group that took no part.
-func (re *Regex) All(s string, from int) iter.Seq2[[]int, error] {
+func (re *Regex) All(s string, from int, poll func() error) iter.Seq2[[]int, error] {
 	return func(yield func([]int, error) bool) {
-		find := re.findLinear
-		if re.linear == nil {
-			find = re.backtracker(s)
-		}
+		m := re.open(s, poll)
+		defer re.close(m)
 		for at := from; at <= len(s); {
-			match, err := find(s, at)
-			if match == nil && err == nil || !yield(match, err) || err != nil {
+			match := m.find(re.root, at)
+			if match == nil && m.err == nil || !yield(match, m.err) || m.err != nil {
 				return
 			}
 			if at = match[1]; match[0] == at {
-				_, n := utf8.DecodeRuneInString(s[at:])
-				at += max(n, 1)
+				at = m.after(at)
 			}
 		}
 	}
 }
 
-func (re *Regex) findLinear(s string, at int) ([]int, error) {
-	if at == 0 {
-		return re.linear.FindStringSubmatchIndex(s), nil
-	}
-	resumed, err := re.resumed()
-	if err != nil {
-		return nil, err
-	}
-	_, n := utf8.DecodeLastRuneInString(s[:at])
-	match := resumed.FindStringSubmatchIndex(s[at-n:])
-	if match == nil {
-		return nil, nil
-	}
-	for i, offset := range match {
-		if offset >= 0 {
-			match[i] += at - n
-		}
-	}
-	return match[2:], nil
+func (m *matcher) after(at int) int {
+	_, n := utf8.DecodeRuneInString(m.text[at:])
+	return at + max(n, 1)
 }
 
-// backtracker returns a search of s by the engine that counts in runes.
-func (re *Regex) backtracker(s string) func(string, int) ([]int, error) {
-	runes, offsets := []rune(s), []int(nil)
-	for offset := range s + " " {
-		offsets = append(offsets, offset)
-	}
-	start := 0
-	return func(_ string, at int) ([]int, error) {
-		for offsets[start] < at {
-			start++
+// find returns the first match at or after an offset, or nil.
+func (m *matcher) find(root *node, from int) []int {
+	for from <= len(m.text) && m.err == nil {
+		start, end := -1, -1
+		m.search(root, from, func(first, last int) int {
+			if start, end = first, last; root.prefers == shorter {
+				return start
+			}
+			return start + 1
+		})
+		if start < 0 {
+			break
 		}
-		m, err := re.backtracking.FindRunesMatchStartingAt(runes, start)
-		if err != nil {
-			return nil, errTooComplex
-		} else if m == nil {
-			return nil, nil
+		ends := []int{end}
+		if root.refers {
+			ends = inOrder(root.prefers, m.reach(root, start, len(m.text), forward))
 		}
-		var match []int
-		for _, g := range m.Groups() {
-			if len(g.Captures) == 0 {
-				match = append(match, -1, -1)
-			} else {
-				match = append(match, offsets[g.RuneIndex], offsets[g.RuneIndex+g.RuneLength])
+		for _, end := range ends {
+			m.spans = slices.Repeat([]int{-1}, 2+2*len(m.groups))
+			if m.spans[0], m.spans[1] = start, end; m.divide(root, start, end) {
+				return m.spans
 			}
 		}
-		return match, nil
+		from = m.after(start)
 	}
+	return nil
 }
+
+// unlimited is the count of a repetition that has no upper bound.
+const unlimited = math.MaxInt
