@@ -102,12 +102,12 @@ func TestRecovery(t *testing.T) {
 func TestLoad(t *testing.T) {
 	w := newWorld(t)
 	ctx := t.Context()
-	const rows = 3000 // of 1 KiB: several batches
+	const rows = 3000 // of 4 KiB: several batches
 	key := func(prefix string, i int) []byte { return fmt.Appendf(nil, "%c%s%04d", 'a'+i%3, prefix, i) }
 	load := func(w *world, prefix string) *txn.Loader {
 		loader := w.begin(0, repeatable).Load()
 		for i := range rows {
-			w.must(loader.Add(ctx, key(prefix, i*7%rows), make([]byte, 1<<10)))
+			w.must(loader.Add(ctx, key(prefix, i*7%rows), make([]byte, 4<<10)))
 		}
 		return loader
 	}

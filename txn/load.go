@@ -9,8 +9,8 @@ import (
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
-// loadBatch keeps a batch within one Raft entry.
-const loadBatch = 900 << 10
+// loadBatch makes table files of a useful size, which still hold up a range's other writes only briefly.
+const loadBatch = 8 << 20
 
 // A Loader fills storage that nobody else can see (T9). It sends one batch while it gathers the next.
 type Loader struct {
@@ -29,7 +29,7 @@ func (t *Txn) Load() *Loader { return &Loader{db: t.db} }
 
 // Add loads a pair. Add or Finish returns a *DuplicateError if a key is given twice.
 func (l *Loader) Add(ctx context.Context, key, value []byte) error {
-	const perItem = 8
+	const perItem = 32
 	l.items = append(l.items, wire.Item{Key: l.arena.copy(key), Value: l.arena.copy(value), Change: wire.Put})
 	if l.size += perItem + len(key) + len(value); l.size < loadBatch {
 		return nil

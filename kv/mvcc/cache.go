@@ -26,6 +26,7 @@ type cache struct {
 	seed      maphash.Seed
 	maxChunks int
 	commits   atomic.Uint64 // counts batches, to order fills against writes
+	ingested  atomic.Uint64 // the commit of the last table that was ingested
 	shards    [shardCount]shard
 }
 
@@ -53,7 +54,26 @@ func (c *cache) lock(key []byte) (*shard, uint64) {
 func (c *cache) get(key []byte) (wire.Value, bool) {
 	s, hash := c.lock(key)
 	defer s.mu.Unlock()
-	return s.find(hash, key)
+	return c.current(s, hash, key)
+}
+
+// current is find, less the absences that a table may have ended. The entry for
+// a key with no version holds in its place the commits that its reader had seen, negated.
+func (c *cache) current(s *shard, hash uint64, key []byte) (wire.Value, bool) {
+	value, ok := s.find(hash, key)
+	if value.Version <= 0 {
+		return wire.Value{}, ok && uint64(-value.Version) >= c.ingested.Load()
+	}
+	return value, ok
+}
+
+// forgetAbsences follows a change that did not go through update, and that only added keys.
+func (c *cache) forgetAbsences() {
+	for commit := c.commits.Add(1); ; {
+		if last := c.ingested.Load(); last > commit || c.ingested.CompareAndSwap(last, commit) {
+			return
+		}
+	}
 }
 
 // fill caches what a reader found, unless a batch after the first seen commits may have outdated it.
@@ -61,8 +81,11 @@ func (c *cache) get(key []byte) (wire.Value, bool) {
 func (c *cache) fill(key []byte, value wire.Value, seen uint64) (more bool) {
 	s, hash := c.lock(key)
 	defer s.mu.Unlock()
-	if _, known := s.index[hash]; known {
+	if _, known := c.current(s, hash, key); known {
 		return false
+	}
+	if value.Version == 0 {
+		value.Version = -clock.Timestamp(seen)
 	}
 	if s.lastWrite <= seen {
 		c.store(s, hash, key, value)

@@ -64,11 +64,13 @@ func Open(config Config) (*Engine, error) {
 		CacheSize:                   config.Memory * 3 / 8,
 		MemTableSize:                uint64(min(max(config.Memory/16, 1<<20), 32<<20)),
 		MemTableStopWritesThreshold: 4,
+		L0CompactionThreshold:       8, // Each flush spans nearly all keys, so compacting it rewrites all of the next level.
 		L0StopWritesThreshold:       200,
 	}
 	// Without Pebble's log, a flushable ingestion that has returned can still be lost.
 	options.Experimental.DisableIngestAsFlushable = func() bool { return true }
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	options.Levels[0].BlockSize = 16 << 10
 	options.TargetFileSizes[0] = 16 << 20
 	options.EnsureDefaults()
 	db, err := pebble.Open(config.Dir, options)

@@ -233,3 +233,20 @@ func TestImportReplacesASpanDurably(t *testing.T) {
 	check(to, 1, 2, 0, 1)
 	check(newEngine(t, disk.CrashClone(vfs.CrashCloneCfg{})), 1, 2, 0, 1)
 }
+
+func TestIngestEndsCachedAbsences(t *testing.T) {
+	e, key := newEngine(t, vfs.NewMem()), []byte("k")
+	stale := e.Reader()
+	_, err := stale.Get(key, 9)
+	must(t, err)
+	table, err := e.BuildTable([]wire.Item{{Key: []byte("j"), Change: wire.Put}, {Key: key, Value: []byte("v"), Change: wire.Put}}, 1)
+	must(t, errors.Join(err, e.Ingest(table)))
+	// A reader from before the table must not bring the absence back.
+	_, err = stale.Get(key, 9)
+	must(t, errors.Join(err, stale.Close()))
+	for range 2 {
+		if got, err := get(e, key, 9); err != nil || !same(got, wire.Value{Data: []byte("v"), Version: 1, Found: true}) {
+			t.Fatalf("got %+v (%v)", got, err)
+		}
+	}
+}

@@ -52,7 +52,7 @@ func (e *Engine) Import(r *bufio.Reader, spans []wire.Span) (err error) {
 		}
 	}()
 	for _, span := range spans {
-		path := e.options.FS.PathJoin(e.staging, strconv.FormatUint(e.staged.Add(1), 10))
+		path := e.stagingPath()
 		paths = append(paths, path)
 		if err := e.receiveTable(path, r, span); err != nil {
 			return err
@@ -70,6 +70,10 @@ func (e *Engine) Import(r *bufio.Reader, spans []wire.Span) (err error) {
 	paths = nil
 	e.forgetReads()
 	return nil
+}
+
+func (e *Engine) stagingPath() string {
+	return e.options.FS.PathJoin(e.staging, strconv.FormatUint(e.staged.Add(1), 10))
 }
 
 func (e *Engine) receiveTable(path string, r *bufio.Reader, span wire.Span) (err error) {

@@ -110,6 +110,9 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 		r.logOutcome(participant, cmd.stamp)
 	case kindWrite:
 		a.next.writeVersions(a.batch, cmd.prepare.Items, cmd.stamp)
+	case kindIngest:
+		r.check(r.env.Engine.Ingest(cmd.table))
+		a.next.Bytes += cmd.size
 	case kindStage:
 		r.applyStage(cmd)
 	case kindPublish:

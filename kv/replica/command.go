@@ -18,6 +18,7 @@ const (
 	kindPrepare                    // prepare one of several
 	kindResolve                    // log a participant's outcome, or refuse it
 	kindWrite                      // write outside any transaction
+	kindIngest                     // add a table file to storage that nobody sees
 	kindStage                      // shelve a batch of a large transaction
 	kindPublish                    // turn some of a committed stage into versions
 	kindUnstage                    // remove a stage, and so refuse its transaction if that has not committed
@@ -39,6 +40,8 @@ type command struct {
 	batch   uint64
 	step    int // about how many bytes to publish
 	trim    trim
+	table   []byte
+	size    int64 // of the table's versions
 }
 
 type yield struct {
@@ -67,6 +70,9 @@ func (cmd *command) code(c *codec.Coder) {
 		cmd.prepare.Participant.Code(c)
 	case kindWrite:
 		wire.CodeItems(c, &cmd.prepare.Items)
+	case kindIngest:
+		c.Bytes(&cmd.table)
+		codec.Int64(c, &cmd.size)
 	case kindStage, kindPublish, kindUnstage:
 		wire.CodeSeal(c, &cmd.prepare.Seal)
 		wire.CodeItems(c, &cmd.prepare.Items)
@@ -98,7 +104,7 @@ func (y *yield) code(c *codec.Coder) {
 
 func (cmd *command) encode() []byte {
 	const perCommand, perItem = 96, 16
-	size := perCommand + len(cmd.prepare.Anchor)
+	size := perCommand + len(cmd.prepare.Anchor) + len(cmd.table)
 	for i := range cmd.prepare.Items {
 		size += perItem + len(cmd.prepare.Items[i].Key) + len(cmd.prepare.Items[i].Value)
 	}
