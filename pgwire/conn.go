@@ -57,22 +57,29 @@ func (c *conn) Wake(ending bool) {
 
 func (c *conn) run() {
 	c.stream = tune(c.socket)
+	var why error
 	defer func() {
 		if p := recover(); p != nil {
 			c.logPanic(p)
 		}
-		_ = c.stream.Close() // There is nobody left to tell.
+		c.leave(why)
 	}()
-	if farewell, ok := errors.AsType[*pgerr.Error](c.converse()); ok {
+	why = c.converse()
+}
+
+// leave closes the connection, after telling the client why if that is of use to it.
+func (c *conn) leave(why error) {
+	if farewell, ok := errors.AsType[*pgerr.Error](why); ok {
 		c.broken = nil // The stream itself never fails with such an error.
 		c.report('E', "FATAL", farewell)
 		c.Wake(true)
-		_ = c.Flush() // Likewise.
+		_ = c.Flush() // There is nobody left to tell.
 	}
+	_ = c.stream.Close() // Likewise.
 }
 
 func (c *conn) logPanic(p any) {
-	c.server.logger.Error("panic while serving a client", "panic", p, "stack", string(debug.Stack()))
+	c.server.config.Logger.Error("panic while serving a client", "panic", p, "stack", string(debug.Stack()))
 }
 
 // converse returns why the connection ends.

@@ -15,26 +15,33 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spandreldb/spandrel/sql"
 )
 
+// maxStarting bounds the connections that have not logged in, on top of the engine's bound on sessions.
+const maxStarting = 2000
+
 // Config is what a Server needs besides its engine.
 type Config struct {
 	Logger *slog.Logger
-	// TLS holds the server's certificate. If it is nil, the server makes a self-signed one.
-	TLS *tls.Config
+	// Certificate returns what to show the next client that asks for TLS. Its Leaf must be set.
+	Certificate func() *tls.Certificate
 }
 
 // A Server accepts SQL clients.
 type Server struct {
-	engine *sql.Engine
-	logger *slog.Logger
-	tls    func() (*tls.Config, error)
+	engine       *sql.Engine
+	config       Config
+	logins       throttle
+	failedLogins atomic.Uint64
+
+	accepting context.Context // ends at Shutdown, under mu
+	stop      context.CancelFunc
 
 	mu        sync.Mutex
-	stopping  bool
 	listeners []net.Listener
 	conns     map[*conn]*sql.Session // nil until the client has authenticated
 	running   sync.WaitGroup
@@ -42,23 +49,35 @@ type Server struct {
 
 // NewServer returns a server of engine's sessions.
 func NewServer(engine *sql.Engine, config Config) *Server {
-	s := &Server{engine: engine, logger: config.Logger, tls: sync.OnceValues(selfSigned), conns: map[*conn]*sql.Session{}}
-	if s.logger == nil {
-		s.logger = slog.Default()
-	}
-	if config.TLS != nil {
-		s.tls = func() (*tls.Config, error) { return config.TLS, nil }
-	}
+	s := &Server{engine: engine, config: config, logins: throttle{suspects: map[suspect]failures{}}, conns: map[*conn]*sql.Session{}}
+	s.accepting, s.stop = context.WithCancel(context.Background())
 	return s
+}
+
+// FailedLogins counts the wrong passwords so far.
+func (s *Server) FailedLogins() uint64 { return s.failedLogins.Load() }
+
+// A piped connection comes from this process, on behalf of a client elsewhere.
+type piped struct {
+	net.Conn
+	client net.Addr
+}
+
+func (p piped) RemoteAddr() net.Addr { return p.client }
+
+// Dial connects in memory, on behalf of a client whose own connection is private. It logs in like any other.
+func (s *Server) Dial(client net.Addr) net.Conn {
+	near, far := net.Pipe()
+	s.start(piped{far, client})
+	return near
 }
 
 // Serve accepts clients until Shutdown, which closes the listener. It then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
 	s.mu.Lock()
 	s.listeners = append(s.listeners, listener)
-	stopping := s.stopping
 	s.mu.Unlock()
-	if stopping {
+	if s.accepting.Err() != nil {
 		return listener.Close()
 	}
 	for {
@@ -68,7 +87,7 @@ func (s *Server) Serve(listener net.Listener) error {
 		}
 		if err != nil {
 			// Most likely there are no descriptors left, until some client leaves.
-			s.logger.Warn("cannot accept a client", "error", err)
+			s.config.Logger.Warn("cannot accept a client", "error", err)
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
@@ -79,11 +98,16 @@ func (s *Server) Serve(listener net.Listener) error {
 func (s *Server) start(socket net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopping {
+	if s.accepting.Err() != nil {
 		_ = socket.Close() // The client was told nothing.
 		return
 	}
 	c := newConn(s, socket)
+	if len(s.conns) >= s.engine.MaxConnections()+maxStarting {
+		c.stream = socket
+		s.running.Go(func() { c.leave(sql.ErrTooManyClients) })
+		return
+	}
 	s.conns[c] = nil
 	s.running.Go(func() {
 		c.run()
@@ -97,7 +121,7 @@ func (s *Server) start(socket net.Conn) {
 func (s *Server) admit(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.conns[c] = c.session; s.stopping {
+	if s.conns[c] = c.session; s.accepting.Err() != nil {
 		c.session.Drain()
 	}
 }
@@ -106,7 +130,7 @@ func (s *Server) admit(c *conn) {
 // When ctx ends it rolls back the rest, and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
-	s.stopping = true
+	s.stop()
 	for _, listener := range s.listeners {
 		_ = listener.Close() // Its owner may have closed it.
 	}
@@ -123,11 +147,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 func (s *Server) endSessions(end func(*sql.Session)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for c, session := range s.conns {
+	for _, session := range s.conns {
 		if session != nil {
 			end(session)
-		} else {
-			c.Wake(true)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package pgwire
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"io"
 	"net"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
 )
 
 const (
@@ -41,7 +41,7 @@ const (
 
 // startup takes a client from its first byte to its session.
 func (c *conn) startup() error {
-	ctx, cancel := context.WithTimeout(context.Background(), startupTimeout)
+	ctx, cancel := context.WithTimeout(c.server.accepting, startupTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { c.Wake(true) })()
 	options, binding, err := c.negotiate()
@@ -65,7 +65,7 @@ func (c *conn) startup() error {
 // negotiate reads requests for encryption, then the startup packet.
 func (c *conn) negotiate() (options sql.ConnectOptions, binding scram.ChannelBinding, err error) {
 	var asked []uint32
-	secure := false
+	_, secure := c.socket.(piped)
 	for {
 		packet, err := c.startupPacket()
 		if err != nil {
@@ -121,21 +121,6 @@ func (c *conn) startupPacket() (fields, error) {
 	}
 	c.at += size
 	return fields{rest: c.in[c.at-size+4 : c.at]}, nil
-}
-
-func (c *conn) startTLS() (scram.ChannelBinding, error) {
-	// Whatever came with the request would otherwise pass for encrypted input.
-	if c.at < len(c.in) {
-		return scram.ChannelBinding{}, pgerr.New(pgerr.ProtocolViolation, "received unencrypted data after SSL request")
-	}
-	config, err := c.server.tls()
-	if err != nil {
-		return scram.ChannelBinding{}, err
-	}
-	c.out = append(c.out, 'S')
-	err = c.Flush()
-	c.stream = tls.Server(c.stream, config)
-	return channelBinding(config), err
 }
 
 func (c *conn) readOptions(packet *fields, version uint32) (sql.ConnectOptions, error) {
@@ -232,8 +217,20 @@ func (c *conn) authenticate(ctx context.Context, user string, binding scram.Chan
 		return err
 	}
 	proof, err := conversation.Step(string(reply.rest))
-	if err != nil || !conversation.Valid() {
-		c.server.logger.Warn("password authentication failed", "user", user, "client", c.socket.RemoteAddr())
+	valid := err == nil && conversation.Valid()
+	user = strings.Clone(types.CutName(user))
+	wait, given := c.server.logins.delay(suspectOf(c.socket.RemoteAddr(), user), valid, time.Now())
+	if !given {
+		return pgerr.New(pgerr.InvalidAuthorizationSpecification, `too many failed logins for user "%s" from this address`, user).WithHint("Try again in a few seconds.")
+	}
+	select {
+	case <-time.After(wait):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if !valid {
+		c.server.failedLogins.Add(1)
+		c.server.config.Logger.Warn("password authentication failed", "user", user, "client", c.socket.RemoteAddr())
 		return pgerr.New(pgerr.InvalidPassword, `password authentication failed for user "%s"`, user)
 	}
 	c.begin('R').int32(authSASLFinal).raw(proof).end()

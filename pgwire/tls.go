@@ -1,47 +1,25 @@
 package pgwire
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"time"
 
 	"github.com/xdg-go/scram"
+
+	"github.com/spandreldb/spandrel/sql/pgerr"
 )
 
-// selfSigned makes a certificate that no client can verify. It still hides the traffic,
-// and SCRAM's channel binding proves to the client that nobody stands in between.
-func selfSigned() (*tls.Config, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
+// startTLS accepts a request for TLS. It returns what ties a SCRAM exchange to the certificate.
+func (c *conn) startTLS() (scram.ChannelBinding, error) {
+	// Whatever came with the request would otherwise pass for encrypted input.
+	if c.at < len(c.in) {
+		return scram.ChannelBinding{}, pgerr.New(pgerr.ProtocolViolation, "received unencrypted data after SSL request")
 	}
-	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "spandrel"},
-		NotBefore:   time.Now().AddDate(0, 0, -1),
-		NotAfter:    time.Now().AddDate(10, 0, 0),
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return nil, err
-	}
-	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}, nil
-}
-
-// channelBinding returns what ties a SCRAM exchange to the server's certificate. It is empty
-// where the certificate varies, or is of a kind for which no binding is defined.
-func channelBinding(config *tls.Config) scram.ChannelBinding {
-	if len(config.Certificates) != 1 || config.GetCertificate != nil {
-		return scram.ChannelBinding{}
-	}
-	certificate, err := x509.ParseCertificate(config.Certificates[0].Certificate[0])
-	if err != nil {
-		return scram.ChannelBinding{}
-	}
-	binding, _ := scram.NewTLSServerEndpointBinding(&tls.ConnectionState{PeerCertificates: []*x509.Certificate{certificate}})
-	return binding
+	c.out = append(c.out, 'S')
+	err := c.Flush()
+	certificate := c.server.config.Certificate()
+	c.stream = tls.Server(c.stream, &tls.Config{Certificates: []tls.Certificate{*certificate}, SessionTicketsDisabled: true})
+	// No binding is defined for some kinds of signature, and none is then offered.
+	binding, _ := scram.NewTLSServerEndpointBinding(&tls.ConnectionState{PeerCertificates: []*x509.Certificate{certificate.Leaf}})
+	return binding, err
 }

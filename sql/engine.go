@@ -39,7 +39,7 @@ type Config struct {
 	// InitialPassword is that of the role postgres, if this node has to create the catalog.
 	// A node without one waits for another to.
 	InitialPassword string
-	// MaxConnections bounds the sessions on this node. Zero means 2000.
+	// MaxConnections bounds the sessions on this node. Zero means DefaultMaxConnections.
 	MaxConnections int
 	// Memory is the bytes that all sorts, joins and aggregates share before they spill. Zero means 256 MiB.
 	Memory int64
@@ -47,6 +47,12 @@ type Config struct {
 	TempDir string
 	Logger  *slog.Logger
 }
+
+// DefaultMaxConnections is how many sessions a node takes unless it is told otherwise.
+const DefaultMaxConnections = 10000
+
+// ErrTooManyClients refuses a connection past the limit.
+var ErrTooManyClients = pgerr.New(pgerr.TooManyConnections, "sorry, too many clients already")
 
 // An Engine is the SQL layer of one node. It is safe for concurrent use.
 type Engine struct {
@@ -71,7 +77,7 @@ type Engine struct {
 
 // NewEngine returns once the catalog has been read.
 func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) {
-	config.MaxConnections = cmp.Or(config.MaxConnections, 2000)
+	config.MaxConnections = cmp.Or(config.MaxConnections, DefaultMaxConnections)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan []sighting{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
@@ -95,6 +101,9 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	db.OnSignal(e.receive)
 	return e, nil
 }
+
+// MaxConnections returns the bound on sessions.
+func (e *Engine) MaxConnections() int { return e.config.MaxConnections }
 
 // Close interrupts whatever the engine's sessions still wait for.
 func (e *Engine) Close() {
@@ -168,7 +177,7 @@ func (e *Engine) register(s *Session) error {
 
 func (e *Engine) checkLimits(s *Session) error {
 	if len(e.sessions) >= e.config.MaxConnections {
-		return pgerr.New(pgerr.TooManyConnections, "sorry, too many clients already")
+		return ErrTooManyClients
 	}
 	role, database := catalog.Get[*catalog.Role](s.view.Snapshot, s.login), s.view.Database()
 	if role.Superuser || role.ConnectionLimit < 0 && database.ConnectionLimit < 0 {

@@ -9,11 +9,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/spandreldb/spandrel/internal/node"
 )
 
-const passwordVariable = "SPANDREL_PASSWORD"
+const passwordVariable, clusterKeyVariable = "SPANDREL_PASSWORD", "SPANDREL_CLUSTER_KEY"
 
 // readEnvironment sets each flag that was not given from its variable, as --log-level from SPANDREL_LOG_LEVEL.
 func readEnvironment(flags *pflag.FlagSet) (err error) {
@@ -36,14 +36,11 @@ func secret(variable string) (string, error) {
 	} else if value != "" {
 		return "", fmt.Errorf("set either %[1]s or %[1]s_FILE, not both", variable)
 	}
-	contents, err := os.ReadFile(path)
-	if err == nil {
-		contents, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), contents)
-	}
+	value, err := node.ReadText(path)
 	if err != nil {
 		return "", fmt.Errorf("%s_FILE: %w", variable, err)
 	}
-	if value = strings.TrimRight(string(contents), "\r\n"); value == "" {
+	if value == "" {
 		return "", fmt.Errorf("%s_FILE: %s is empty", variable, path)
 	}
 	return value, nil

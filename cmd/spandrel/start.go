@@ -5,11 +5,14 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"os/signal"
 	"runtime/debug"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/spandreldb/spandrel/internal/node"
+	"github.com/spandreldb/spandrel/sql"
 )
 
 const defaultListen = "127.0.0.1:5440"
@@ -18,7 +21,8 @@ func startCommand() *cobra.Command {
 	cmd := nodeCommand(func(*node.Config) error { return nil })
 	cmd.Use, cmd.Short = "start --data DIR", "Run a node in the foreground"
 	cmd.Long = `Run a node in the foreground. An empty DIR founds a cluster, or joins the one at --join.
-A used DIR resumes. SIGTERM or SIGINT hands its ranges over and stops it.
+A used DIR resumes. SIGTERM or SIGINT hands its ranges over and stops it. SIGHUP makes it read its
+certificate and cluster key again.
 
 Every flag is also a variable: --listen is SPANDREL_LISTEN, and so on. Two secrets come only from
 the environment, or from the files that SPANDREL_PASSWORD_FILE and SPANDREL_CLUSTER_KEY_FILE name.
@@ -43,10 +47,15 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 	flags.StringVar(&config.Listen, "listen", defaultListen, "the `address` for SQL clients")
 	flags.StringVar(&config.Peer, "peer", "127.0.0.1:7440", "the `address` for other nodes")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `address` that other nodes dial, if it is not --peer")
-	flags.StringVar(&config.HTTP, "http", "127.0.0.1:8440", "the `address` for /healthz and /readyz")
+	flags.StringVar(&config.HTTP, "http", "127.0.0.1:8440", "the `address` for the console, /metrics, /healthz and /readyz")
 	flags.StringSliceVar(&config.Join, "join", nil, "the peer `addresses` of any members, separated by commas")
 	flags.StringVar(&config.Locality, "locality", "", "where the node is, as `region=eu,zone=eu-1`")
 	flags.Var((*byteSize)(&config.Memory), "memory", "the budget for caches and queries, as 2GiB (default a quarter of the machine or cgroup)")
+	flags.IntVar(&config.MaxConnections, "max-connections", sql.DefaultMaxConnections, "the most SQL `sessions` on this node")
+	flags.StringVar(&config.TLSCert, "tls-cert", "", "the PEM `file` of the certificate for clients (default one signed by DIR/ca.crt)")
+	flags.StringVar(&config.TLSKey, "tls-key", "", "the PEM `file` of its private key")
+	flags.StringSliceVar(&config.TLSNames, "tls-names", nil, "more `hosts` for the generated certificate, such as a load balancer's")
+	format := flags.String("log-format", "text", "`text` or json")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
 
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
@@ -59,10 +68,20 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 		if config.Password, err = secret(passwordVariable); err != nil {
 			return err
 		}
-		if config.ClusterKey, err = secret("SPANDREL_CLUSTER_KEY"); err != nil {
+		if config.ClusterKey, err = secret(clusterKeyVariable); err != nil {
 			return err
 		}
-		config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+		if config.MaxConnections < 1 {
+			return errors.New("--max-connections must be at least 1")
+		}
+		switch options := (&slog.HandlerOptions{Level: level}); *format {
+		case "text":
+			config.Logger = slog.New(slog.NewTextHandler(os.Stderr, options))
+		case "json":
+			config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, options))
+		default:
+			return errors.New("--log-format is text or json")
+		}
 		if err := adjust(&config); err != nil {
 			return err
 		}
@@ -72,6 +91,10 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 }
 
 func serve(ctx context.Context, config node.Config) error {
+	// The data folder may have been made beforehand, open to all.
+	syscall.Umask(0o077)
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
 	n, err := node.Start(ctx, config)
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		return nil
@@ -80,11 +103,28 @@ func serve(ctx context.Context, config node.Config) error {
 	}
 	config.Logger.Info("serving", "sql", n.SQLAddress(), "peer", n.PeerAddress(), "http", n.HTTPAddress())
 	debug.SetMemoryLimit(min(n.HeapLimit(), debug.SetMemoryLimit(-1))) // GOMEMLIMIT may be lower.
-	select {
-	case <-ctx.Done():
-		config.Logger.Info("stopping")
-	case <-n.Removed():
-		config.Logger.Info("stopping: this node was removed from the cluster, and its data folder can be deleted")
+	for {
+		select {
+		case <-hangups:
+			reload(n, config.Logger)
+			continue
+		case <-ctx.Done():
+			config.Logger.Info("stopping")
+		case <-n.Removed():
+			config.Logger.Info("stopping: this node was removed from the cluster, and its data folder can be deleted")
+		}
+		return n.Stop(context.Background())
 	}
-	return n.Stop(context.Background())
+}
+
+func reload(n *node.Node, logger *slog.Logger) {
+	key, err := secret(clusterKeyVariable)
+	if err == nil {
+		err = n.Reload(key)
+	}
+	if err != nil {
+		logger.Error("keeping the certificate and cluster key that were in use", "error", err)
+		return
+	}
+	logger.Info("reloaded the certificate and cluster key")
 }

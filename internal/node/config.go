@@ -29,8 +29,12 @@ type Config struct {
 	Locality                      string
 	// Password and ClusterKey are generated and stored in Data if a founding node has none.
 	Password, ClusterKey string
-	Memory               int64 // for caches and queries; zero is a quarter of the machine or cgroup
-	Logger               *slog.Logger
+	// TLSCert and TLSKey are the operator's PEM files. Without them a certificate is made, for TLSNames too.
+	TLSCert, TLSKey string
+	TLSNames        []string
+	MaxConnections  int
+	Memory          int64 // for caches and queries; zero is a quarter of the machine or cgroup
+	Logger          *slog.Logger
 
 	// The rest is for tests and the fault harness.
 	FS          vfs.FS

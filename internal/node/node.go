@@ -3,6 +3,7 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -34,6 +35,7 @@ type Node struct {
 	storage     *Storage
 	engine      *sql.Engine
 	server      *pgwire.Server
+	certificate atomic.Pointer[tls.Certificate]
 	ready       atomic.Bool
 }
 
@@ -62,18 +64,27 @@ func (n *Node) start(ctx context.Context) (err error) {
 	if n.webListener, err = net.Listen("tcp", config.HTTP); err != nil {
 		return fmt.Errorf("cannot serve HTTP: %w", err)
 	}
+	config.TLSNames = config.hosts() // before --listen loses its name
 	config.Listen = n.SQLAddress()
 	n.serveWeb()
 	if err := config.findSecrets(!used && len(config.Join) == 0); err != nil {
 		return err
 	}
+	certificate, err := config.certificate()
+	if err != nil {
+		return err
+	}
+	n.certificate.Store(&certificate)
 	if n.storage, err = OpenStorage(ctx, *config); err != nil {
+		return err
+	}
+	if err := config.writeAuthorities(); err != nil {
 		return err
 	}
 	if err := n.startEngine(ctx); err != nil {
 		return err
 	}
-	n.server = pgwire.NewServer(n.engine, pgwire.Config{Logger: config.Logger})
+	n.server = pgwire.NewServer(n.engine, pgwire.Config{Logger: config.Logger, Certificate: n.certificate.Load})
 	go func() {
 		if err := n.server.Serve(n.sqlListener); err != nil {
 			config.Logger.Error("no longer accepting SQL clients", "error", err)
@@ -85,6 +96,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 
 func (n *Node) startEngine(ctx context.Context) (err error) {
 	config := sql.Config{Memory: queryMemory(n.config), TempDir: filepath.Join(n.config.Data, "temp"), Logger: n.config.Logger}
+	config.MaxConnections = n.config.MaxConnections
 	if n.storage.Cluster.Founder() {
 		config.InitialPassword = n.config.Password
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // The files in the data folder that hold generated secrets.
@@ -18,12 +20,21 @@ const (
 	clusterKeyFile = "cluster-key"
 )
 
+// ReadText reads a file of secrets or certificates, less its byte-order mark and last line end.
+func ReadText(path string) (string, error) {
+	contents, err := os.ReadFile(path)
+	if err == nil {
+		contents, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), contents)
+	}
+	return strings.TrimRight(string(contents), "\r\n"), err
+}
+
 // secret returns what is stored under name. If nothing is, and generate is set, it stores a new one.
 func (c *Config) secret(name string, generate bool) (string, error) {
 	path := filepath.Join(c.Data, name)
-	stored, err := os.ReadFile(path)
+	stored, err := ReadText(path)
 	if !errors.Is(err, fs.ErrNotExist) {
-		return strings.TrimSpace(string(stored)), err
+		return stored, err
 	}
 	if !generate {
 		return "", nil

@@ -54,7 +54,7 @@ type Dialer func(ctx context.Context, address string) (net.Conn, error)
 type Config struct {
 	Self    NodeID
 	Cluster string // the cluster's identity; nodes of any other are refused
-	Key     string // the shared secret
+	Key     string // the shared secrets, as for SplitKeys
 	Address string // where others dial this node
 	Clock   *clock.Clock
 	Logger  *slog.Logger
@@ -70,7 +70,7 @@ type Config struct {
 // An Endpoint is a node's end of all its links. It is safe for concurrent use.
 type Endpoint struct {
 	config   Config
-	tls      *tls.Config
+	tls      atomic.Pointer[tls.Config]
 	ctx      context.Context
 	stop     context.CancelFunc
 	running  sync.WaitGroup
@@ -89,7 +89,8 @@ func New(config Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{config: config, tls: secure}
+	e := &Endpoint{config: config}
+	e.tls.Store(secure)
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	self := &peer{id: config.Self}
 	loopback := newLink(e, config.Self, nil)

@@ -89,7 +89,7 @@ func Ask(ctx context.Context, dial Dialer, address, key, cluster string, questio
 func (e *Endpoint) greet(to NodeID, address string) (*wire, error) {
 	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
 	defer cancel()
-	w, err := dialWire(ctx, e.config.Dial, address, e.tls)
+	w, err := dialWire(ctx, e.config.Dial, address, e.tls.Load())
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (e *Endpoint) Serve(listener net.Listener) {
 }
 
 func (e *Endpoint) accept(conn net.Conn) {
-	w := newWire(conn, tls.Server, e.tls)
+	w := newWire(conn, tls.Server, e.tls.Load())
 	defer w.close()
 	h, err := e.welcome(w)
 	var refusal Refusal

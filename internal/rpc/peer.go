@@ -78,6 +78,7 @@ func (e *Endpoint) runLink(p *peer, w *wire) {
 	if old := p.newest.Swap(l); old != nil {
 		_ = old.close(errReplaced)
 	}
+	e.checkKey(l) // The keys may have changed since the handshake.
 	defer context.AfterFunc(e.ctx, func() { _ = l.close(ErrUnreachable) })()
 	p.turn.Lock()
 	defer p.turn.Unlock()

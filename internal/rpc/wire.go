@@ -3,53 +3,13 @@ package rpc
 import (
 	"bufio"
 	"context"
-	"crypto/ed25519"
-	"crypto/hkdf"
-	"crypto/rand"
-	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
 )
 
 const bufferSize = 64 << 10
-
-// ErrWrongKey reports a peer whose cluster key differs.
-const ErrWrongKey = Refusal("the nodes have different cluster keys")
-
-// deriveTLS turns the cluster key into a key pair that all nodes share. Each
-// side proves that it holds the pair. Names and dates play no part, so a wrong
-// wall clock cannot cut a node off.
-func deriveTLS(key string) (*tls.Config, error) {
-	seed, err := hkdf.Key(sha256.New, []byte(key), nil, "spandrel peer identity 1", ed25519.SeedSize)
-	if err != nil {
-		return nil, fmt.Errorf("deriving the peer identity: %w", err)
-	}
-	private := ed25519.NewKeyFromSeed(seed)
-	public := private.Public().(ed25519.PublicKey)
-	template := &x509.Certificate{}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		return nil, fmt.Errorf("making the peer certificate: %w", err)
-	}
-	return &tls.Config{
-		MinVersion:                  tls.VersionTLS13,
-		Certificates:                []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
-		ClientAuth:                  tls.RequireAnyClientCert,
-		SessionTicketsDisabled:      true,
-		DynamicRecordSizingDisabled: true,
-		InsecureSkipVerify:          true, // VerifyConnection replaces the check of a chain.
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
-				return ErrWrongKey
-			}
-			return nil
-		},
-	}, nil
-}
 
 // A wire is an encrypted stream of frames.
 type wire struct {

@@ -94,8 +94,8 @@ type Cluster struct {
 // Open claims the folder, listens for other nodes, and founds, joins or resumes.
 // Joining is retried until a member answers or ctx ends.
 func Open(ctx context.Context, config Config) (_ *Cluster, err error) {
-	if len(config.ClusterKey) < MinKeyLength {
-		return nil, fmt.Errorf("the cluster key must have at least %d characters", MinKeyLength)
+	if err := checkKeyLengths(config.ClusterKey); err != nil {
+		return nil, err
 	}
 	c := &Cluster{config: config, removed: make(chan struct{})}
 	if c.folder, err = openFolder(config.Dir); err != nil {

@@ -1,11 +1,9 @@
 package system
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
@@ -47,11 +45,11 @@ func (c *Cluster) establish(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	keyHash := sha256.Sum256([]byte(c.identity.token + c.config.ClusterKey))
+	if err := c.adoptKeys(&c.identity, c.config.ClusterKey); err != nil {
+		return err
+	}
 	values := map[string][]byte{}
 	switch {
-	case c.Self() != 0 && !bytes.Equal(c.identity.keyHash, keyHash[:]):
-		return fmt.Errorf("the cluster key is not the one that data folder %s was made with", c.config.Dir)
 	case c.Self() != 0:
 		err = c.resume(ctx)
 	case len(c.config.Join) > 0:
@@ -62,7 +60,6 @@ func (c *Cluster) establish(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	c.identity.keyHash = keyHash[:]
 	c.identity.starts++
 	values[keyIdentity], values[keyBook] = c.identity.append(nil), c.book.append(nil)
 	return c.folder.save(values)

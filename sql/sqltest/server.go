@@ -2,6 +2,7 @@ package sqltest
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/spandreldb/spandrel/internal/certs"
 	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/pgwire"
 	"github.com/spandreldb/spandrel/sql"
@@ -40,7 +42,11 @@ func Serve(t testing.TB, db *txn.DB, wrap func(net.Listener) net.Listener) (serv
 	if wrap != nil {
 		listener = wrap(listener)
 	}
-	server = pgwire.NewServer(engine, pgwire.Config{Logger: logger})
+	certificate, err := certs.Issue(Password, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server = pgwire.NewServer(engine, pgwire.Config{Logger: logger, Certificate: func() *tls.Certificate { return &certificate }})
 	served := make(chan error)
 	go func() { served <- server.Serve(listener) }()
 	t.Cleanup(func() {
