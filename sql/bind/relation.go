@@ -131,6 +131,8 @@ func (b *binder) newScan(r *catalog.Relation, alias string) *tree.Scan {
 	for _, index := range r.Indexes {
 		if index.Scannable() {
 			scan.Indexes = append(scan.Indexes, b.index(r, index, scan.Columns))
+		} else if index.Storage != 0 {
+			scan.Inverted = append(scan.Inverted, b.index(r, index, scan.Columns))
 		}
 	}
 	return scan

@@ -21,9 +21,7 @@ var Opclasses = sync.OnceValue(func() []Opclass {
 	const firstOID = 10000
 	var all []Opclass
 	add := func(method, name string, t *types.Type, isDefault bool) {
-		if t != nil {
-			all = append(all, Opclass{OID(firstOID + len(all)), method, name, t, isDefault})
-		}
+		all = append(all, Opclass{OID(firstOID + len(all)), method, name, t, isDefault})
 	}
 	for _, method := range []string{"btree", "hash"} {
 		for _, t := range types.All() {
@@ -50,8 +48,9 @@ var Opclasses = sync.OnceValue(func() []Opclass {
 	add("gin", "array_ops", types.AnyArray, true)
 	add("gin", "jsonb_ops", types.JSONB, true)
 	add("gin", "jsonb_path_ops", types.JSONB, false)
-	add("gin", "tsvector_ops", types.ByName("tsvector"), true)
-	add("gist", "tsvector_ops", types.ByName("tsvector"), true)
+	add("gin", "tsvector_ops", types.TSVector, true)
+	add("gist", "tsvector_ops", types.TSVector, true)
+	add("gist", "tsquery_ops", types.TSQuery, true)
 	add("gist", "multirange_ops", types.AnyMultirange, true)
 	add("gist", "inet_ops", types.Inet, false)
 	add("spgist", "text_ops", types.Text, true)

@@ -50,13 +50,13 @@ func (v *View) assemble(ctx context.Context, r *Relation, mode txn.ObjectMode) (
 	for _, x := range r.Indexes {
 		own := *x
 		lacks := func(member *Relation) bool {
-			return member.IndexUnder(x.OID) == nil || !member.IndexUnder(x.OID).Scannable()
+			return member.IndexUnder(x.OID) == nil || member.IndexUnder(x.OID).Storage == 0
 		}
 		switch {
 		case slices.ContainsFunc(whole.Members, lacks):
 		case x.Primary && !x.Deferrable:
 			own.Storage = noRows
-		case x.Ordered():
+		case x.Stored():
 			own.Storage = noEntries
 		}
 		whole.Indexes = append(whole.Indexes, &own)

@@ -321,11 +321,14 @@ type Index struct {
 	Comment         string   `json:",omitzero"`
 }
 
-// Ordered reports whether the index is of a kind that has entries. Others are only declared.
-func (x *Index) Ordered() bool { return x.Method == "btree" || x.Method == "hash" }
+// Stored reports whether the index is of a kind that has entries. Others are only declared.
+func (x *Index) Stored() bool { return x.Method == "btree" || x.Method == "hash" || x.Inverted() }
+
+// Inverted reports whether the index has an entry for each part of a value.
+func (x *Index) Inverted() bool { return x.Method == "gin" }
 
 // Scannable reports whether a plan may read the index, in the order of its keys.
-func (x *Index) Scannable() bool { return x.Storage != 0 }
+func (x *Index) Scannable() bool { return x.Storage != 0 && !x.Inverted() }
 
 // An IndexKey is a column or an expression that an index or a partitioning is ordered by.
 type IndexKey struct {

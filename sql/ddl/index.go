@@ -232,7 +232,7 @@ func (s *Session) indexName(t *draft, x *catalog.Index, c *catalog.Constraint) s
 // fillIndex gives an index new storage, with an entry for each row. For a primary key that means rewriting the table.
 func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (err error) {
 	switch clustered := x.Primary && !x.Deferrable; {
-	case t.Storage == 0 || !x.Ordered():
+	case t.Storage == 0 || !x.Stored():
 		return nil
 	case clustered && t.empty:
 		x.Storage = t.Storage

@@ -42,7 +42,7 @@ func (s *Session) pauseWriters(ctx context.Context, table catalog.OID) error {
 
 // buildsOnline reports whether an index on r is to be built without blocking its writers.
 func (s *Session) buildsOnline(ctx context.Context, r *catalog.Relation, x *catalog.Index, asked bool) (bool, error) {
-	if s.host.InBlock() || r.Kind != catalog.KindTable || r.Persistence == catalog.Temporary || !x.Ordered() {
+	if s.host.InBlock() || r.Kind != catalog.KindTable || r.Persistence == catalog.Temporary || !x.Stored() {
 		return false, nil
 	}
 	if asked {

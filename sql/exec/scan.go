@@ -95,6 +95,8 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 		return in.virtual(r, nil, s)
 	case r.At != nil:
 		return f.at(s.Compile(r.At), out), f.columns
+	case r.Path != nil && r.Path.Searches != nil:
+		return f.search(s, out), f.columns
 	case r.Path != nil && r.Path.Single && listPlace(r.Path) < 0:
 		return &pointScan{fetcher: f, out: out}, f.columns
 	}
@@ -207,10 +209,17 @@ func bound(f eval.Func, b tree.KeyBound) (_ table.Bound, ok bool, _ error) {
 	return table.Bound{Value: v, Inclusive: b.Inclusive}, err == nil && !v.IsNull(), err
 }
 
-func (s *rangeScan) start() error {
-	if s.Table.Unpopulated {
-		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "materialized view %q has not been populated", s.Table.Name).
+func (f *fetcher) checkPopulated() error {
+	if f.Table.Unpopulated {
+		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "materialized view %q has not been populated", f.Table.Name).
 			WithHint("Use the REFRESH MATERIALIZED VIEW command.")
+	}
+	return nil
+}
+
+func (s *rangeScan) start() error {
+	if err := s.checkPopulated(); err != nil {
+		return err
 	}
 	s.choices, s.seeking, s.part.Prefix = s.choices[:0], false, s.key
 	ok, err := s.locate(s.key, nil)

@@ -174,6 +174,9 @@ func (p *planner) termShare(e *tree.Expr) float64 {
 	}
 	switch e.Comparison() {
 	case builtin.NoComparison:
+		if len(searches(e)) > 0 {
+			return searchShare
+		}
 		return otherShare
 	case builtin.Equal:
 		return max(equalShare(e.Args[0], e.Args[1]), p.sampledShare(e, 0))

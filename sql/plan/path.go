@@ -150,6 +150,11 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 			best = a
 		}
 	}
+	for _, index := range scan.Inverted {
+		if a, ok := p.searchAccess(scan, index, conditions); ok && !best.single() && g.cost(a.Estimate, false) < g.cost(best.Estimate, best.ordered) {
+			best = a
+		}
+	}
 	if !best.single() {
 		p.wanted[scan.Table] = true
 	}

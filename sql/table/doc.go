@@ -5,7 +5,7 @@
 // included. Its row key is the key that it is stored under.
 //
 // Invariants:
-//   - 1: a row has exactly one entry in each index whose predicate it meets.
+//   - 1: a row has exactly one entry in each index whose predicate it meets, or in an inverted one for each of its terms.
 //   - 2: a key that must be unique is claimed before it is written or deleted, so the
 //     commit checks it even if the lock is lost (T4).
 //   - 3: a child row claims its parent's key, and whoever removes that key scans for

@@ -80,6 +80,8 @@ type entry struct {
 	size int
 	// exclusive says that no other row may have these values.
 	exclusive bool
+	// postings replaces all of that in an inverted index.
+	postings [][]byte
 }
 
 // appendRowKey appends the key of the row that an entry leads to.
@@ -90,6 +92,10 @@ func appendRowKey(dst []byte, rows catalog.StorageID, key, value []byte) ([]byte
 		}
 	}
 	return nil, fmt.Errorf("reading an index entry: %w", codec.ErrCorrupt)
+}
+
+func danglingEntry(x *catalog.Index) error {
+	return fmt.Errorf("index %q has an entry for a row that does not exist", x.Name)
 }
 
 // A keyMaker computes the keys of an index or a partitioning from rows.
@@ -141,15 +147,21 @@ func (s *Session) newIndexer(ctx context.Context, r *catalog.Relation, x *catalo
 	return ix, err
 }
 
+// admit reports whether a row belongs in the index, and if so computes its values.
+func (ix *indexer) admit(row []types.Value) (bool, error) {
+	if ix.predicate != nil {
+		if holds, err := ix.predicate(row); err != nil || !holds.Bool() {
+			return false, err
+		}
+	}
+	err := ix.compute(row)
+	return err == nil, err
+}
+
 // keyOf sets e's key to the indexed values of row.
 func (ix *indexer) keyOf(e *entry, row []types.Value) error {
 	e.key, e.value, e.present, e.exclusive = e.key[:0], e.value[:0], false, false
-	if ix.predicate != nil {
-		if holds, err := ix.predicate(row); err != nil || !holds.Bool() {
-			return err
-		}
-	}
-	if err := ix.compute(row); err != nil {
+	if ok, err := ix.admit(row); !ok {
 		return err
 	}
 	x := ix.index
@@ -164,6 +176,9 @@ func (ix *indexer) keyOf(e *entry, row []types.Value) error {
 
 // entryOf sets e to the entry of row.
 func (ix *indexer) entryOf(e *entry, row []types.Value, rowKey []byte) error {
+	if ix.index.Inverted() {
+		return ix.postingsOf(e, row, rowKey)
+	}
 	if err := ix.keyOf(e, row); err != nil || !e.present {
 		return err
 	}

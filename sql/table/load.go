@@ -60,6 +60,11 @@ func (l *Loader) addEntries(ctx context.Context, rowKey []byte, row []types.Valu
 		if err := ix.entryOf(&ix.new, row, rowKey); err != nil {
 			return err
 		}
+		for _, key := range ix.new.postings {
+			if err := l.load.Add(ctx, key, posting); err != nil {
+				return err
+			}
+		}
 		if ix.new.present {
 			if err := l.load.Add(ctx, ix.new.key, ix.new.value); err != nil {
 				return l.explain(err)

@@ -3,7 +3,6 @@ package table
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
@@ -256,7 +255,7 @@ func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, er
 		}
 		return r.batch.keys[i], r.decodeKey(r.table.Clustered(), r.batch.keys[i], row)
 	case !r.batch.values[i].Found:
-		return nil, fmt.Errorf("index %q has an entry for a row that does not exist", r.index.Name)
+		return nil, danglingEntry(r.index)
 	}
 	return r.batch.keys[i], r.decode(r.batch.keys[i], r.batch.values[i].Data, row)
 }

@@ -184,7 +184,7 @@ func (w *Writer) addEntry(ctx context.Context, ix *indexer, stored []byte) error
 	s, e := w.session, &ix.new
 	switch q := &s.queue; {
 	case !e.present:
-		return nil
+		return s.changePostings(ctx, nil, e.postings)
 	case ix.claims(e):
 		q.ops = append(q.ops, op{kind: opInsert, key: q.keep(e.key), value: q.keep(e.value), row: q.keep(stored), indexer: ix})
 		return nil
@@ -199,7 +199,7 @@ func (w *Writer) addEntry(ctx context.Context, ix *indexer, stored []byte) error
 func (w *Writer) removeEntry(ctx context.Context, ix *indexer) error {
 	switch q, e := &w.session.queue, &ix.old; {
 	case !e.present:
-		return nil
+		return w.session.changePostings(ctx, e.postings, nil)
 	case ix.claims(e):
 		q.ops = append(q.ops, op{kind: opDelete, key: q.keep(e.key)})
 		return nil
@@ -305,6 +305,9 @@ func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Val
 }
 
 func (w *Writer) replaceEntry(ctx context.Context, ix *indexer, stored []byte) error {
+	if ix.index.Inverted() {
+		return w.session.changePostings(ctx, ix.old.postings, ix.new.postings)
+	}
 	if bytes.Equal(ix.old.key, ix.new.key) {
 		if bytes.Equal(ix.old.value, ix.new.value) {
 			return nil

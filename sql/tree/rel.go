@@ -48,8 +48,8 @@ type Scan struct {
 	Key *Column
 	// At, if not nil, is the key of the only row to read. The scan then has no Indexes.
 	At *Expr
-	// Indexes are those that the scan may use.
-	Indexes []*Index
+	// Indexes are the ordered ones that the scan may use, and Inverted the others.
+	Indexes, Inverted []*Index
 
 	// TableRows is the planner's guess at the rows of the table.
 	TableRows float64
@@ -96,6 +96,15 @@ type Path struct {
 	Reverse   bool
 	// Single says that Prefix covers a unique key, so that it names single rows.
 	Single bool
+	// Searches, in an inverted index, replaces all of that. The scan may also yield rows that they do not hold for.
+	Searches []KeySearch
+}
+
+// A KeySearch is a condition on the key at a place in an inverted index.
+type KeySearch struct {
+	Place        int
+	Operator     string
+	Key, Operand *Expr
 }
 
 // A KeyMatch says what one key of an index is. It is NULL if Expr is nil.

@@ -103,6 +103,9 @@ func MapExprs(r Rel, mapping func(*Expr) *Expr) {
 			for i := range p.Prefix {
 				f.each(&p.Prefix[i].Expr)
 			}
+			for i := range p.Searches {
+				f.each(&p.Searches[i].Operand)
+			}
 			f.each(&p.Low.Expr, &p.High.Expr)
 		}
 	case *Values:

@@ -1,8 +1,10 @@
 package search
 
 import (
+	"cmp"
 	_ "embed"
 	"iter"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -61,9 +63,28 @@ func lexize(dictionary *tsearch.Config, word string) string {
 	case stopWords()[stopWord{dictionary.Name, word}]:
 		return ""
 	}
-	env := snowball.NewEnv(word)
+	env := snowball.NewEnv(respell(dictionary.Name, word))
 	stem(env)
-	return env.Current()
+	if dictionary.Name == "english" && keepsDouble().MatchString(word) {
+		return word[:len("add")]
+	}
+	return cmp.Or(env.Current(), word)
+}
+
+// These follow rules that Snowball gained after the version that the library has.
+var (
+	keepsDouble = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[aeo](bb|dd|ff|gg|mm|nn|pp|rr|tt)(ed|ing)(ly|s)?$`) })
+	umlauts     = strings.NewReplacer("aue", "aue", "eue", "eue", "äue", "äue", "que", "que", "ae", "ä", "oe", "ö", "ue", "ü")
+)
+
+func respell(language, word string) string {
+	switch language {
+	case "russian":
+		return strings.ReplaceAll(word, "ё", "е")
+	case "german":
+		return umlauts.Replace(word)
+	}
+	return word
 }
 
 // dictionaryFor returns the dictionary to which a configuration gives a kind of token, or nil.

@@ -40,6 +40,9 @@ func (d *describer) sortKeys(keys []tree.SortKey) string {
 func (d *describer) path(p *tree.Path) string {
 	var terms []string
 	add := func(key int, test string) { terms = append(terms, "("+d.expr(p.Index.Keys[key].Expr)+" "+test+")") }
+	for _, s := range p.Searches {
+		terms = append(terms, "("+d.expr(s.Key)+" "+s.Operator+" "+d.expr(s.Operand)+")")
+	}
 	for i, m := range p.Prefix {
 		switch {
 		case m.Expr == nil:
