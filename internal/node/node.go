@@ -135,7 +135,7 @@ func (n *Node) serveWeb() {
 
 // HeapLimit returns the soft limit for the Go heap of a process that runs this node alone.
 // The row cache and queries take up to 7/12 of the budget there; Pebble's quarter lies outside it.
-func (n *Node) HeapLimit() int64 { return max(minHeap, n.config.Memory/8*7) }
+func (n *Node) HeapLimit() int64 { return max(minHeap, n.config.Memory/4*3) }
 
 // SQLAddress returns where the node accepts SQL clients.
 func (n *Node) SQLAddress() string { return n.sqlListener.Addr().String() }
