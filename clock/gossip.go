@@ -1,6 +1,10 @@
 package clock
 
-import "github.com/spandreldb/spandrel/internal/codec"
+import (
+	"time"
+
+	"github.com/spandreldb/spandrel/internal/codec"
+)
 
 // Gossip is a heartbeat. It relays all that its sender knows, so that two nodes
 // need no link of their own. It may be delayed, repeated, reordered or lost.
@@ -8,11 +12,13 @@ import "github.com/spandreldb/spandrel/internal/codec"
 // What it says of another's clock holds for the receiver because each message
 // on the way raised the next clock.
 type Gossip struct {
-	roster   Roster
-	reports  []report
-	requests []Change
-	vouched  uint64
-	wall     Timestamp
+	roster    Roster
+	reports   []report
+	requests  []Change
+	vouched   uint64
+	wall      Timestamp
+	from      Member
+	maxOffset time.Duration
 }
 
 type report struct {
@@ -26,7 +32,7 @@ func (k *Keeper) Gossip() Gossip {
 	if _, _, ok := k.Snapshot(); ok {
 		k.vouched = k.roster.version
 	}
-	g := Gossip{roster: k.roster, vouched: k.vouched, wall: At(k.clock.Wall())}
+	g := Gossip{roster: k.roster, vouched: k.vouched, wall: At(k.clock.Wall()), from: k.self, maxOffset: k.declared()}
 	mono := k.mono()
 	for i, s := range k.roster.seats {
 		if v := k.views[i]; s.Member == k.self {
@@ -53,6 +59,7 @@ func (k *Keeper) Hear(from NodeID, g Gossip) {
 			k.views[i].through = max(k.views[i].through, r.through)
 		}
 	}
+	k.hearOffset(g)
 	for _, c := range g.requests {
 		k.request(c)
 	}
@@ -65,7 +72,8 @@ func (g Gossip) Append(dst []byte) []byte {
 		return codec.AppendUint(codec.AppendInt64(r.member.Append(dst), r.atLeast), r.through)
 	})
 	dst = codec.AppendList(dst, g.requests, Change.Append)
-	return codec.AppendInt64(codec.AppendUint(dst, g.vouched), g.wall)
+	dst = codec.AppendInt64(codec.AppendUint(dst, g.vouched), g.wall)
+	return codec.AppendInt64(g.from.Append(dst), g.maxOffset)
 }
 
 // ReadGossip decodes a Gossip.
@@ -75,8 +83,10 @@ func ReadGossip(r *codec.Reader) Gossip {
 		reports: codec.ReadList(r, func(r *codec.Reader) report {
 			return report{member: ReadMember(r), atLeast: Timestamp(r.Int64()), through: r.Uint()}
 		}),
-		requests: codec.ReadList(r, ReadChange),
-		vouched:  r.Uint(),
-		wall:     Timestamp(r.Int64()),
+		requests:  codec.ReadList(r, ReadChange),
+		vouched:   r.Uint(),
+		wall:      Timestamp(r.Int64()),
+		from:      ReadMember(r),
+		maxOffset: time.Duration(r.Int64()),
 	}
 }

@@ -30,13 +30,15 @@ const (
 //     resulting roster to Learn;
 //   - call Serve once Admitted.
 //
-// Snapshot, Wait and Uncertainty may be called at any time. The driver must
+// Snapshot, Wait, Passed and Uncertainty may be called at any time. The driver must
 // keep all other calls from overlapping.
 type Keeper struct {
-	clock *Clock
+	clock     *Clock
+	maxOffset time.Duration // as TrustWalls declared, or zero
 
 	lease  atomic.Pointer[heldLease] // nil while not serving
 	floor  atomic.Int64              // the least bound on a counted member
+	offset atomic.Int64              // the greatest that the counted members declare, or zero unless all do
 	passed atomic.Int64              // all members, present and future, are past this
 
 	self      Member
@@ -50,10 +52,11 @@ type Keeper struct {
 	requests []request // at most one for each node
 	// vouched is a roster version such that this clock has passed a snapshot
 	// that some member took while it knew that version.
-	vouched uint64
-	walls   map[NodeID]wallReport
-	leading bool
-	led     time.Duration // when leading began
+	vouched    uint64
+	walls      map[NodeID]wallReport
+	doubtUntil time.Duration
+	leading    bool
+	led        time.Duration // when leading began
 }
 
 type heldLease struct {
@@ -64,11 +67,12 @@ type heldLease struct {
 
 // A view is what this node knows of a member, beyond the roster.
 type view struct {
-	bound   bound
-	counted bool          // it is in this node's floor
-	through uint64        // it has counted in all who joined up to this version
-	renewed time.Duration // when this node learned of its latest renewal
-	lapsing bool          // its lapse has been proposed
+	bound     bound
+	counted   bool          // it is in this node's floor
+	through   uint64        // it has counted in all who joined up to this version
+	renewed   time.Duration // when this node learned of its latest renewal
+	maxOffset time.Duration // as it last declared
+	lapsing   bool          // its lapse has been proposed
 }
 
 // A request is a claim or release on its way to the leader.
@@ -113,6 +117,12 @@ func (k *Keeper) Snapshot() (Timestamp, Lease, bool) {
 	}
 	mono := k.mono()
 	now := k.clock.nowAt(mono)
+	if k.maxOffset != 0 {
+		if wall, sane := k.wall(now); sane && wall > now {
+			k.clock.Observe(wall)
+			now = k.clock.nowAt(mono)
+		}
+	}
 	ok := mono < held.expires && now <= held.Ceiling && k.clock.source.Suspended() == held.suspended
 	return now, held.Lease, ok
 }
@@ -137,6 +147,12 @@ func (k *Keeper) Wait(t Timestamp) (time.Duration, bool) {
 	return max(t.Sub(passed), 0), true
 }
 
+// Passed returns a time whose commit wait is over. Wait keeps saying so after the lease has ended.
+func (k *Keeper) Passed() Timestamp {
+	k.Wait(k.clock.Now())
+	return Timestamp(k.passed.Load())
+}
+
 // Uncertainty returns how far the floor is behind now.
 func (k *Keeper) Uncertainty() time.Duration {
 	mono := k.mono()
@@ -145,10 +161,17 @@ func (k *Keeper) Uncertainty() time.Duration {
 }
 
 func (k *Keeper) floorAt(mono time.Duration, now Timestamp) Timestamp {
-	if b := bound(k.floor.Load()); b != unbounded {
-		return min(now, b.at(mono))
+	b := bound(k.floor.Load())
+	if b == unbounded {
+		return now
 	}
-	return now
+	floor := b.at(mono)
+	if offset := time.Duration(k.offset.Load()); offset != 0 {
+		if wall, sane := k.wall(now); sane {
+			floor = max(floor, wall.Add(-offset))
+		}
+	}
+	return min(now, floor)
 }
 
 // Member returns the membership that this node holds or seeks.
@@ -323,12 +346,17 @@ func (k *Keeper) Heard(m Member, sent Timestamp) bool {
 }
 
 func (k *Keeper) setFloor() {
-	floor := unbounded
+	floor, offset := unbounded, k.declared()
 	for i, v := range k.views {
 		if v.counted && k.roster.seats[i].superseded == 0 {
-			floor = min(floor, v.bound)
+			if floor = min(floor, v.bound); offset != 0 && v.maxOffset != 0 {
+				offset = max(offset, v.maxOffset)
+			} else {
+				offset = 0
+			}
 		}
 	}
+	k.offset.Store(int64(offset))
 	k.floor.Store(int64(floor))
 }
 

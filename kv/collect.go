@@ -146,19 +146,13 @@ func (c *collection) sweep(r *replica.Replica, horizon clock.Timestamp) error {
 	if err := c.env.Engine.RaiseHorizon(horizon); err != nil {
 		return err
 	}
-	total := 0
+	total, rest := 0, c.rester()
 	for span := r.Span(); !span.Empty(); {
-		start := time.Now()
-		rest, deleted, err := c.env.Engine.Sweep(span)
-		if err != nil {
+		unswept, deleted, err := c.env.Engine.Sweep(span)
+		if err := errors.Join(err, rest()); err != nil {
 			return err
 		}
-		span, total = rest, total+deleted
-		select {
-		case <-time.After(sweepRest * time.Since(start)):
-		case <-c.ctx.Done():
-			return c.ctx.Err()
-		}
+		span, total = unswept, total+deleted
 	}
 	if total == 0 || r.Locks() == nil {
 		return nil

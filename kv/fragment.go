@@ -22,7 +22,7 @@ func (s *Store) serveRemote(ctx context.Context, from rpc.NodeID, id raftgroup.G
 		return s.Serve(ctx, from, id, op)
 	}
 	var (
-		page    = wire.Scan{Span: scan.Span, At: scan.At, Reverse: scan.Reverse, Limit: min(scan.Limit, fragmentPage)}
+		page    = wire.Scan{Span: scan.Span, At: scan.At, Past: scan.Past, Reverse: scan.Reverse, Limit: min(scan.Limit, fragmentPage)}
 		pages   int
 		readErr error
 	)

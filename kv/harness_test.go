@@ -3,6 +3,7 @@ package kv_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -17,6 +18,8 @@ import (
 )
 
 var table = txn.PrefixSpan([]byte("t"))
+
+var rounds = flag.Int("rounds", 4, "how many faults the test of merges inflicts")
 
 func rowKey(i int) []byte { return fmt.Appendf(nil, "t%05d", i) }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/system"
@@ -16,9 +18,9 @@ import (
 
 const (
 	// surveyEvery is how often a cluster in which nothing has happened is looked at.
-	surveyEvery    = 10 * time.Second
-	changesPerPlan = 32
-	changesAtOnce  = 4
+	surveyEvery = 10 * time.Second
+	// At least leastAtOnce changes are carried out at once, and a plan has changesPerTurn times as many.
+	leastAtOnce, changesPerTurn = 4, 8
 )
 
 // ErrNode refuses a change of a node's duty.
@@ -58,7 +60,7 @@ func (s *Store) places() (nodes []place.Node) {
 		case node.Live && duty == system.Active:
 		case node.Live:
 			n.Health = place.Leaving
-		case duty != system.Active || !member && s.upkeep.silences.length(node.ID) > patience:
+		case duty > system.Ailing || !member && s.upkeep.silences.length(node.ID) > patience:
 			n.Health = place.Lost
 		default:
 			n.Health = place.Silent
@@ -72,90 +74,102 @@ func (s *Store) places() (nodes []place.Node) {
 // two run at once, they may undo each other's moves, but each move is safe by itself.
 type placer struct {
 	*Store
-	nodes    []place.Node // at the last survey
-	surveyed time.Time    // zero if there is more to do
+	// The nodes and zones at the last survey.
+	nodes    []place.Node
+	zones    *[]Zone
+	surveyed time.Time // zero if there is more to do
 }
 
 func (p *placer) round() {
-	voters, learners, leading := p.config.Cluster.Replicas()
-	if !leading {
+	if _, _, leading := p.config.Cluster.Replicas(); !leading {
 		p.surveyed = time.Time{}
 		return
 	}
-	nodes := p.places()
-	if slices.Equal(nodes, p.nodes) && time.Since(p.surveyed) < surveyEvery {
+	nodes, zones := p.places(), p.upkeep.zones.Load()
+	if slices.Equal(nodes, p.nodes) && zones == p.zones && time.Since(p.surveyed) < surveyEvery {
 		return
 	}
-	p.nodes, p.surveyed = nodes, time.Time{}
-	own := place.Range{Voters: voters, Leader: p.env.Self, Learning: len(learners) > 0}
-	// Below its full size the system range grows by itself. A drained leader may keep leading it.
-	var err error
-	moves := place.Plan(nodes, []place.Range{own}, 1)
-	moving := len(voters) >= place.Copies && len(moves) > 0 && moves[0].Leader == 0
-	if moving {
-		err = p.config.Cluster.Move(p.ctx, moves[0].Voters)
-	}
-	settled := false
-	if _, _, leading = p.config.Cluster.Replicas(); leading {
-		var placeErr error
-		settled, placeErr = p.placeRanges(slices.Concat(voters, learners))
-		err = errors.Join(err, placeErr)
-	}
-	if err != nil {
+	p.nodes, p.zones, p.surveyed = nodes, zones, time.Time{}
+	switch settled, err := p.step(); {
+	case err != nil:
 		p.config.Logger.Debug("could not move a range; will try again", "error", err)
-	} else if settled && !moving {
+	case settled:
 		p.surveyed = time.Now()
 	}
 }
 
-// placeRanges carries out one plan. It reports whether all ranges were seen, and needed nothing.
-func (p *placer) placeRanges(holders []rpc.NodeID) (settled bool, err error) {
+// step surveys the ranges and does what is most urgent. It reports whether all were seen, and needed nothing.
+func (p *placer) step() (settled bool, err error) {
 	ranges, err := p.Ranges(p.ctx)
-	if err != nil {
+	if err != nil || len(ranges) == 0 {
 		return false, err
 	}
-	changes := place.Plan(p.nodes, placesOf(ranges), changesPerPlan)
-	if len(changes) == 0 {
-		if !covers(ranges, wire.Everything) || slices.ContainsFunc(ranges, func(r RangeInfo) bool { return r.Leader == 0 }) {
-			return false, nil
-		}
-		return true, p.finishRemovals(ranges, holders)
+	moved, systemErr := p.placeSystemRange(ranges[0])
+	voters, learners, leading := p.config.Cluster.Replicas()
+	if !leading {
+		return false, systemErr
 	}
-	var moves sync.WaitGroup
-	errs, turns := make([]error, len(changes)), make(chan struct{}, changesAtOnce)
-	for i, change := range changes {
-		turns <- struct{}{}
-		moves.Go(func() {
-			defer func() { <-turns }()
-			info := ranges[change.Range]
-			if errs[i] = p.carryOut(p.ctx, info, change, 0); errs[i] == nil {
-				p.config.Logger.Info("moved a range", "range", info.ID, "from", info.Replicas, "to", change.Voters)
+	var zoned bool
+	var zoneErr error
+	if p.zones != nil {
+		if zoned, zoneErr = p.applyZones(ranges, *p.zones); zoned && zoneErr == nil {
+			return false, systemErr
+		}
+	}
+	// A large cluster can bear more moves at a time.
+	places, atOnce := placesOf(ranges), max(leastAtOnce, len(p.nodes)/2)
+	changes := place.Plan(p.nodes, places, changesPerTurn*atOnce)
+	var work errgroup.Group
+	work.SetLimit(atOnce)
+	for _, change := range changes {
+		work.Go(func() error { return p.move(ranges[change.Range], change) })
+	}
+	if len(changes) > 0 || !tile(ranges, wire.Everything) {
+		return false, errors.Join(systemErr, zoneErr, work.Wait())
+	}
+	merges := place.Merges(p.nodes, places, p.config.Cluster.Setting(system.RangeMaxSize), changesPerTurn*atOnce)
+	for _, i := range merges {
+		work.Go(func() error {
+			err := p.merge(p.ctx, ranges[i], ranges[i+1], false)
+			if err == nil {
+				p.config.Logger.Info("merged a range into its neighbour", "range", ranges[i+1].ID, "into", ranges[i].ID)
 			}
+			return err
 		})
 	}
-	moves.Wait()
-	return false, errors.Join(errs...)
+	return !moved && !zoned && len(merges) == 0, errors.Join(systemErr, zoneErr, work.Wait(), p.finishRemovals(ranges, slices.Concat(voters, learners)))
 }
 
-// covers reports whether the ranges, which are in key order, hold all of span.
-func covers(ranges []RangeInfo, span wire.Span) bool {
-	next := span.Start
-	for _, info := range ranges {
-		if info.Span.Contains(next) {
-			next = info.Span.End
-		}
+// placeSystemRange gives it as many voters as the first range has. Below three it grows by itself, and a drained leader may keep leading it.
+func (p *placer) placeSystemRange(first RangeInfo) (moved bool, err error) {
+	voters, learners, _ := p.config.Cluster.Replicas()
+	own := place.Range{Voters: voters, Readers: learners, Leader: p.env.Self, Rule: place.Rule{Replicas: first.Rule.Replicas}}
+	if !first.Span.Contains(wire.Everything.Start) {
+		own.Rule.Replicas = max(place.Copies, len(voters))
 	}
-	return !span.Contains(next)
+	moves := place.Plan(p.nodes, []place.Range{own}, 1)
+	if len(voters) < place.Copies || len(moves) == 0 || moves[0].Leader != 0 {
+		return false, nil
+	}
+	return true, p.config.Cluster.Move(p.ctx, moves[0].Voters)
 }
 
-func holds(n rpc.NodeID, ranges []RangeInfo, systemRange []rpc.NodeID) bool {
-	return slices.Contains(systemRange, n) ||
-		slices.ContainsFunc(ranges, func(info RangeInfo) bool { return slices.Contains(info.Replicas, uint32(n)) })
+func (p *placer) move(info RangeInfo, change place.Change) error {
+	err := p.carryOut(p.ctx, info, change, 0)
+	if err == nil && change.Leader == 0 {
+		p.config.Logger.Info("moved a range", "range", info.ID, "from", slices.Concat(info.Voters, info.Readers), "to", slices.Concat(change.Voters, change.Readers))
+	}
+	return err
+}
+
+func (info *RangeInfo) isOn(n rpc.NodeID) bool {
+	return slices.Contains(info.Voters, n) || slices.Contains(info.Readers, n)
 }
 
 func (p *placer) finishRemovals(ranges []RangeInfo, systemRange []rpc.NodeID) error {
 	for _, n := range p.nodes {
-		if p.config.Cluster.Duty(n.ID) == system.Removing && !holds(n.ID, ranges, systemRange) {
+		if p.config.Cluster.Duty(n.ID) == system.Removing && !slices.Contains(systemRange, n.ID) &&
+			!slices.ContainsFunc(ranges, func(info RangeInfo) bool { return info.isOn(n.ID) }) {
 			if err := p.config.Cluster.SetDuty(p.ctx, n.ID, system.Removed); err != nil {
 				return err
 			}
@@ -174,16 +188,38 @@ func (s *Store) SetDuty(ctx context.Context, id rpc.NodeID, duty system.Duty) er
 		if id == s.env.Self {
 			return fmt.Errorf("%w: node %d serves this connection; connect to another", ErrNode, id)
 		}
-		ranges, err := s.Ranges(ctx)
-		if err != nil {
+		if err := s.checkRemoval(ctx, id, nodes); err != nil {
 			return err
-		}
-		voters, _, _ := cluster.Replicas()
-		others := slices.DeleteFunc(nodes, func(n place.Node) bool { return n.ID == id || n.Health != place.Up })
-		if len(others) < place.Copies && holds(id, ranges, voters) {
-			return fmt.Errorf("%w: the ranges of node %d need %d other live, active nodes, and there are %d; add a node first",
-				ErrNode, id, place.Copies, len(others))
 		}
 	}
 	return cluster.SetDuty(ctx, id, duty)
+}
+
+func (s *Store) checkRemoval(ctx context.Context, id rpc.NodeID, nodes []place.Node) error {
+	ranges, err := s.Ranges(ctx)
+	if err != nil {
+		return err
+	}
+	voters, _, _ := s.config.Cluster.Replicas()
+	checked := map[place.Rule]bool{}
+	for _, r := range append(placesOf(ranges), place.Range{Voters: voters}) {
+		if !slices.Contains(r.Voters, id) {
+			continue
+		}
+		if live := slices.DeleteFunc(slices.Clone(r.Voters), func(n rpc.NodeID) bool { return !s.config.Cluster.Endpoint().Alive(n) }); len(live) <= len(r.Voters)/2 {
+			return fmt.Errorf("%w: a range of node %d has lost its majority; bring back one of nodes %v", ErrNode, id, r.Voters)
+		}
+		if checked[r.Rule] {
+			continue
+		}
+		checked[r.Rule] = true
+		others := slices.DeleteFunc(slices.Clone(nodes), func(n place.Node) bool {
+			return n.ID == id || n.Health != place.Up || !r.Rule.Admits(place.Region(n.Locality))
+		})
+		if len(others) < r.Rule.Voters() {
+			return fmt.Errorf("%w: a range of node %d needs %d other live, active nodes that may hold it, and there are %d; add a node first",
+				ErrNode, id, r.Rule.Voters(), len(others))
+		}
+	}
+	return nil
 }

@@ -1,15 +1,19 @@
 package kv_test
 
 import (
+	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/spandreldb/spandrel/internal/node"
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/kv/system"
+	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -35,11 +39,11 @@ func TestRangesSplitBySize(t *testing.T) {
 }
 
 // heldBy reports whether every range, the system range too, has exactly these voters.
-func heldBy(t *testing.T, c *testcluster.Cluster, via int, want ...uint32) bool {
+func heldBy(t *testing.T, c *testcluster.Cluster, via int, want ...rpc.NodeID) bool {
 	voters, _, _ := c.Node(via).Cluster.Replicas()
 	slices.Sort(voters)
-	return slices.EqualFunc(voters, want, func(a rpc.NodeID, b uint32) bool { return uint32(a) == b }) &&
-		!slices.ContainsFunc(rangesOf(t, c.DB(via)), func(r txn.RangeInfo) bool { return !slices.Equal(r.Replicas, want) })
+	return slices.Equal(voters, want) &&
+		!slices.ContainsFunc(rangesOf(t, c.DB(via)), func(r txn.RangeInfo) bool { return !slices.Equal(r.Voters, want) })
 }
 
 func TestLostNodeIsReplaced(t *testing.T) {
@@ -94,4 +98,46 @@ func TestSystemRangeReturnsToANode(t *testing.T) {
 	c.Stop(3)
 	must(t, db.SplitAt(t.Context(), rowKey(2))) // This needs the founder's vote in both ranges.
 	wantRows(t, c.DB(0), 5, "kept")
+}
+
+func TestZonesGetTheirReplicas(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, 5, func(i int, config *node.Config) { config.Locality = "region=" + []string{"a", "a", "a", "b", "c"}[i] })
+	db := c.DB(0)
+	check := count(t, db, 30)
+	zones := []txn.Zone{
+		{Span: txn.Span{Start: rowKey(10), End: rowKey(20)}, Rule: txn.Rule{Regions: "a", Readers: 1}},
+		{Span: txn.Span{Start: rowKey(20), End: table.End}, Rule: txn.Rule{Replicas: 1, LeaderRegion: "c"}},
+	}
+	for i := range 5 {
+		c.DB(i).OnPlace(func(context.Context) (*[]txn.Zone, error) { return &zones, nil })
+	}
+	c.Eventually("each range is where its rule says", func() bool {
+		r := rangesOf(t, db)
+		return len(r) == 4 && slices.Contains(r[0].Voters, 4) && slices.Contains(r[0].Voters, 5) &&
+			slices.Equal(r[1].Voters, []rpc.NodeID{1, 2, 3}) && len(r[1].Readers) == 1 && slices.Equal(r[2].Voters, []rpc.NodeID{5}) && len(r[2].Readers) == 0
+	})
+	now, reader := db.Now(), int(rangesOf(t, db)[1].Readers[0])-1
+	c.Eventually("the replica without a vote serves the past", func() bool { return closedAt(c, reader, 15, now) })
+	if err := c.DB(3).SetDuty(t.Context(), 1, txn.Removing); !errors.Is(err, txn.ErrNode) {
+		t.Errorf("removing a node that its region cannot spare: %v", err)
+	}
+	check()
+}
+
+func TestARangeThatManyNodesReadSplits(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, 3)
+	fill(t, c.DB(0), 100, "v")
+	must(t, c.DB(0).Set(t.Context(), txn.RangeMaxLoad, 100))
+	random := rand.New(rand.NewPCG(1, 2))
+	c.Eventually("the range has split", func() bool {
+		for i := range 12 {
+			must(t, c.Node(i%3).Store.Client().Do(t.Context(), &wire.Get{Keys: [][]byte{rowKey(random.IntN(100))}}))
+		}
+		return len(c.Node(0).Store.Replicas()) > 1
+	})
+	if right := rangesOf(t, c.DB(0))[1]; right.Kept || !(txn.Span{Start: rowKey(25), End: rowKey(75)}).Contains(right.Span.Start) {
+		t.Fatalf("the right half is %+v", right)
+	}
 }

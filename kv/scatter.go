@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/clock"
-	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/route"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -18,49 +17,65 @@ const scatterStay = time.Hour
 
 // Scatter spreads the leaders and replicas of the ranges that overlap span evenly over the live nodes.
 func (s *Store) Scatter(ctx context.Context, span wire.Span) error {
-	var retry route.Backoff
-	for furthest, stuck := 0, time.Now(); ; {
-		placed, err := s.tryScatter(ctx, span)
+	furthest := 0
+	return persist(ctx, func() (gained int, _ error) {
+		ranges, err := s.rangesOver(ctx, span)
+		if err != nil {
+			return 0, err
+		}
+		for i, change := range place.Scatter(s.places(), placesOf(ranges)) {
+			if err := s.carryOut(ctx, ranges[change.Range], change, s.env.Clock.Now().Add(scatterStay)); err != nil {
+				gained, furthest = i-furthest, max(i, furthest)
+				return gained, err
+			}
+		}
+		return 0, nil
+	})
+}
+
+// persist repeats try, which plans afresh each time, until it ends with another answer than ErrTryAgain or has gained nothing for a minute.
+func persist(ctx context.Context, try func() (gained int, _ error)) error {
+	for stuck := time.Now(); ; {
+		gained, err := try()
 		if !errors.Is(err, wire.ErrTryAgain) {
 			return err
 		}
-		if placed > furthest {
-			furthest, stuck, retry = placed, time.Now(), route.Backoff{}
+		if gained > 0 {
+			stuck = time.Now()
 		} else if time.Since(stuck) > time.Minute {
 			return route.ErrUnavailable
 		}
-		if err := retry.Wait(ctx); err != nil {
-			return err
+		select {
+		case <-time.After(min(time.Since(stuck)/4+time.Millisecond, upkeepEvery)):
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 }
 
-// tryScatter plans afresh, and returns how many ranges it placed.
-func (s *Store) tryScatter(ctx context.Context, span wire.Span) (placed int, err error) {
+// rangesOver lists the ranges that overlap span. It fails with ErrTryAgain if one has just split, or has no leader.
+func (s *Store) rangesOver(ctx context.Context, span wire.Span) ([]RangeInfo, error) {
 	ranges, err := s.Ranges(ctx)
-	if err != nil {
-		return 0, err
+	if ranges = slices.DeleteFunc(ranges, func(info RangeInfo) bool { return !info.Span.Overlaps(span) }); err == nil && !tile(ranges, span) {
+		err = wire.ErrTryAgain
 	}
-	ranges = slices.DeleteFunc(ranges, func(info RangeInfo) bool { return !info.Span.Overlaps(span) })
-	if !covers(ranges, span) {
-		return 0, wire.ErrTryAgain // A range has just split, or has no live replica.
-	}
-	for _, change := range place.Scatter(s.places(), placesOf(ranges)) {
-		if err := s.carryOut(ctx, ranges[change.Range], change, s.env.Clock.Now().Add(scatterStay)); err != nil {
-			return placed, err
+	return ranges, err
+}
+
+// tile reports whether the ranges, which are in key order, all have leaders, adjoin, and hold all of span.
+func tile(ranges []RangeInfo, span wire.Span) bool {
+	for i, info := range ranges {
+		if info.Leader == 0 || i > 0 && !slices.Equal(ranges[i-1].Span.End, info.Span.Start) {
+			return false
 		}
-		placed++
 	}
-	return placed, nil
+	return len(ranges) > 0 && ranges[0].Span.Join(ranges[len(ranges)-1].Span).Covers(span)
 }
 
 func placesOf(ranges []RangeInfo) []place.Range {
 	places := make([]place.Range, len(ranges))
-	for i, info := range ranges {
-		places[i] = place.Range{Leader: rpc.NodeID(info.Leader), Bytes: info.Bytes, Learning: info.learning, Pinned: info.pinned, InUse: info.inUse}
-		for _, node := range info.Replicas {
-			places[i].Voters = append(places[i].Voters, rpc.NodeID(node))
-		}
+	for i := range ranges {
+		places[i] = ranges[i].Range
 	}
 	return places
 }
@@ -68,12 +83,12 @@ func placesOf(ranges []RangeInfo) []place.Range {
 // carryOut moves a range's replicas, and then its leader, which is to stay until the given time.
 func (s *Store) carryOut(ctx context.Context, info RangeInfo, change place.Change, stay clock.Timestamp) error {
 	start := info.Span.Start
-	if err := s.client.Do(ctx, &wire.Place{Start: start, Voters: change.Voters}); err != nil || change.Leader == 0 {
+	if err := s.client.Do(ctx, &wire.Place{Start: start, Voters: change.Voters, Readers: change.Readers}); err != nil || change.Leader == 0 {
 		return err
 	}
 	if err := s.client.Do(ctx, &wire.Move{Start: start, To: change.Leader, Stay: stay}); err != nil {
 		return err
 	}
 	// The new leader has taken over once it answers.
-	return s.client.Do(ctx, &wire.Split{At: start})
+	return s.client.Do(ctx, &wire.Pending{Start: start})
 }

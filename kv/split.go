@@ -7,6 +7,7 @@ import (
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/replica"
 	"github.com/spandreldb/spandrel/kv/system"
+	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
 )
 
@@ -35,11 +36,19 @@ func (s *Store) splitLarge() func() {
 			default:
 				offCentre := func(c mvcc.Cut) int64 { return max(c.Before, size-c.Before) }
 				middle := slices.MinFunc(cuts, func(a, b mvcc.Cut) int { return cmp.Compare(offCentre(a), offCentre(b)) })
-				err = s.SplitAt(s.ctx, middle.Key)
+				s.split(r, middle.Key, "size")
 			}
 			if err != nil {
-				s.config.Logger.Debug("could not split a range; will try again", "range", r.ID(), "error", err)
+				s.config.Logger.Debug("could not measure a range; will try again", "range", r.ID(), "error", err)
 			}
 		})
+	}
+}
+
+func (s *Store) split(r *replica.Replica, key []byte, reason string) {
+	if err := s.client.Do(s.ctx, &wire.Split{At: key}); err != nil {
+		s.config.Logger.Debug("could not split a range; will try again", "range", r.ID(), "error", err)
+	} else {
+		s.config.Logger.Info("split a range", "range", r.ID(), "for", reason)
 	}
 }

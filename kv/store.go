@@ -1,20 +1,16 @@
 // Package kv keeps one ordered key space in ranges, each a Raft group. A Store
 // is a node's share of it: its replicas, the server of their operations, and the
-// upkeep that gives each range three replicas and a leader near its users.
+// upkeep that splits, merges, places, collects and repairs ranges.
 //
 // Invariant: the replicas of a store, with those being installed, never overlap.
 package kv
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"path/filepath"
-	"slices"
-	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -22,6 +18,7 @@ import (
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/disk"
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/replica"
 	"github.com/spandreldb/spandrel/kv/route"
@@ -62,58 +59,67 @@ type Store struct {
 	closed  bool
 	idle    chan rpc.Request // hands a request to a waiting worker
 	upkeep  *upkeep
-	erased  atomic.Uint64 // counts deleted replicas
+	erased  atomic.Uint64 // counts the times that replicas were deleted or replaced
 
-	mu    sync.RWMutex
-	byID  map[raftgroup.GroupID]*slot
-	slots []*slot // in key order
+	mu     sync.RWMutex
+	byID   map[raftgroup.GroupID]*slot
+	slots  []*slot // in key order
+	claims []*claim
 }
 
-// A slot is a store's claim on a span of keys.
-type slot struct {
-	span    wire.Span
-	replica *replica.Replica // nil while its first snapshot arrives
-	busy    bool             // it is being started, installed or deleted
-	// leftOutAt is the latest generation of the range that is known to have no replica here.
-	leftOutAt uint64
-}
+// The folders within a node's.
+const dataFolder, logFolder = "data", "log"
 
 // Open opens the node's log and data, and starts its replicas.
 func Open(config Config) (_ *Store, err error) {
 	s := &Store{config: config, opened: make(chan struct{}), idle: make(chan rpc.Request), byID: map[raftgroup.GroupID]*slot{}, upkeep: newUpkeep()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	cluster := config.Cluster
-	engine, err := mvcc.Open(mvcc.Config{
-		Dir: filepath.Join(config.Dir, "data"), FS: config.FS, Memory: config.Memory, Logger: config.Logger, Fatal: config.Fatal,
-	})
+	s.env = replica.Env{
+		Self: cluster.Self(), Clock: config.Clock, Fatal: s.fail, NewRangeID: cluster.NewRangeID, Split: s.startSplit, Changed: s.upkeep.poke,
+		Replica: s.replica, AwaitFreeze: s.awaitFreeze, Retire: s.retire, Merged: s.noteMerge, Check: s.check,
+	}
+	log, data := disk.Watch(config.FS, config.Fatal), disk.Watch(config.FS, config.Fatal)
+	replicas, err := s.openData(data)
+	if err != nil && setAside(config, err) == nil {
+		replicas, err = s.openData(data)
+	}
 	if err != nil {
 		return nil, err
 	}
-	s.env = replica.Env{
-		Self: cluster.Self(), Clock: config.Clock, Engine: engine, Fatal: config.Fatal,
-		NewRangeID: cluster.NewRangeID, Split: s.startSplit, Changed: s.upkeep.poke,
-	}
 	s.host, err = raftgroup.Open(raftgroup.Config{
-		Dir: filepath.Join(config.Dir, "log"), FS: config.FS, Endpoint: cluster.Endpoint(), Clock: config.Clock,
+		Dir: filepath.Join(config.Dir, logFolder), FS: log, Endpoint: cluster.Endpoint(), Clock: config.Clock,
 		Logger: config.Logger, Fatal: config.Fatal, Install: s.install, LogEntries: config.LogEntries,
+		SnapshotRate: func() int64 { return cluster.Setting(system.SnapshotRate) },
 	})
 	if err != nil {
-		return nil, errors.Join(err, engine.Close())
+		return nil, errors.Join(err, s.env.Engine.Close())
 	}
 	s.env.Group, s.client = s.host.Group, route.NewClient(cluster, s)
-	if err := s.startStored(); err != nil {
+	if err := s.startStored(replicas); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	close(s.opened)
 	cluster.Endpoint().Handle(wire.MethodRange, s.dispatch)
-	cluster.Endpoint().Handle(wire.MethodReport, s.report)
-	cluster.Endpoint().Handle(wire.MethodRoutes, s.hearRoutes)
-	s.startUpkeep()
+	s.handle(wire.MethodReport, s.report)
+	s.handle(wire.MethodRoutes, s.hearRoutes)
+	s.handle(wire.MethodClosed, s.hearClosures)
+	s.handle(wire.MethodFrozen, s.confirmFreeze)
+	s.handle(wire.MethodDigest, s.hearDigest)
+	s.startUpkeep(log, data)
 	return s, nil
 }
 
-func (s *Store) startStored() error {
-	replicas, err := replica.OpenAll(&s.env)
+// openData opens the engine, founds the first range if it must, and returns the stored replicas.
+func (s *Store) openData(fs vfs.FS) (replicas []*replica.Replica, err error) {
+	s.env.Engine, err = mvcc.Open(mvcc.Config{
+		Dir: filepath.Join(s.config.Dir, dataFolder), FS: fs, Memory: s.config.Memory, Logger: s.config.Logger, Fatal: s.config.Fatal,
+		Damaged: func() { signal(s.upkeep.tend) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	replicas, err = replica.OpenAll(&s.env)
 	if err == nil && len(replicas) == 0 && s.config.Cluster.Founding() {
 		if err = replica.Found(&s.env, system.FirstRange); err == nil {
 			replicas, err = replica.OpenAll(&s.env)
@@ -123,16 +129,22 @@ func (s *Store) startStored() error {
 		err = s.config.Cluster.NoteFounded()
 	}
 	if err != nil {
-		return err
+		return nil, errors.Join(err, s.env.Engine.Close())
 	}
+	return replicas, nil
+}
+
+func (s *Store) startStored(replicas []*replica.Replica) error {
 	s.mu.Lock()
 	for _, r := range replicas {
-		s.insert(r.ID(), &slot{span: r.Span(), replica: r})
+		s.insert(&slot{span: r.Span(), replica: r})
 	}
 	s.mu.Unlock()
 	for _, r := range replicas {
 		_, err := s.host.Start(r.ID(), r)
-		if errors.Is(err, raftgroup.ErrRemoved) {
+		if errors.Is(err, raftgroup.ErrRemoved) && r.Status().Frozen {
+			err = nil // The log of its neighbour may replay the merge.
+		} else if errors.Is(err, raftgroup.ErrRemoved) {
 			err = s.erase(r) // A crash cut its deletion short.
 		}
 		if err != nil {
@@ -152,11 +164,9 @@ func (s *Store) Client() *route.Client { return s.client }
 func (s *Store) Replicas() []*replica.Replica {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	replicas := make([]*replica.Replica, 0, len(s.slots))
-	for _, slot := range s.slots {
-		if slot.replica != nil {
-			replicas = append(replicas, slot.replica)
-		}
+	replicas := make([]*replica.Replica, len(s.slots))
+	for i, slot := range s.slots {
+		replicas[i] = slot.replica
 	}
 	return replicas
 }
@@ -173,92 +183,4 @@ func (s *Store) Close() error {
 	defer s.serving.Unlock()
 	s.closed = true
 	return errors.Join(err, s.env.Engine.Close())
-}
-
-// endingAfter returns the index of the first slot that ends after key.
-func (s *Store) endingAfter(key []byte) int {
-	return sort.Search(len(s.slots), func(i int) bool { return bytes.Compare(s.slots[i].span.End, key) > 0 })
-}
-
-func (s *Store) insert(id raftgroup.GroupID, added *slot) {
-	s.byID[id], s.slots = added, slices.Insert(s.slots, s.endingAfter(added.span.Start), added)
-}
-
-func (s *Store) startSplit(left, right *replica.Replica, lead bool) {
-	added := &slot{span: right.Span(), replica: right, busy: true}
-	s.mu.Lock()
-	s.byID[left.ID()].span.End = added.span.Start
-	s.insert(right.ID(), added)
-	s.mu.Unlock()
-
-	group, err := s.host.Start(right.ID(), right)
-	if errors.Is(err, raftgroup.ErrRemoved) {
-		// The split is being replayed after a crash, and the new range has since moved away.
-		if err = s.erase(right); err == nil {
-			return
-		}
-	}
-	switch {
-	case err != nil && s.ctx.Err() == nil:
-		s.config.Fatal(fmt.Errorf("start range %d: %w", right.ID(), err))
-	case err == nil && lead:
-		group.Campaign()
-	}
-	s.mu.Lock()
-	added.busy = false
-	s.mu.Unlock()
-}
-
-func (s *Store) install(id raftgroup.GroupID, at raftgroup.Position, data io.Reader) (raftgroup.StateMachine, error) {
-	if id == system.Group {
-		return s.config.Cluster.Install(at, data)
-	}
-	select {
-	case <-s.opened:
-	default:
-		return nil, errors.New("the node is starting")
-	}
-	var reserved *slot
-	r, err := replica.Install(&s.env, id, data, func(span wire.Span) (err error) {
-		reserved, err = s.reserve(id, span)
-		return err
-	})
-	if reserved == nil {
-		return nil, err
-	}
-	if err == nil {
-		s.eraseBeyond(r.Span(), reserved.span)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	reserved.busy = false
-	if err == nil {
-		reserved.replica, reserved.span = r, r.Span()
-		return r, nil
-	}
-	if reserved.replica == nil {
-		s.release(id)
-	}
-	return nil, err
-}
-
-// reserve claims span for a snapshot. While another replica covers it, that one has a split still to apply.
-func (s *Store) reserve(id raftgroup.GroupID, span wire.Span) (*slot, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	own := s.byID[id]
-	for _, other := range s.slots[s.endingAfter(span.Start):] {
-		if !other.span.Overlaps(span) {
-			break
-		}
-		if other != own || own.busy {
-			return nil, fmt.Errorf("range %d overlaps a replica that has not caught up", id)
-		}
-	}
-	if own == nil {
-		own = &slot{span: span}
-		s.insert(id, own)
-	}
-	own.busy = true
-	return own, nil
 }

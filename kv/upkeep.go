@@ -3,11 +3,11 @@ package kv
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/disk"
 	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/replica"
 	"github.com/spandreldb/spandrel/kv/system"
@@ -15,43 +15,37 @@ import (
 	"github.com/spandreldb/spandrel/raftgroup"
 )
 
-const (
-	upkeepEvery = time.Second
-	// A leader moves to a node that has sent most of at least minDemand requests in each of steadyRounds rounds.
-	minDemand    = 100
-	steadyRounds = 2
-	// inUseRounds is how long a leader that its own node used most is not moved for balance.
-	inUseRounds = 60
-)
+const upkeepEvery = time.Second
 
 // upkeep is the state of the chores that a store does for its ranges.
 type upkeep struct {
 	collector atomic.Pointer[Collector]
+	zoner     atomic.Pointer[Zoner]
+	zones     atomic.Pointer[[]Zone] // nil while they are unknown
+	usages    atomic.Pointer[usages] // of the ranges that this node leads; replaced, never changed
 	silences  silences
 
-	sheds               int // counts runs of shedReplicas
-	publish, grow, shed chan struct{}
-	published           map[raftgroup.GroupID]uint64 // generations
-	pulls               map[raftgroup.GroupID]pull
+	sheds     int                          // counts runs of shedReplicas
+	published map[raftgroup.GroupID]uint64 // generations
+
+	publish, grow, shed, thaw, tend chan struct{}
 }
 
-// A pull is a node's run of rounds as the main user of a range.
-type pull struct {
-	node   rpc.NodeID
-	rounds int
-}
+func newSignal() chan struct{} { return make(chan struct{}, 1) }
 
 func newUpkeep() *upkeep {
-	return &upkeep{
-		silences: silences{started: time.Now(), since: map[rpc.NodeID]time.Time{}},
-		publish:  make(chan struct{}, 1), grow: make(chan struct{}, 1), shed: make(chan struct{}, 1),
-		published: map[raftgroup.GroupID]uint64{}, pulls: map[raftgroup.GroupID]pull{},
+	u := &upkeep{
+		silences: silences{started: time.Now(), since: map[rpc.NodeID]time.Time{}}, published: map[raftgroup.GroupID]uint64{},
+		publish: newSignal(), grow: newSignal(), shed: newSignal(), thaw: newSignal(), tend: newSignal(),
 	}
+	u.usages.Store(new(usages))
+	return u
 }
 
 func (u *upkeep) poke() {
 	signal(u.publish)
 	signal(u.grow)
+	signal(u.thaw)
 }
 
 func signal(c chan<- struct{}) {
@@ -68,7 +62,7 @@ type chore struct {
 	poked  chan struct{}
 }
 
-func (s *Store) startUpkeep() {
+func (s *Store) startUpkeep(log, data *disk.Watched) {
 	u := s.upkeep
 	s.config.Cluster.Endpoint().Watch(func(n rpc.NodeID, _ bool) {
 		u.silences.noteChange(n)
@@ -78,10 +72,17 @@ func (s *Store) startUpkeep() {
 		{s.publishRoutes, 1, u.publish},
 		{s.growRanges, 1, u.grow},
 		{s.shedReplicas, 2, u.shed},
-		{s.followDemand, 1, make(chan struct{}, 1)},
-		{s.splitLarge(), 1, make(chan struct{}, 1)},
-		{(&placer{Store: s}).round, 1, make(chan struct{}, 1)},
-		{(&collection{Store: s, last: time.Now()}).round, 1, make(chan struct{}, 1)},
+		{s.thawRanges, 1, u.thaw},
+		{s.tendDisk(data), 3, u.tend},
+		{s.watchDisks(log, data), 1, newSignal()},
+		{s.closeTimestamps, 1, newSignal()},
+		{s.followDemand, 1, newSignal()},
+		{s.splitLarge(), 1, newSignal()},
+		{s.fetchZones, 1, newSignal()},
+		{(&placer{Store: s}).round, 1, newSignal()},
+		{(&collection{Store: s, last: time.Now()}).round, 1, newSignal()},
+		{s.verifyFiles(), 3, newSignal()},
+		{s.compareReplicas(), 3, newSignal()},
 	}
 	for _, c := range chores {
 		s.tasks.Go(func() { whenever(s.ctx, c.poked, c.run) })
@@ -116,7 +117,10 @@ func whenever[T any](ctx context.Context, events <-chan T, f func()) {
 func (s *Store) eachLed(f func(*replica.Replica, replica.Status)) {
 	for _, r := range s.Replicas() {
 		if r.Locks() != nil && r.Group() != nil {
-			f(r, r.Status())
+			// It may have frozen since.
+			if status := r.Status(); !status.Frozen {
+				f(r, status)
+			}
 		}
 	}
 }
@@ -136,11 +140,12 @@ func (s *Store) publishRoutes() {
 	}
 }
 
-// growRanges adds a voter to each range that lacks one, where a live node can take it.
+// growRanges adds a voter to each range that lacks one, where a live node can take it. A new
+// cluster thus has its copies at once. All else is left to the placer.
 func (s *Store) growRanges() {
 	s.eachLed(func(r *replica.Replica, status replica.Status) {
 		voters := status.Voters()
-		if len(voters) >= place.Copies {
+		if len(voters) >= place.Copies || status.Rule != (place.Rule{}) {
 			return
 		}
 		candidates := slices.Clone(status.Route.Nodes) // One that is half added comes first.
@@ -158,55 +163,4 @@ func (s *Store) growRanges() {
 			s.config.Logger.Debug("could not add a replica; will try again", "range", r.ID(), "node", candidates[i], "error", err)
 		}
 	})
-}
-
-// followDemand moves each leader to the node that uses it most, which then needs no network to read.
-func (s *Store) followDemand() {
-	before := s.upkeep.pulls
-	s.upkeep.pulls = map[raftgroup.GroupID]pull{}
-	s.eachLed(func(r *replica.Replica, status replica.Status) {
-		requests, node := r.TakeDemand()
-		if requests < minDemand || node == s.env.Self || !slices.Contains(status.Voters(), node) || status.Stay > s.env.Clock.Now() {
-			return
-		}
-		if s.config.Cluster.Duty(node) != system.Active {
-			return
-		}
-		now := pull{node, 1}
-		if last := before[r.ID()]; last.node == node {
-			now.rounds += last.rounds
-		}
-		if s.upkeep.pulls[r.ID()] = now; now.rounds >= steadyRounds {
-			s.handOver(s.ctx, status, node)
-		}
-	})
-}
-
-// handOver has another node lead a range, and reports whether it does.
-func (s *Store) handOver(ctx context.Context, status replica.Status, to rpc.NodeID) bool {
-	err := s.Serve(ctx, s.env.Self, status.Route.Range, &wire.Move{Start: status.Route.Start, To: to})
-	if err != nil {
-		s.config.Logger.Debug("could not hand a range over", "range", status.Route.Range, "node", to, "error", err)
-	}
-	return err == nil
-}
-
-// HandOverAll gives away the leadership of every range that another voter can take.
-func (s *Store) HandOverAll(ctx context.Context) {
-	const atOnce = 64
-	var moves sync.WaitGroup
-	turns := make(chan struct{}, atOnce)
-	s.eachLed(func(r *replica.Replica, status replica.Status) {
-		turns <- struct{}{}
-		moves.Go(func() {
-			defer func() { <-turns }()
-			voters := status.Voters()
-			for i := range voters {
-				if to := voters[(int(r.ID())+i)%len(voters)]; to != s.env.Self && s.handOver(ctx, status, to) {
-					return
-				}
-			}
-		})
-	})
-	moves.Wait()
 }

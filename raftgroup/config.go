@@ -50,6 +50,8 @@ type Config struct {
 	// 100,000 entries and 64 MiB.
 	LogEntries int
 	LogBytes   int64
+	// SnapshotRate, if set, returns how many bytes of snapshots the node may send in a second.
+	SnapshotRate func() int64
 }
 
 // MaxCommand is the size of the largest command. Proposing a larger one ends the term.

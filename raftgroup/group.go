@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/raftgroup/raftlog"
 )
@@ -86,7 +87,8 @@ func (g *Group) checkStart(at Position) error {
 	return nil
 }
 
-func (g *Group) remove() {
+// drop ends the replica, and settles its log while none can start.
+func (g *Group) drop(settle func(*raftlog.Log)) {
 	for {
 		g.lifecycle.Lock()
 		g.mu.Lock()
@@ -101,9 +103,13 @@ func (g *Group) remove() {
 	}
 	defer g.lifecycle.Unlock()
 	g.stop()
-	g.log.Remove()
+	settle(g.log)
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	// An idle leader would not notice by itself. A probe makes it send an append.
+	if leader, ok := findPeer(g.applied.Peers, g.leader); ok && leader.Node != g.host.self {
+		g.host.endpoint.Send(leader.Node, methodProbe, codec.AppendBool(envelope{g.id, leader.Replica, g.leaderTerm}.append(nil), false))
+	}
 	g.machine, g.applied, g.belief = nil, Position{}, belief{}
 }
 

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
+
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/raftgroup/raftlog"
 )
@@ -26,6 +28,7 @@ type Host struct {
 	replicas atomic.Int64   // how many run
 	streams  atomic.Uint64  // numbers outgoing snapshots
 	sending  chan struct{}  // a token for each of them
+	pace     *rate.Limiter  // of their bytes
 
 	mu     sync.RWMutex
 	groups map[GroupID]*Group // every group that this node has heard of
@@ -47,6 +50,7 @@ func Open(config Config) (*Host, error) {
 	h := &Host{
 		config: config, endpoint: config.Endpoint, self: config.Endpoint.Self(), store: store,
 		sending: make(chan struct{}, maxOutgoingSnapshots),
+		pace:    rate.NewLimiter(rate.Inf, 2*chunkSize),
 		groups:  make(map[GroupID]*Group, len(logs)),
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
@@ -119,12 +123,18 @@ func (h *Host) Group(id GroupID) *Group {
 
 // Remove stops a replica and deletes its log. The node can then rejoin the group only
 // through AddVoter. It must not be called from that group's state machine or Install.
-func (h *Host) Remove(id GroupID) error {
+func (h *Host) Remove(id GroupID) error { return h.drop(id, (*raftlog.Log).Remove) }
+
+// Discard stops a replica whose state is no good, and has its leader send a snapshot. The node
+// keeps its log and goes on voting, so nothing that it has acknowledged is lost.
+func (h *Host) Discard(id GroupID) error { return h.drop(id, func(*raftlog.Log) {}) }
+
+func (h *Host) drop(id GroupID, settle func(*raftlog.Log)) error {
 	if !h.beginTask() {
 		return ErrClosed
 	}
 	defer h.tasks.Done()
-	h.handle(id).remove()
+	h.handle(id).drop(settle)
 	return nil
 }
 

@@ -115,6 +115,16 @@ func (g *Group) CaughtUp(n rpc.NodeID) bool {
 	return g.lead != nil && g.lead.caughtUp(n)
 }
 
+// Backlog returns how many bytes of the log the slowest follower lacks, among those for which it is kept.
+func (g *Group) Backlog() int64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.lead == nil {
+		return 0
+	}
+	return g.log.SizeAfter(g.lead.needed())
+}
+
 func (l *leadership) caughtUp(n rpc.NodeID) bool {
 	f := l.followerOn(n)
 	if f == nil {

@@ -11,7 +11,12 @@ import (
 
 // AddVoter makes n a voter: it joins without a vote, gets a snapshot, catches up and is
 // promoted. It resumes a change that was left half done, and fails if n is unreachable.
-func (g *Group) AddVoter(ctx context.Context, n rpc.NodeID) error {
+func (g *Group) AddVoter(ctx context.Context, n rpc.NodeID) error { return g.add(ctx, n, true) }
+
+// AddReader is AddVoter without the promotion. It leaves a voter as it is.
+func (g *Group) AddReader(ctx context.Context, n rpc.NodeID) error { return g.add(ctx, n, false) }
+
+func (g *Group) add(ctx context.Context, n rpc.NodeID, promote bool) error {
 	return g.reconfigure(ctx, func(l *leadership, c configuration) (func(), error) {
 		p, member := findPeer(c.peers, n)
 		switch {
@@ -34,6 +39,9 @@ func (g *Group) AddVoter(ctx context.Context, n rpc.NodeID) error {
 		}
 		if !ready {
 			return nil, errLookAgain
+		}
+		if !promote {
+			return nil, nil
 		}
 		s := p.server()
 		return func() { l.raft.AddVoter(s.ID, s.Address, c.index, 0) }, nil

@@ -24,6 +24,7 @@ type message struct {
 // listen registers the handlers. Each runs on a link's reader under the group's mu, so
 // it sees a peer's requests and the fate of its link in order. It answers or returns an error.
 func (h *Host) listen() {
+	h.endpoint.Handle(methodConfirm, h.onConfirm)
 	for method, handle := range map[rpc.Method]func(*Group, message) error{
 		methodAppend:   (*Group).onAppend,
 		methodProbe:    (*Group).onProbe,

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
 )
@@ -100,6 +102,10 @@ func (s *outgoingStream) flush(last bool) error {
 	f.leadership.mu.Lock()
 	f.allowance += int64(len(s.chunk))
 	f.leadership.mu.Unlock()
+	if h := f.leadership.host; h.config.SnapshotRate != nil && s.err == nil {
+		h.pace.SetLimit(rate.Limit(h.config.SnapshotRate()))
+		s.err = h.pace.WaitN(f.ctx, len(s.chunk))
+	}
 	body := codec.AppendBool(s.chunk, last)
 	s.chunk = body[:s.head]
 	return s.call(methodChunk, body)

@@ -20,6 +20,7 @@ const (
 	methodOffer                           // the start of a snapshot
 	methodChunk                           // a part of it
 	methodAbort                           // its early end; no reply
+	methodConfirm                         // are you still in these terms?
 )
 
 var libraryHeader = raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}

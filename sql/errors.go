@@ -27,7 +27,9 @@ var storeErrors = []struct {
 	{txn.ErrLockTimeout, pgerr.LockNotAvailable, ""},
 	{txn.ErrUnavailable, pgerr.CannotConnectNow, "Most of the cluster's nodes are down or cut off from this one. Nothing was committed."},
 	{txn.ErrLocksLost, pgerr.AdminShutdown, "Connect again, and take the locks anew."},
-	{txn.ErrTooOld, "72000", "The versions that it reads are past spandrel.history_retention."},
+	{txn.ErrTooOld, pgerr.SnapshotTooOld, "The versions that it reads are past spandrel.history_retention."},
+	{txn.ErrFuture, pgerr.InvalidParameterValue, "Set spandrel.read_at to an earlier time."},
+	{txn.ErrDamaged, pgerr.DataCorrupted, "Restore a backup."},
 	{txn.ErrTooLarge, pgerr.ProgramLimitExceeded, ""},
 	{txn.ErrSequenceExhausted, pgerr.SequenceGeneratorLimitExceeded, ""},
 }

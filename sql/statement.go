@@ -135,7 +135,7 @@ type result struct {
 // start starts a query that has just been planned.
 func (s *Session) start(st *statement, args []types.Value, r *result) error {
 	plan := st.plan
-	if s.settings.Transaction.ReadOnly && (plan.Writes || plan.Locks) && s.view.ChangesShared(st.stamp) {
+	if (plan.Writes || plan.Locks) && (s.readsPast() || s.settings.Transaction.ReadOnly && s.view.ChangesShared(st.stamp)) {
 		if err := s.CheckWritable(plan.Command); err != nil {
 			return err
 		}
@@ -222,6 +222,9 @@ func (s *Session) within(c class, run func() error) error {
 	s.portals.keepAll()
 	if c == classRoutine {
 		return run()
+	}
+	if err := s.checkReadAt(); err != nil {
+		return err
 	}
 	if s.tx.running {
 		return s.tables.Nested(s.Context(), run)

@@ -114,7 +114,7 @@ func (s *Session) begin(at int64) {
 }
 
 func (s *Session) options() txn.Options {
-	return txn.Options{Isolation: s.settings.Transaction.Isolation, Optimistic: s.settings.Optimistic}
+	return txn.Options{Isolation: s.settings.Transaction.Isolation, Optimistic: s.settings.Optimistic, Past: s.settings.ReadAt}
 }
 
 // publish makes the output so far fit to be flushed, or else takes it back.
@@ -316,10 +316,27 @@ func (s *Session) transactionID() (id int64, err error) {
 	return s.tx.id, err
 }
 
+func (s *Session) readsPast() bool { return s.settings.ReadAt != txn.Past{} }
+
+// checkReadAt keeps a transaction at one time, however spandrel.read_at has come to change.
+func (s *Session) checkReadAt() error {
+	if s.tx.store.Past() == s.settings.ReadAt {
+		return nil
+	}
+	if s.tx.hasRead {
+		return pgerr.New(pgerr.ActiveSQLTransaction, "spandrel.read_at must be set before any query of the transaction")
+	}
+	s.tx.store.SetOptions(s.options())
+	return nil
+}
+
 // CheckWritable refuses a command in a read-only transaction.
 func (s *Session) CheckWritable(command string) error {
 	if s.settings.Transaction.ReadOnly {
 		return pgerr.New(pgerr.ReadOnlySQLTransaction, "cannot execute %s in a read-only transaction", command)
+	}
+	if s.readsPast() {
+		return pgerr.New(pgerr.ReadOnlySQLTransaction, "cannot execute %s while spandrel.read_at is set", command)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv"
+	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
 )
@@ -14,6 +15,10 @@ type (
 	Setting = system.Setting
 	// A Duty says whether a node takes replicas.
 	Duty = system.Duty
+	// A Rule is what a table asks of its replicas.
+	Rule = place.Rule
+	// A Zone is a span with a rule.
+	Zone = kv.Zone
 )
 
 // The settings, and the duties that a node can be given.
@@ -21,6 +26,9 @@ const (
 	RangeMaxSize     = system.RangeMaxSize
 	ReplaceNodeAfter = system.ReplaceNodeAfter
 	HistoryRetention = system.HistoryRetention
+	RangeMaxLoad     = system.RangeMaxLoad
+	SnapshotRate     = system.SnapshotRate
+	ScrubInterval    = system.ScrubInterval
 
 	Active   = system.Active
 	Draining = system.Draining
@@ -30,6 +38,8 @@ const (
 var (
 	// ErrTooOld says that the versions which a snapshot needs may have been collected (R5).
 	ErrTooOld = wire.ErrTooOld
+	// ErrDamaged says that stored data failed its checksum, and has no other copy.
+	ErrDamaged = wire.ErrDamaged
 	// ErrNode refuses a change of a node's duty.
 	ErrNode = kv.ErrNode
 )
@@ -51,6 +61,17 @@ func (db *DB) SetDuty(ctx context.Context, node uint32, duty Duty) error {
 // that began below the horizon has ended, or can no longer commit.
 func (db *DB) OnCollect(f func(ctx context.Context, horizon Timestamp) error) {
 	db.config.Store.OnCollect(f)
+}
+
+// OnPlace has f asked every second for the spans that have rules of their own.
+func (db *DB) OnPlace(f kv.Zoner) { db.config.Store.OnPlace(f) }
+
+// Regions lists the region of each node, which may be empty.
+func (db *DB) Regions() (regions []string) {
+	for _, node := range db.cluster.Nodes() {
+		regions = append(regions, place.Region(node.Locality))
+	}
+	return regions
 }
 
 // Clear deletes every version in span, which nobody may need at or above a horizon that OnCollect gave.

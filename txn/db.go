@@ -151,6 +151,11 @@ func (db *DB) Scatter(ctx context.Context, span Span) error {
 	return translate(db.config.Store.Scatter(ctx, span))
 }
 
+// Unsplit merges the ranges that begin within span into their neighbours, as far as their sizes and rules allow.
+func (db *DB) Unsplit(ctx context.Context, span Span) error {
+	return translate(db.config.Store.Unsplit(ctx, span))
+}
+
 // Signal hands message to the OnSignal functions of every live node, this one too. It is best effort.
 func (db *DB) Signal(message []byte) {
 	for _, node := range db.cluster.Nodes() {

@@ -188,7 +188,13 @@ func (t *Txn) LockObject(ctx context.Context, object Object, mode ObjectMode, wa
 	if slices.Contains(t.objects, l) {
 		return nil
 	}
-	if err := t.join(ctx); err != nil {
+	var err error
+	if t.inPast() && !mode.Strong() {
+		_, err = t.Snapshot(ctx) // It stands in for the lease, so it too must come before the lock.
+	} else {
+		err = t.join(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	if _, err := t.session.acquire(ctx, t.owner, l, wait); err != nil {

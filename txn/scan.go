@@ -58,7 +58,7 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	bounds := append(append(make([]byte, 0, len(span.Start)+len(span.End)), span.Start...), span.End...)
 	it := &Iterator{txn: t, view: opts.View, writes: t.visibleWrites(), op: wire.Scan{
 		Span:    Span{Start: bounds[:len(span.Start):len(span.Start)], End: bounds[len(span.Start):]},
-		Reverse: opts.Reverse, Limit: firstPage,
+		Reverse: opts.Reverse, Past: t.inPast(), Limit: firstPage,
 	}}
 	if !opts.Summarizes || !t.wroteIn(span) {
 		it.op.Fragment = opts.Fragment

@@ -129,6 +129,21 @@ func (s *Session) LockObject(ctx context.Context, object Object, mode ObjectMode
 	return err
 }
 
+// Attend has a new session hold object in AccessShare, and nothing else. That concerns this node alone, so a node that
+// is cut off grants it without a lease, and its clients can still connect to read the past.
+func (s *Session) Attend(ctx context.Context, object Object) error {
+	if !s.db.cluster.CutOff() {
+		return s.LockObject(ctx, object, AccessShare, Block)
+	}
+	l := objectLock{object, AccessShare}
+	s.owner = lock.Owner{Node: s.db.cluster.Self(), Session: s.id}
+	mark, err := s.acquire(ctx, s.owner, l, Block)
+	if err == nil {
+		s.locks = map[objectLock]*sessionLock{l: {mark, 1}}
+	}
+	return err
+}
+
 // UnlockObject undoes one LockObject, and reports whether there was one.
 func (s *Session) UnlockObject(object Object, mode ObjectMode) bool {
 	l := objectLock{object, mode}

@@ -244,9 +244,14 @@ func (t *Txn) divideStaged(ctx context.Context, whole *wire.Prepare) (parts []*w
 			return nil, err
 		}
 		if staged {
+			// Pieces that were noted from a route of before a merge share one stage, and so one participant.
+			after := pieces[0].after
+			for len(pieces) > 1 && known.Contains(pieces[1].Start) {
+				pieces, after = pieces[1:], max(after, pieces[1].after)
+			}
 			known = known.Intersect(pieces[0].Span)
 			part.Seal = &wire.Seal{Stage: t.large.stage, End: known.End}
-			part.Seal.After = pieces[0].after
+			part.Seal.After = after
 			if pieces[0].Start = known.End; pieces[0].Empty() {
 				pieces = pieces[1:]
 			}

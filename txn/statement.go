@@ -53,7 +53,12 @@ type progress struct {
 }
 
 // SetOptions changes the options. Call it before the first read.
-func (t *Txn) SetOptions(opts Options) { t.options = opts }
+func (t *Txn) SetOptions(opts Options) {
+	if opts.Past != t.options.Past {
+		t.snapshot, t.pinned = 0, false
+	}
+	t.options = opts
+}
 
 // Statement runs one top-level statement: it calls Step, takes a new snapshot under
 // ReadCommitted, and calls run. When run returns ErrRestart, it undoes the statement's
@@ -126,7 +131,9 @@ func (t *Txn) now(ctx context.Context) (Timestamp, system.Lease, error) {
 	case err != nil:
 	case t.born == 0:
 		t.born, t.owner.Epoch = now, lease.Member.Epoch
-		t.session.oldest.Store(int64(now))
+		if !t.pinned {
+			t.session.oldest.Store(int64(now))
+		}
 	case t.owner.Epoch != lease.Member.Epoch:
 		err = fmt.Errorf("%w: this node was cut off from the cluster during the transaction", ErrSerialization)
 	}
@@ -145,6 +152,10 @@ func (t *Txn) join(ctx context.Context) (err error) {
 // reads nothing should call it too, as the first statement fixes the snapshot.
 func (t *Txn) Snapshot(ctx context.Context) (Timestamp, error) {
 	if t.snapshot == 0 {
+		if t.inPast() {
+			err := t.pinPast(ctx)
+			return t.snapshot, err
+		}
 		now, _, err := t.now(ctx)
 		if err != nil {
 			return 0, err
@@ -156,8 +167,9 @@ func (t *Txn) Snapshot(ctx context.Context) (Timestamp, error) {
 
 // ExportSnapshot returns the snapshot, which from then on does not move.
 func (t *Txn) ExportSnapshot(ctx context.Context) (Timestamp, error) {
-	t.pinned = t.options.Isolation != ReadCommitted
-	return t.Snapshot(ctx)
+	at, err := t.Snapshot(ctx)
+	t.pinned = t.pinned || err == nil && t.options.Isolation != ReadCommitted
+	return at, err
 }
 
 // ImportSnapshot fixes the snapshot. Call it before the first read.
@@ -170,14 +182,19 @@ func (t *Txn) ImportSnapshot(ctx context.Context, at Timestamp) error {
 	if at <= 0 || at > now {
 		return fmt.Errorf("%w: no transaction has had that snapshot", ErrSerialization)
 	}
-	t.snapshot, t.pinned = at, true
-	t.session.oldest.Store(int64(min(at, t.born)))
+	t.pin(at)
 	return nil
 }
 
 // Require says that the statement depends on something committed at version, such as a cached
 // descriptor. If the snapshot is older, it moves up as in T3 (nil, ErrRestart or ErrSerialization).
 func (t *Txn) Require(ctx context.Context, version Timestamp) error {
+	if t.inPast() {
+		if at, err := t.Snapshot(ctx); err != nil || version <= at {
+			return err
+		}
+		return ErrSerialization
+	}
 	t.newest = max(t.newest, version)
 	if t.snapshot == 0 || version <= t.snapshot {
 		return nil

@@ -140,6 +140,7 @@ const (
 type Options struct {
 	Isolation  Isolation
 	Optimistic bool // take no row locks; conflicts surface at commit
+	Past       Past // unless it is zero, the caller must neither write nor lock rows
 }
 
 // PrefixSpan returns the span of all keys that begin with prefix.

@@ -56,7 +56,7 @@ var errClosed = errors.New("the node is stopping")
 // rejected reports whether err says that the only copy of a prepare had no effect.
 func rejected(err error) bool {
 	return slices.ContainsFunc([]error{
-		wire.ErrConflict, wire.ErrTryAgain, wire.ErrLockLost, lock.ErrDeadlock, lock.ErrWithdrawn, route.ErrUnavailable,
+		wire.ErrConflict, wire.ErrTryAgain, wire.ErrLockLost, wire.ErrDamaged, lock.ErrDeadlock, lock.ErrWithdrawn, route.ErrUnavailable,
 	}, func(known error) bool { return errors.Is(err, known) })
 }
 

@@ -50,6 +50,7 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 	flags.StringVar(&config.HTTP, "http", "127.0.0.1:8440", "the `address` for the console, /metrics, /healthz and /readyz")
 	flags.StringSliceVar(&config.Join, "join", nil, "the peer `addresses` of any members, separated by commas")
 	flags.StringVar(&config.Locality, "locality", "", "where the node is, as `region=eu,zone=eu-1`")
+	flags.DurationVar(&config.MaxOffset, "max-offset", 0, "the most by which any two nodes' wall clocks differ; commits then do not wait for distant nodes")
 	flags.Var((*byteSize)(&config.Memory), "memory", "the budget for caches and queries, as 2GiB (default a quarter of the machine or cgroup)")
 	flags.IntVar(&config.MaxConnections, "max-connections", sql.DefaultMaxConnections, "the most SQL `sessions` on this node")
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "the PEM `file` of the certificate for clients (default one signed by DIR/ca.crt)")

@@ -2,10 +2,12 @@ package node
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -27,6 +29,7 @@ type Config struct {
 	Listen, Peer, Advertise, HTTP string
 	Join                          []string
 	Locality                      string
+	MaxOffset                     time.Duration // between any two nodes' wall clocks; zero assumes nothing
 	// Password and ClusterKey are generated and stored in Data if a founding node has none.
 	Password, ClusterKey string
 	// TLSCert and TLSKey are the operator's PEM files. Without them a certificate is made, for TLSNames too.
@@ -56,6 +59,9 @@ func (c *Config) setDefaults() error {
 			return fmt.Errorf("cannot tell how much memory there is, so set --memory: %w", err)
 		}
 		c.Memory = max(minMemory, int64(total/4))
+	}
+	if c.MaxOffset < 0 || c.MaxOffset > time.Second {
+		return errors.New("--max-offset must be from 0 to 1s")
 	}
 	if c.Memory < minMemory {
 		return fmt.Errorf("--memory must be at least %d MiB", minMemory>>20)

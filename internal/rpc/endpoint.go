@@ -69,14 +69,15 @@ type Config struct {
 
 // An Endpoint is a node's end of all its links. It is safe for concurrent use.
 type Endpoint struct {
-	config   Config
-	tls      atomic.Pointer[tls.Config]
-	ctx      context.Context
-	stop     context.CancelFunc
-	running  sync.WaitGroup
-	epoch    atomic.Uint64
-	handlers [256]atomic.Pointer[func(Request)]
-	peers    atomic.Pointer[map[NodeID]*peer] // replaced, never changed
+	config    Config
+	tls       atomic.Pointer[tls.Config]
+	ctx       context.Context
+	stop      context.CancelFunc
+	running   sync.WaitGroup
+	epoch     atomic.Uint64
+	withdrawn atomic.Bool
+	handlers  [256]atomic.Pointer[func(Request)]
+	peers     atomic.Pointer[map[NodeID]*peer] // replaced, never changed
 
 	mu       sync.Mutex // guards watchers, replacing peers, and stopping
 	watchers []func(NodeID, bool)
@@ -114,6 +115,9 @@ func (e *Endpoint) Self() NodeID { return e.config.Self }
 
 // SetEpoch sets the number that accompanies this node's clock values from now on.
 func (e *Endpoint) SetEpoch(epoch uint64) { e.epoch.Store(epoch) }
+
+// Withdraw says whether this node should keep no links, so that the others treat it as down.
+func (e *Endpoint) Withdraw(withdrawn bool) { e.withdrawn.Store(withdrawn) }
 
 // Handle makes h serve m. It runs on the link's reader and must not block.
 func (e *Endpoint) Handle(m Method, h func(Request)) { e.handlers[m].Store(&h) }

@@ -87,6 +87,9 @@ func Ask(ctx context.Context, dial Dialer, address, key, cluster string, questio
 }
 
 func (e *Endpoint) greet(to NodeID, address string) (*wire, error) {
+	if e.withdrawn.Load() {
+		return nil, errWithdrawn
+	}
 	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
 	defer cancel()
 	w, err := dialWire(ctx, e.config.Dial, address, e.tls.Load())
@@ -157,6 +160,8 @@ func (e *Endpoint) welcome(w *wire) (hello, error) {
 	switch {
 	case first.kind != kindHello || first.id != protocolVersion:
 		err = Refusal(fmt.Sprintf("node %d speaks protocol version %d, not %d", e.config.Self, protocolVersion, first.id))
+	case e.withdrawn.Load():
+		err = errWithdrawn
 	case r.Err() != nil:
 		err = r.Err()
 	case h.cluster != e.config.Cluster && (h.cluster != "" || h.from != 0):

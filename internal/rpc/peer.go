@@ -10,22 +10,23 @@ import (
 
 const (
 	pulseInterval = 200 * time.Millisecond
-	silentPulses  = 3
 	firstRedial   = 10 * time.Millisecond
 	lastRedial    = 250 * time.Millisecond
 )
 
 var (
-	errSilent   = errors.New("it fell silent")
-	errReplaced = errors.New("it connected again")
+	errSilent    = errors.New("it fell silent")
+	errWithdrawn = errors.New("this node has stepped aside")
+	errReplaced  = errors.New("it connected again")
 )
 
 // A peer is another node, with or without a link.
 type peer struct {
-	id      NodeID
-	address atomic.Pointer[string]
-	link    atomic.Pointer[link]
-	wake    chan struct{}
+	id        NodeID
+	address   atomic.Pointer[string]
+	link      atomic.Pointer[link]
+	wake      chan struct{}
+	suspicion suspicion
 
 	newest atomic.Pointer[link] // the link that has the turn or is next
 	turn   sync.Mutex           // held by a link from "up" to "down"
@@ -108,7 +109,9 @@ func (e *Endpoint) pulse() {
 		for _, p := range *e.peers.Load() {
 			switch l := p.link.Load(); {
 			case l == nil || l.wire == nil:
-			case l.wire.socket.silent():
+			case e.withdrawn.Load():
+				_ = l.close(errWithdrawn)
+			case p.suspicion.pulse(l.wire.socket.countPulse()):
 				_ = l.close(errSilent)
 			default:
 				l.pulse()

@@ -89,9 +89,11 @@ func (s *socket) flush() error {
 	return s.out.Flush()
 }
 
-// silent counts a pulse, and reports whether too many have passed with no byte.
+// countPulse returns how many pulses have passed with no byte, this one included.
 // Counting pulses, not time, means that a pause of this process accuses nobody.
-func (s *socket) silent() bool {
-	n := s.waited.Load()
-	return n > 0 && s.waited.CompareAndSwap(n, n+1) && n > silentPulses
+func (s *socket) countPulse() int {
+	if n := s.waited.Load(); n > 0 && s.waited.CompareAndSwap(n, n+1) {
+		return int(n)
+	}
+	return 0
 }

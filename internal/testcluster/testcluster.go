@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/spandreldb/spandrel/internal/node"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -28,6 +29,7 @@ type Cluster struct {
 	t       testing.TB
 	configs []node.Config
 	disks   []*vfs.MemFS
+	stalls  []sync.RWMutex // held to keep a disk from writing
 
 	mu    sync.Mutex
 	nodes []*node.Storage
@@ -46,7 +48,7 @@ func DB(t testing.TB) *txn.DB { return New(t, 1).DB(0) }
 
 // New starts a cluster, and waits until its range has all its replicas. Each adjust may change a node's configuration.
 func New(t testing.TB, size int, adjust ...func(i int, config *node.Config)) *Cluster {
-	c := &Cluster{t: t, nodes: make([]*node.Storage, size), dark: map[int]bool{}, peers: map[string]int{}}
+	c := &Cluster{t: t, nodes: make([]*node.Storage, size), stalls: make([]sync.RWMutex, size), dark: map[int]bool{}, peers: map[string]int{}}
 	dirs := make([]string, size)
 	for i := range dirs {
 		dirs[i] = t.TempDir()
@@ -77,7 +79,7 @@ func New(t testing.TB, size int, adjust ...func(i int, config *node.Config)) *Cl
 	}
 	c.Eventually("the range has its replicas", func() bool {
 		ranges, err := c.DB(0).Ranges(t.Context())
-		return err == nil && len(ranges) == 1 && len(ranges[0].Replicas) == min(size, 3)
+		return err == nil && len(ranges) == 1 && len(ranges[0].Voters) == min(size, 3)
 	})
 	return c
 }
@@ -109,7 +111,13 @@ func (c *Cluster) Place(key []byte, i int) {
 func (c *Cluster) Start(i int) {
 	c.Reconnect(i)
 	config := c.configs[i]
-	config.FS = c.disks[i]
+	config.FS = errorfs.Wrap(c.disks[i], errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileWrite {
+			c.stalls[i].RLock()
+			defer c.stalls[i].RUnlock()
+		}
+		return nil
+	}))
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	storage, err := node.OpenStorage(ctx, config)
@@ -139,6 +147,15 @@ func (c *Cluster) CutPower(nodes ...int) {
 		c.close(i)
 	}
 }
+
+// StallDisk makes a node's writes hang until resume is called.
+func (c *Cluster) StallDisk(i int) (resume func()) {
+	c.stalls[i].Lock()
+	return sync.OnceFunc(c.stalls[i].Unlock)
+}
+
+// Disk returns a node's file system, and its folder there.
+func (c *Cluster) Disk(i int) (vfs.FS, string) { return c.disks[i], c.configs[i].Data }
 
 func (c *Cluster) close(i int) {
 	c.mu.Lock()

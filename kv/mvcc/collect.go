@@ -32,6 +32,10 @@ func (e *Engine) RaiseHorizon(to clock.Timestamp) error {
 	if to <= e.Horizon() {
 		return nil
 	}
+	return e.storeHorizon(to)
+}
+
+func (e *Engine) storeHorizon(to clock.Timestamp) error {
 	batch := e.NewBatch()
 	batch.SetPlain(horizonKey, codec.AppendInt64(nil, to))
 	if err := batch.Commit(); err != nil {

@@ -30,21 +30,24 @@ import (
 
 // Config describes an engine.
 type Config struct {
-	Dir    string
-	FS     vfs.FS
-	Memory int64 // for caches and write buffers
-	Logger *slog.Logger
-	Fatal  func(error) // ends the process
+	Dir     string
+	FS      vfs.FS
+	Memory  int64 // for caches and write buffers
+	Logger  *slog.Logger
+	Fatal   func(error) // ends the process
+	Damaged func()      // if set, is told when Engine.Damaged grows; it must not block
 }
 
 // An Engine is a node's store of versions. It is safe for concurrent use.
 type Engine struct {
+	config  Config
 	db      *pebble.DB
 	options *pebble.Options
 	staging string // the folder for tables that are being received
 	staged  atomic.Uint64
 	cache   *cache
 	gaps    gaps
+	damage  damage
 
 	horizon  atomic.Int64
 	raising  sync.Mutex // orders writes of the horizon
@@ -53,6 +56,10 @@ type Engine struct {
 
 // Open opens or creates an engine.
 func Open(config Config) (*Engine, error) {
+	if err := checkCondemned(config); err != nil {
+		return nil, err
+	}
+	e := &Engine{config: config, staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 8)}
 	options := &pebble.Options{
 		FS:                          config.FS,
 		Logger:                      logger{config.Logger, config.Fatal},
@@ -72,16 +79,26 @@ func Open(config Config) (*Engine, error) {
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].BlockSize = 16 << 10
 	options.TargetFileSizes[0] = 16 << 20
+	options.EventListener = &pebble.EventListener{DataCorruption: func(info pebble.DataCorruptionInfo) {
+		e.noteDamage(info.Path, info.Bounds.Start, info.Bounds.End.Key, info.Details)
+	}}
 	options.EnsureDefaults()
+	e.options = options
 	db, err := pebble.Open(config.Dir, options)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", config.Dir, err)
 	}
-	e := &Engine{db: db, options: options, staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 8)}
+	e.db = db
 	if err := errors.Join(config.FS.RemoveAll(e.staging), config.FS.MkdirAll(e.staging, 0o700), e.loadHorizon()); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return e, nil
+}
+
+// Behind reports whether compaction lags so far that reads suffer, long before Pebble would stop all writes.
+func (e *Engine) Behind() bool {
+	const mostSublevels = 20
+	return e.db.Metrics().Levels[0].Sublevels > mostSublevels
 }
 
 // Flush makes all committed batches durable.

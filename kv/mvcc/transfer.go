@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -43,15 +44,18 @@ func (s Snapshot) Export(w *bufio.Writer, spans []wire.Span) error {
 	return w.Flush()
 }
 
-// Import replaces the contents of spans with what Export wrote, durably and atomically.
-func (e *Engine) Import(r *bufio.Reader, spans []wire.Span) (err error) {
+// Import replaces the contents of spans with what Export wrote, and empties those of cleared, durably and atomically.
+func (e *Engine) Import(r *bufio.Reader, spans []wire.Span, cleared ...wire.Span) (err error) {
 	var paths []string
 	defer func() {
 		for _, path := range paths {
 			err = errors.Join(err, e.options.FS.RemoveAll(path))
 		}
 	}()
-	for _, span := range spans {
+	for i, span := range slices.Concat(spans, cleared) {
+		if i >= len(spans) {
+			r = bufio.NewReader(bytes.NewReader([]byte{0})) // as Export writes an empty span
+		}
 		path := e.stagingPath()
 		paths = append(paths, path)
 		if err := e.receiveTable(path, r, span); err != nil {

@@ -1,8 +1,8 @@
-// Package place decides where replicas and leaders belong. It is pure: a picture of
-// the cluster goes in, and changes come out.
+// Package place decides where replicas and leaders belong, and where ranges begin. It is
+// pure: a picture of the cluster goes in, and changes come out.
 //
 // Invariants:
-//   - 1: a change never leaves a range with fewer voters than it has, up to Copies.
+//   - 1: a change never leaves a range with fewer voters than it has, up to what its rule asks for.
 //   - 2: only a node that is Up gains a replica or a leader.
 //   - 3: a change that repairs nothing either spreads a range over more localities, or
 //     spreads it as well and evens the load by a margin. So a still cluster settles.
@@ -11,13 +11,9 @@ package place
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
 )
-
-// Copies is how many voters a range should have.
-const Copies = 3
 
 // Health says what a node can be given.
 type Health uint8
@@ -39,32 +35,36 @@ type Node struct {
 
 // A Range is what its leader reports.
 type Range struct {
-	Voters []rpc.NodeID
-	Leader rpc.NodeID // zero if it has none
-	Bytes  int64
-	// Learning says that it has a replica without a vote, as a move that was cut short leaves.
-	Learning bool
-	// Pinned says that it was placed by hand, and moves only for repair. InUse says that of its leader alone.
+	// Readers have no vote. Those that the rule does not ask for were left by a move that was cut short.
+	Voters, Readers []rpc.NodeID
+	Leader          rpc.NodeID // zero if it has none
+	Rule            Rule
+	Bytes           int64
+	Load            int // requests a second
+	// Pinned says that it was placed by hand or has just moved, and moves only for repair.
+	// InUse says that its leader is where its users are.
 	Pinned, InUse bool
+	// Cold says that it has been nearly idle for a while, and Kept that its start was chosen by hand.
+	Cold, Kept bool
 }
 
 // A Change says where the range with the given index should be.
 type Change struct {
-	Range  int
-	Voters []rpc.NodeID
-	Leader rpc.NodeID // zero if any will do
+	Range           int
+	Voters, Readers []rpc.NodeID
+	Leader          rpc.NodeID // zero if any will do
 }
 
 type node struct {
 	Node
-	site    *site
-	load    float64
-	leaders int
+	site          *site
+	load, leading float64 // the weights of its replicas and of its leaders
 }
 
 // A site is the nodes of one locality.
 type site struct {
 	index    int
+	region   string
 	distance []int   // to each site
 	up       []*node // by rising load
 }
@@ -83,7 +83,7 @@ func newLayout(nodes []Node) *layout {
 		i := slices.Index(localities, given.Locality)
 		if i < 0 {
 			i, localities = len(localities), append(localities, given.Locality)
-			l.sites = append(l.sites, &site{index: i})
+			l.sites = append(l.sites, &site{index: i, region: Region(given.Locality)})
 		}
 		n := &node{Node: given, site: l.sites[i]}
 		if l.nodes[n.ID] = n; n.Health == Up {
@@ -92,23 +92,10 @@ func newLayout(nodes []Node) *layout {
 	}
 	for i, s := range l.sites {
 		for _, other := range localities {
-			s.distance = append(s.distance, distance(localities[i], other))
+			s.distance = append(s.distance, Distance(localities[i], other))
 		}
 	}
 	return l
-}
-
-// distance is zero within a locality. A difference in one tier outweighs any in the tiers below.
-func distance(a, b string) int {
-	const widest, perTier = 1 << 24, 2
-	if a == b {
-		return 0
-	}
-	left, right, shared := strings.Split(a, ","), strings.Split(b, ","), 0
-	for shared < min(len(left), len(right)) && left[shared] == right[shared] {
-		shared++
-	}
-	return max(1, widest>>(perTier*shared))
 }
 
 // find returns the nodes with the given ids, or false if one is unknown.
@@ -149,56 +136,56 @@ func without(nodes []*node, n *node) []*node {
 	return slices.DeleteFunc(slices.Clone(nodes), func(other *node) bool { return other == n })
 }
 
-// best returns the node to put beside kept: the farthest from them, and then the least loaded. It may be nil.
-func (l *layout) best(kept []*node) (best *node) {
+// best returns the node to put beside kept: in the leader's region if none of them is,
+// the farthest from them, and then the least loaded. It may be nil.
+func (l *layout) best(kept, taken []*node, rule Rule) (best *node) {
+	led := canLead(rule, kept)
+	needed := func(n *node) int { return rank(!led && rule.Leads(n.site.region)) }
 	for _, s := range l.sites {
-		i := slices.IndexFunc(s.up, func(n *node) bool { return !slices.Contains(kept, n) })
-		if i < 0 {
+		i := slices.IndexFunc(s.up, func(n *node) bool { return !slices.Contains(kept, n) && !slices.Contains(taken, n) })
+		if i < 0 || !rule.Admits(s.region) {
 			continue
 		}
-		if n := s.up[i]; best == nil || cmp.Or(cmp.Compare(best.apart(kept), n.apart(kept)), byLoad(n, best)) < 0 {
+		if n := s.up[i]; best == nil || cmp.Or(needed(best)-needed(n), cmp.Compare(best.apart(kept), n.apart(kept)), byLoad(n, best)) < 0 {
 			best = n
 		}
 	}
 	return best
 }
 
-// Scatter places ranges so that their leaders, and then their replicas, are even over the nodes
-// that are Up. It returns a change for each, and keeps a replica where that is as good as any.
-func Scatter(nodes []Node, ranges []Range) []Change {
+// Scatter places ranges so that their leaders, and then their voters, are even over the nodes that are Up
+// and that their rules admit. It keeps a replica where that is as good as any.
+func Scatter(nodes []Node, ranges []Range) (changes []Change) {
 	l := newLayout(nodes)
-	if len(l.up) == 0 {
-		return nil
-	}
-	changes := make([]Change, len(ranges))
 	for i, r := range ranges {
-		elsewhere := func(n *node) int {
-			if slices.Contains(r.Voters, n.ID) {
-				return 0
-			}
-			return 1
+		open := slices.DeleteFunc(slices.Clone(l.up), func(n *node) bool { return !r.Rule.Admits(n.site.region) })
+		if len(open) == 0 {
+			continue
 		}
-		leader := slices.MinFunc(l.up, func(a, b *node) int {
-			return cmp.Or(cmp.Compare(a.leaders, b.leaders), cmp.Compare(elsewhere(a), elsewhere(b)), byLoad(a, b))
+		elsewhere := func(n *node) int { return rank(!slices.Contains(r.Voters, n.ID)) }
+		leader := slices.MinFunc(open, func(a, b *node) int {
+			return cmp.Or(rank(r.Rule.Leads(b.site.region))-rank(r.Rule.Leads(a.site.region)),
+				cmp.Compare(a.leading, b.leading), elsewhere(a)-elsewhere(b), byLoad(a, b))
 		})
-		leader.leaders++
+		leader.leading++
 		chosen := []*node{leader}
-		for len(chosen) < min(Copies, len(l.up)) {
-			rest := slices.DeleteFunc(slices.Clone(l.up), func(n *node) bool { return slices.Contains(chosen, n) })
-			chosen = append(chosen, slices.MinFunc(rest, func(a, b *node) int {
-				return cmp.Or(cmp.Compare(b.apart(chosen), a.apart(chosen)), cmp.Compare(a.load, b.load), cmp.Compare(elsewhere(a), elsewhere(b)))
-			}))
+		for open = without(open, leader); len(chosen) < r.Rule.Voters() && len(open) > 0; {
+			next := slices.MinFunc(open, func(a, b *node) int {
+				return cmp.Or(cmp.Compare(b.apart(chosen), a.apart(chosen)), cmp.Compare(a.load, b.load), elsewhere(a)-elsewhere(b))
+			})
+			chosen, open = append(chosen, next), without(open, next)
 		}
 		for _, n := range chosen {
 			n.load++
 		}
 		voters := idsOf(chosen)
 		for _, id := range r.Voters {
-			if len(voters) < Copies && !slices.Contains(voters, id) {
+			if len(voters) < r.Rule.Voters() && !slices.Contains(voters, id) {
 				voters = append(voters, id)
 			}
 		}
-		changes[i] = Change{Range: i, Voters: voters, Leader: leader.ID}
+		readers := slices.DeleteFunc(slices.Clone(r.Readers), func(id rpc.NodeID) bool { return slices.Contains(voters, id) })
+		changes = append(changes, Change{Range: i, Voters: voters, Readers: readers[:min(len(readers), r.Rule.Readers)], Leader: leader.ID})
 	}
 	return changes
 }

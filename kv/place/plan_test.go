@@ -24,7 +24,7 @@ func newWorld(t *testing.T, nodes, ranges int, locality func(int) string) *world
 		w.nodes = append(w.nodes, Node{ID: rpc.NodeID(i + 1), Locality: locality(i)})
 	}
 	for range ranges {
-		w.ranges = append(w.ranges, Range{Voters: []rpc.NodeID{1, 2, 3}, Leader: 1, Bytes: w.random.Int64N(512 << 20)})
+		w.ranges = append(w.ranges, Range{Voters: []rpc.NodeID{1, 2, 3}, Leader: 1, Bytes: w.random.Int64N(512 << 20), Load: w.random.IntN(500)})
 	}
 	return w
 }
@@ -40,15 +40,18 @@ func (w *world) settle() (moves int) {
 		}
 		for _, c := range changes {
 			r := &w.ranges[c.Range]
-			if len(slices.Compact(slices.Sorted(slices.Values(c.Voters)))) < min(Copies, len(r.Voters)) {
+			if len(slices.Compact(slices.Sorted(slices.Values(c.Voters)))) < min(r.Rule.Voters(), len(r.Voters)) {
 				w.t.Fatalf("%v shrinks to %v", r.Voters, c.Voters)
 			}
-			for _, n := range c.Voters {
-				if gains := !slices.Contains(r.Voters, n) || n == c.Leader; gains && w.nodes[n-1].Health != Up {
+			if all := slices.Concat(c.Voters, c.Readers); len(slices.Compact(slices.Sorted(slices.Values(all)))) != len(all) {
+				w.t.Fatalf("%+v uses a node twice", c)
+			}
+			for _, n := range slices.Concat(c.Voters, c.Readers) {
+				if gains := !slices.Contains(slices.Concat(r.Voters, r.Readers), n) || n == c.Leader; gains && w.nodes[n-1].Health != Up {
 					w.t.Fatalf("%+v gives work to %+v", c, w.nodes[n-1])
 				}
 			}
-			if r.Voters, r.Learning = c.Voters, false; c.Leader != 0 {
+			if r.Voters, r.Readers = c.Voters, c.Readers; c.Leader != 0 {
 				r.Leader = c.Leader
 			} else if !slices.Contains(r.Voters, r.Leader) {
 				r.Leader = r.Voters[0]
@@ -115,13 +118,14 @@ func TestGrowAndShrink(t *testing.T) {
 	w.wantBalance()
 }
 
-func TestNoiseInSizesMovesNothingBack(t *testing.T) {
+func TestNoiseMovesNothingBack(t *testing.T) {
 	w := newWorld(t, 9, 300, nowhere)
 	w.settle()
 	sizes, moves := slices.Clone(w.ranges), 0
 	for range 100 {
 		for i := range w.ranges {
 			w.ranges[i].Bytes = sizes[i].Bytes * (95 + w.random.Int64N(11)) / 100
+			w.ranges[i].Load = sizes[i].Load * (95 + w.random.IntN(11)) / 100
 		}
 		moves += w.settle()
 	}
@@ -146,6 +150,9 @@ func TestOneRange(t *testing.T) {
 		{"but not by a silent one", []Health{Up, Up, Lost, Silent}, nil, Range{Voters: ids{1, 2, 3}}, ids{1, 2, 3}, 1},
 		{"only the leader can leave", []Health{Leaving, Up, Up}, nil, Range{Voters: ids{1, 2, 3}}, ids{1, 2, 3}, 2},
 		{"a fourth voter goes", []Health{Up, Silent, Up, Up}, nil, Range{Voters: ids{1, 2, 3, 4}}, ids{1, 3, 4}, 1},
+		{"a half-added replica goes", []Health{Up, Up, Up, Up}, nil, Range{Voters: ids{1, 2, 3}, Readers: ids{4}}, ids{1, 2, 3}, 1},
+		{"a lost voter is not replaced outside its regions", []Health{Up, Up, Lost, Up}, []string{"region=a", "region=a", "region=a", "region=b"},
+			Range{Voters: ids{1, 2, 3}, Rule: Rule{Regions: "a"}}, ids{1, 2, 3}, 1},
 		{"a region beats a zone", []Health{Up, Up, Up, Up, Up}, []string{"r=a,z=1", "r=a,z=1", "r=b,z=1", "r=a,z=2", "r=c,z=1"},
 			Range{Voters: ids{1, 3, 4}}, ids{3, 4, 5}, 3},
 	} {
@@ -159,9 +166,46 @@ func TestOneRange(t *testing.T) {
 				w.nodes[i].Locality = locality
 			}
 			w.settle()
-			if got := w.ranges[0]; !slices.Equal(got.Voters, c.want) || got.Leader != c.leader {
+			if got := w.ranges[0]; !slices.Equal(got.Voters, c.want) || got.Leader != c.leader || len(got.Readers) > 0 {
 				t.Fatalf("got %v led by %d, want %v led by %d", got.Voters, got.Leader, c.want, c.leader)
 			}
 		})
+	}
+}
+
+func TestRulesAreMet(t *testing.T) {
+	region := func(id rpc.NodeID) string { return string(rune('a' + (id-1)%4)) }
+	w := newWorld(t, 20, 600, func(i int) string { return "region=" + region(rpc.NodeID(i+1)) })
+	rules := []Rule{{}, {Replicas: 1, Regions: "d"}, {Replicas: 5, LeaderRegion: "d"}, {Regions: "b", Readers: 3}, {Regions: "c,d", LeaderRegion: "c"}, {LeaderRegion: "d"}}
+	for i := range w.ranges {
+		w.ranges[i].Rule = rules[i%len(rules)]
+	}
+	for _, leaving := range []int{0, 1, 2} {
+		w.nodes[leaving].Health = Leaving
+		w.settle()
+		for _, r := range w.ranges {
+			regions := map[string]bool{}
+			for _, id := range slices.Concat(r.Voters, r.Readers) {
+				regions[region(id)] = true
+			}
+			outside := slices.ContainsFunc(r.Voters, func(id rpc.NodeID) bool { return !r.Rule.Admits(region(id)) })
+			if outside || len(r.Voters) != r.Rule.Voters() || len(r.Readers) != r.Rule.Readers || !r.Rule.Leads(region(r.Leader)) ||
+				len(r.Voters)+len(r.Readers) > 3 && len(regions) < 4 {
+				t.Fatalf("%+v does not meet its rule", r)
+			}
+		}
+	}
+}
+
+func TestBusyLeadersPart(t *testing.T) {
+	w := newWorld(t, 3, 9, nowhere)
+	for i := range w.ranges {
+		w.ranges[i].Leader, w.ranges[i].Load = rpc.NodeID(1+i/3), 0
+	}
+	for i := range 3 {
+		w.ranges[i].Load = 10_000
+	}
+	if w.settle(); w.ranges[0].Leader == w.ranges[1].Leader || w.ranges[1].Leader == w.ranges[2].Leader || w.ranges[0].Leader == w.ranges[2].Leader {
+		t.Fatalf("two busy ranges share a leader: %+v", w.ranges[:3])
 	}
 }

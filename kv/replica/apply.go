@@ -27,13 +27,23 @@ type applier struct {
 	void         []int // the commands that named another lease
 	right        raftgroup.GroupID
 	rightBequest []lock.Held[string]
+	absorbed     *Replica
+	closed       clock.Timestamp // of the absorbed range
+	check        clock.Timestamp
 }
 
 // Apply implements raftgroup.StateMachine.
 func (r *Replica) Apply(at raftgroup.Position, commands [][]byte) {
 	a := &r.apply
 	a.next, a.bequest, a.void, a.right = r.state, r.bequest, nil, 0
-	if at.PeersIndex != a.next.Position.PeersIndex {
+	frozen := a.next.Frozen
+	if frozen {
+		r.retiring.Lock()
+		defer r.retiring.Unlock()
+		if r.retired {
+			return
+		}
+	} else if at.PeersIndex != a.next.Position.PeersIndex {
 		a.next.Generation++
 	}
 	a.next.Position = at
@@ -58,7 +68,11 @@ func (r *Replica) Apply(at raftgroup.Position, commands [][]byte) {
 
 	r.mu.Lock()
 	rerouted := a.next.Generation != r.state.Generation
+	if a.absorbed != nil {
+		r.closed = min(r.closedUpTo(), a.closed)
+	}
 	r.state, r.bequest = a.next, a.bequest
+	closed := r.closed
 	if at.Term != r.term {
 		r.stepDown()
 	}
@@ -71,19 +85,27 @@ func (r *Replica) Apply(at raftgroup.Position, commands [][]byte) {
 			r.settle(p)
 		}
 		r.proposals = slices.Delete(r.proposals, 0, len(commands))
-		if len(a.void) > 0 && len(r.proposals) == 0 && r.tenure == nil {
+		if (len(a.void) > 0 || frozen) && len(r.proposals) == 0 && r.tenure == nil {
 			r.beginTenure()
 		}
 	}
 	r.mu.Unlock()
 
+	if a.check != 0 {
+		r.env.Check(r, Check{at.Index, a.next.Span, a.check})
+		a.check = 0
+	}
+	if a.absorbed != nil {
+		r.env.Merged(r, a.absorbed)
+		a.absorbed = nil
+	}
 	if a.right != 0 {
 		// The right half's log must not outlive its first state. After a crash the left half may come back
 		// by snapshot, skipping this split, and a node with a log and no state can block every election.
 		r.check(r.env.Engine.Flush())
 		right, err := open(r.env, a.right)
 		r.check(err)
-		right.bequest, a.rightBequest = a.rightBequest, nil
+		right.bequest, right.closed, a.rightBequest = a.rightBequest, closed, nil
 		r.env.Split(r, right, leading)
 	}
 	if rerouted && leading {
@@ -123,11 +145,22 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 		r.applyTrim(cmd.trim, cmd.stamp)
 	case kindForget:
 		r.applyForget(cmd.settled)
+	case kindAssign:
+		a.next.Rule = cmd.rule
+	case kindKeep:
+		a.next.Kept = true
+	case kindCheck:
+		a.check = cmd.stamp
+	case kindThaw:
+		// Its generation stood still while it was frozen, so that a merge would be sure to pass it.
+		a.next.Frozen, a.next.Generation, a.next.Lease.Number = false, a.next.Generation+1, a.next.Lease.Number+1
 	case kindYield:
 		a.next.Lease.Number++
 		a.next.Lease.Expiry, a.next.Stay, a.bequest = cmd.stamp, cmd.yield.stay, slices.Clone(cmd.yield.locks)
-		if len(cmd.yield.splitAt) > 0 {
+		if a.next.Frozen = cmd.yield.freeze; len(cmd.yield.splitAt) > 0 {
 			r.applySplit(&cmd.yield)
+		} else if cmd.yield.merge.Right != 0 {
+			r.applyMerge(&cmd.yield.merge)
 		}
 	}
 }
@@ -173,21 +206,10 @@ func (r *Replica) applySplit(y *yield) {
 	a.next.Generation++
 	right := a.next
 	right.Position = raftgroup.Origin(a.next.Position.Peers)
-	right.Span.Start, a.next.Span.End = at, at
+	right.Span.Start, a.next.Span.End, right.Kept, a.next.Next = at, at, y.keep, y.right
 	right.Bytes, a.next.Bytes = y.rightBytes, max(0, a.next.Bytes-y.rightBytes)
 
-	move := func(table byte) func(key, value []byte) error {
-		return func(key, value []byte) error {
-			if bytes.Compare(anchorOf(key), at) >= 0 {
-				a.batch.SetPlain(append(appendTable(nil, table, y.right), key[tablePrefixLen:]...), value)
-				a.batch.DeletePlain(key)
-			}
-			return nil
-		}
-	}
-	for _, table := range []byte{outcomeTable, preparedTable} {
-		r.check(a.batch.EachPlain(tableSpan(table, r.id), move(table)))
-	}
+	r.moveRecords(r.id, y.right, at)
 	a.batch.SetPlain(appendTable(nil, stateTable, y.right), right.append(nil))
 
 	r.mu.Lock()

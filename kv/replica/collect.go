@@ -109,3 +109,21 @@ func (r *Replica) GatewaysBefore(at clock.Timestamp) (gateways []uint64, err err
 	})
 	return gateways, err
 }
+
+// A Check asks each replica for a digest of its span at a time, as it has it at one index of the log.
+type Check struct {
+	Index uint64
+	Span  wire.Span
+	At    clock.Timestamp
+}
+
+// Compare logs a Check. Its time is one at which no replica, the leader included, has run ahead of the log.
+func (r *Replica) Compare(ctx context.Context) error {
+	t, now, err := r.enter(ctx, access{key: r.Span().Start})
+	if err != nil {
+		return err
+	}
+	at := t.appliedUpTo(now)
+	r.mu.Unlock()
+	return r.submit(ctx, t, &command{kind: kindCheck, stamp: at})
+}

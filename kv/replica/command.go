@@ -6,6 +6,7 @@ import (
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/lock"
+	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
 )
@@ -24,7 +25,11 @@ const (
 	kindUnstage                    // remove a stage, and so refuse its transaction if that has not committed
 	kindTrim                       // correct the size, and perhaps delete a span
 	kindForget                     // drop old outcomes
-	kindYield                      // end the lease early, and perhaps split
+	kindAssign                     // set the rule
+	kindKeep                       // note that the range's start was chosen by hand
+	kindCheck                      // compare the replicas
+	kindThaw                       // serve again after a freeze
+	kindYield                      // end the lease early, and perhaps split, freeze or merge
 )
 
 // A command is an effect in the log. Its kind says which fields it has.
@@ -42,15 +47,20 @@ type command struct {
 	trim    trim
 	table   []byte
 	size    int64 // of the table's versions
+	rule    place.Rule
 }
 
 type yield struct {
 	locks []lock.Held[string]
 	stay  clock.Timestamp
 
-	splitAt    []byte // empty for a handover
+	splitAt    []byte // empty unless it splits
 	right      raftgroup.GroupID
 	rightBytes int64
+	keep       bool
+
+	freeze bool
+	merge  Freeze // its Right is zero unless a range is to be taken in
 }
 
 func (cmd *command) code(c *codec.Coder) {
@@ -85,6 +95,8 @@ func (cmd *command) code(c *codec.Coder) {
 		for i := range cmd.settled {
 			cmd.settled[i].Code(c)
 		}
+	case kindAssign:
+		cmd.rule.Code(c)
 	case kindYield:
 		cmd.yield.code(c)
 	}
@@ -100,6 +112,9 @@ func (y *yield) code(c *codec.Coder) {
 	c.Bytes(&y.splitAt)
 	codec.Uint(c, &y.right)
 	codec.Int64(c, &y.rightBytes)
+	c.Bool(&y.keep)
+	c.Bool(&y.freeze)
+	y.merge.Code(c)
 }
 
 func (cmd *command) encode() []byte {

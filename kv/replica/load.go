@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"sort"
+	"time"
 
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -15,6 +16,9 @@ const minTable = 256 << 10
 // load needs no locks and no intent: one loader fills the storage, a batch at a time (T9).
 // It waits out earlier leases, whose holders would serve the storage without the batch.
 func (r *Replica) load(ctx context.Context, op *wire.Load) error {
+	if err := r.pace(ctx); err != nil {
+		return err
+	}
 	t, _, err := r.enter(ctx, access{key: op.Key(), write: true})
 	if err != nil {
 		return err
@@ -35,4 +39,19 @@ func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 		return err
 	}
 	return r.submit(ctx, t, &command{kind: kindIngest, table: table, size: size})
+}
+
+// pace holds a bulk writer back while compaction or a follower lags, so that small transactions
+// never meet a stall, and the follower needs no snapshot. It slows the writer, and never stops it.
+func (r *Replica) pace(ctx context.Context) error {
+	const pause, mostPauses, mostBacklog = 20 * time.Millisecond, 25, 64 << 20
+	for range mostPauses {
+		if group := r.Group(); group == nil || group.Backlog() < mostBacklog && !r.env.Engine.Behind() {
+			break
+		}
+		if err := await(ctx, after(pause)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -29,7 +29,7 @@ func (r *Replica) decide(t *tenure, p wire.Participant, commitAt clock.Timestamp
 	if t.resolving == nil {
 		t.resolving = map[participantKey]*proposal{}
 	}
-	proposed.decides, t.resolving[key] = &key, proposed
+	proposed.decides, proposed.commitAt, t.resolving[key] = &key, commitAt, proposed
 	return proposed
 }
 

@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
-	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/wire"
-	"github.com/spandreldb/spandrel/raftgroup"
 )
 
 // A change of replicas is given up after placeLimit, plus the time to copy the range at slowestCopy bytes a second.
@@ -28,6 +26,24 @@ func (s Status) Voters() (voters []rpc.NodeID) {
 	return voters
 }
 
+// Readers lists the nodes whose replicas do not.
+func (s Status) Readers() []rpc.NodeID {
+	voters := s.Voters()
+	return slices.DeleteFunc(slices.Clone(s.Route.Nodes), func(n rpc.NodeID) bool { return slices.Contains(voters, n) })
+}
+
+func (r *Replica) assign(ctx context.Context, op *wire.Assign) error {
+	t, _, err := r.enter(ctx, access{key: op.Key(), at: anyTime})
+	if err != nil {
+		return err
+	}
+	span := r.state.Span
+	if r.mu.Unlock(); !op.Span.Covers(span) {
+		return fmt.Errorf("%w: range %d has grown", wire.ErrTryAgain, r.id)
+	}
+	return r.submit(ctx, t, &command{kind: kindAssign, rule: op.Rule})
+}
+
 func (r *Replica) place(ctx context.Context, op *wire.Place) error {
 	if !r.placing.TryLock() {
 		return fmt.Errorf("%w: range %d is already moving", wire.ErrTryAgain, r.id)
@@ -37,10 +53,10 @@ func (r *Replica) place(ctx context.Context, op *wire.Place) error {
 	defer cancel()
 	for {
 		status := r.Status()
-		if !status.Leading || !r.Span().Contains(op.Start) || r.Group() == nil {
+		if !status.Leading || status.Frozen || !r.Span().Contains(op.Start) || r.Group() == nil {
 			return ErrNotServing
 		}
-		done, err := r.stepToward(ctx, status, op.Voters)
+		done, err := r.stepToward(ctx, status, op.Voters, op.Readers)
 		if err != nil && r.Locks() != nil {
 			return fmt.Errorf("%w: %w", wire.ErrTryAgain, err)
 		} else if err != nil {
@@ -52,7 +68,7 @@ func (r *Replica) place(ctx context.Context, op *wire.Place) error {
 }
 
 // stepToward makes one change. It removes nobody until all who are wanted vote.
-func (r *Replica) stepToward(ctx context.Context, status Status, wanted []rpc.NodeID) (done bool, err error) {
+func (r *Replica) stepToward(ctx context.Context, status Status, wanted, readers []rpc.NodeID) (done bool, err error) {
 	voters := status.Voters()
 	for _, node := range wanted {
 		if !slices.Contains(voters, node) {
@@ -66,22 +82,23 @@ func (r *Replica) stepToward(ctx context.Context, status Status, wanted []rpc.No
 	}
 	for _, peer := range status.Peers {
 		// A request to grow may be out of date, and must not shrink the range.
-		if !slices.Contains(wanted, peer.Node) && (!peer.Voter || len(wanted) >= place.Copies) {
+		spare := peer.Voter && len(wanted) >= status.Rule.Voters() || !peer.Voter && !slices.Contains(readers, peer.Node)
+		if spare && !slices.Contains(wanted, peer.Node) {
 			return false, r.Group().RemovePeer(ctx, peer.Node)
+		}
+	}
+	for _, node := range readers {
+		if !slices.Contains(status.Route.Nodes, node) {
+			return false, r.Group().AddReader(ctx, node)
 		}
 	}
 	return true, nil
 }
 
 // Erase deletes all that the engine holds of a replica that has stopped for good.
-func Erase(env *Env, id raftgroup.GroupID, data wire.Span) error {
-	last, err := storedState(env.Engine, id)
-	if err != nil {
-		return err
-	}
-	last.Span = data
-	batch := env.Engine.NewBatch()
-	for _, span := range spansOf(id, last) {
+func (r *Replica) Erase() error {
+	batch := r.env.Engine.NewBatch()
+	for _, span := range spansOf(r.id, r.current()) {
 		batch.Clear(span)
 	}
 	return batch.Commit()

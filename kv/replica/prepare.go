@@ -115,8 +115,9 @@ func (r *Replica) admit(t *tenure, in *intent, now clock.Timestamp) error {
 }
 
 // mayWaitFor is wait-die: of two attempts that each hold other ranges, only the older waits.
+// An attempt that was divided before a merge may meet itself.
 func (in *intent) mayWaitFor(rival *intent) bool {
-	return in.alone() || rival.alone() || in.Born <= rival.Born
+	return in.alone() || rival.alone() || in.Born <= rival.Born && in.Attempt != rival.Attempt
 }
 
 func (t *tenure) rival(in *intent) *intent {

@@ -40,7 +40,7 @@ func (r *Replica) get(ctx context.Context, op *wire.Get) error {
 			return err
 		}
 	}
-	t, at, err := r.enter(ctx, access{key: keys[0], at: at, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
+	t, at, err := r.enter(ctx, access{key: keys[0], at: at, past: op.Past, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
 		keys = r.held(keys)
 		for i := range keys {
 			if op.Values[i].Skipped {
@@ -95,7 +95,7 @@ func (r *Replica) lockKeys(ctx context.Context, op *wire.Get) (*tenure, [][]byte
 
 func (r *Replica) scan(ctx context.Context, op *wire.Scan) error {
 	var part wire.Span
-	_, _, err := r.enter(ctx, access{key: op.Key(), at: op.At, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
+	_, _, err := r.enter(ctx, access{key: op.Key(), at: op.At, past: op.Past, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
 		part = op.Span.Intersect(r.state.Span)
 		return t.spanBlocker(part, at)
 	}})

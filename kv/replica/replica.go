@@ -1,11 +1,11 @@
 // Package replica is one node's copy of one range: the state machine that Raft
 // drives and, while it leads, the server of the range's operations. The leader
 // evaluates, and the log carries only effects. docs/ranges.md states rules R1
-// to R3, and docs/transactions.md T1 to T10.
+// to R5, and docs/transactions.md T1 to T10.
 //
 // Invariants:
 //   - 1: a read at t is served only under a lease that expires after t, and
-//     only once the clock has passed t.
+//     only once the clock has passed t; or else t is closed.
 //   - 2: a write is stamped above the expiry of every earlier lease, in the
 //     same critical section that makes it an intent.
 //   - 3: an intent lasts until its versions are in the engine, or never will be.
@@ -22,6 +22,7 @@ import (
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/lock"
 	"github.com/spandreldb/spandrel/kv/mvcc"
+	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
@@ -38,6 +39,16 @@ type Env struct {
 	NewRangeID func(context.Context) (raftgroup.GroupID, error)
 	// Split starts the range that left has just given up. With lead, this node led left.
 	Split func(left, right *Replica, lead bool)
+	// Replica returns the node's replica of a range, or nil.
+	Replica func(raftgroup.GroupID) *Replica
+	// AwaitFreeze returns once each of the nodes is Ready for a merge, and would be after a crash.
+	AwaitFreeze func(context.Context, []rpc.NodeID, Freeze) error
+	// Retire stops a range that is being merged away, deletes its log, and returns its replica or nil.
+	Retire func(raftgroup.GroupID) *Replica
+	// Merged reports that left has taken over the keys of right.
+	Merged func(left, right *Replica)
+	// Check is called, between two entries, when a range's replicas are to be compared.
+	Check func(*Replica, Check)
 	// Changed reports that this node has come to lead a range, or that the route of one it leads has changed.
 	Changed func()
 }
@@ -52,6 +63,8 @@ type Replica struct {
 
 	placing   sync.Mutex // held while its replicas change
 	measuring sync.Mutex // held while its size is corrected
+	retiring  sync.Mutex // held while a frozen replica applies an entry
+	retired   bool       // it was merged away, and must write nothing more
 
 	mu        sync.Mutex
 	state     state
@@ -60,6 +73,8 @@ type Replica struct {
 	term      uint64              // zero unless this replica leads
 	tenure    *tenure             // nil unless it serves
 	proposals []*proposal         // of this term and not yet applied, in the log's order
+	closed    clock.Timestamp     // it may serve reads up to this by itself (R4)
+	closing   Closure             // what will raise that once it is applied
 }
 
 // ID returns the range's id.
@@ -75,7 +90,7 @@ func (r *Replica) Group() *raftgroup.Group {
 
 // Serve runs op for a gateway on node from.
 func (r *Replica) Serve(ctx context.Context, from rpc.NodeID, op wire.Op) error {
-	r.demand.note(from)
+	r.demand.note(from, op)
 	switch op := op.(type) {
 	case *wire.Get:
 		return r.get(ctx, op)
@@ -101,6 +116,12 @@ func (r *Replica) Serve(ctx context.Context, from rpc.NodeID, op wire.Op) error 
 		return r.count(ctx, op)
 	case *wire.Split:
 		return r.split(ctx, op)
+	case *wire.Merge:
+		return r.merge(ctx, op)
+	case *wire.Fence:
+		return r.fence(ctx, op)
+	case *wire.Assign:
+		return r.assign(ctx, op)
 	case *wire.Move:
 		return r.move(ctx, op)
 	case *wire.Place:
@@ -115,11 +136,14 @@ func (r *Replica) Serve(ctx context.Context, from rpc.NodeID, op wire.Op) error 
 
 // Status is what a replica says of itself.
 type Status struct {
-	Route   system.Route
-	Peers   []raftgroup.Peer
-	Leading bool
-	Bytes   int64
-	Stay    clock.Timestamp // until when its leader was placed by hand
+	Route        system.Route
+	Peers        []raftgroup.Peer
+	Leading      bool
+	Bytes        int64
+	Stay         clock.Timestamp // until when its leader was placed by hand
+	Rule         place.Rule
+	Next         raftgroup.GroupID
+	Kept, Frozen bool
 	// HasOutcomes says that the range keeps outcomes that Forget could drop.
 	HasOutcomes bool
 }
@@ -131,6 +155,7 @@ func (r *Replica) Status() Status {
 	return Status{
 		Route: r.route(), Peers: r.state.Position.Peers, Leading: r.term != 0,
 		Bytes: r.state.Bytes, Stay: r.state.Stay, HasOutcomes: r.state.NewestOutcome != 0,
+		Rule: r.state.Rule, Next: r.state.Next, Kept: r.state.Kept, Frozen: r.state.Frozen,
 	}
 }
 
@@ -182,49 +207,4 @@ func (r *Replica) route() system.Route {
 		route.Nodes = append(route.Nodes, peer.Node)
 	}
 	return route
-}
-
-// A demand finds the node that sends most of a range's requests, if there is one.
-type demand struct {
-	mu               sync.Mutex
-	favourite        rpc.NodeID
-	margin, requests int
-	unused           int // calls of TakeDemand since this node was the favourite
-}
-
-func (d *demand) note(from rpc.NodeID) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.requests++
-	switch {
-	case from == d.favourite:
-		d.margin++
-	case d.margin > 0:
-		d.margin--
-	default:
-		d.favourite, d.margin = from, 1
-	}
-}
-
-// TakeDemand returns the number of requests since it was last called, and the
-// node that sent about three quarters of them or more, or zero.
-func (r *Replica) TakeDemand() (requests int, favourite rpc.NodeID) {
-	d := &r.demand
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if requests = d.requests; d.margin > requests/2 {
-		favourite = d.favourite
-	}
-	if d.unused++; favourite == r.env.Self {
-		d.unused = 0
-	}
-	d.margin, d.requests = 0, 0
-	return requests, favourite
-}
-
-// Unused returns how many calls of TakeDemand in a row have not named this node.
-func (r *Replica) Unused() int {
-	r.demand.mu.Lock()
-	defer r.demand.mu.Unlock()
-	return r.demand.unused
 }

@@ -106,6 +106,11 @@ func (r *Replica) stageBatch(ctx context.Context, op *wire.StageBatch) error {
 		return ErrNotServing
 	}
 	n := sort.Search(len(op.Items), func(i int) bool { return bytes.Compare(op.Items[i].Key, op.Range.End) >= 0 })
+	if n > 0 {
+		if err := r.pace(ctx); err != nil {
+			return err
+		}
+	}
 	cmd := command{kind: kindStage, batch: op.Batch, prepare: wire.Prepare{
 		Participant: wire.Participant{Anchor: op.Range.Start}, Ceiling: math.MaxInt64,
 		Items: op.Items[:n], Seal: &wire.Seal{Stage: op.Stage, End: op.Range.End},
@@ -121,7 +126,9 @@ func (r *Replica) stageBatch(ctx context.Context, op *wire.StageBatch) error {
 		return err
 	}
 	var encoded []byte
-	if err = r.validate(in.Items, nil, in.stamp); err == nil {
+	if err = r.validate(in.Items, nil, in.stamp); err == nil && !op.Range.Covers(r.Span()) {
+		err = ErrNotServing // After a merge, the gateway must learn all the keys that the stage is for.
+	} else if err == nil {
 		cmd.under = t.lease
 		encoded = cmd.encode()
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/mvcc"
+	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
 )
@@ -26,6 +27,10 @@ type state struct {
 	// NewestOutcome is the latest attempt whose outcome is kept, or zero once all are forgotten.
 	NewestOutcome clock.Timestamp
 	Stages        stages
+	Rule          place.Rule
+	Next          raftgroup.GroupID // the range that begins where this one ends
+	Kept          bool              // its start was chosen by hand
+	Frozen        bool              // it serves nobody, as it may have been merged away
 }
 
 // A lease lets its holder serve reads below Expiry, and stamp writes above Start (R1).
@@ -50,6 +55,10 @@ func (s *state) code(c *codec.Coder) {
 	codec.Int64(c, &s.Stay)
 	codec.Int64(c, &s.NewestOutcome)
 	codec.List(c, (*[]stage)(&s.Stages), (*stage).code)
+	s.Rule.Code(c)
+	codec.Uint(c, &s.Next)
+	c.Bool(&s.Kept)
+	c.Bool(&s.Frozen)
 }
 
 func (s *state) append(dst []byte) []byte {
@@ -62,15 +71,6 @@ func readState(data []byte) (s state, err error) {
 	c := codec.Decoder(data)
 	s.code(c)
 	return s, c.Err()
-}
-
-// storedState returns the zero state for a replica that the engine does not hold.
-func storedState(engine *mvcc.Engine, id raftgroup.GroupID) (state, error) {
-	stored, err := engine.GetPlain(appendTable(nil, stateTable, id))
-	if stored == nil {
-		return state{}, err
-	}
-	return readState(stored)
 }
 
 // A range's plain keys are a zero byte, one of these and the range's id. Those

@@ -35,11 +35,12 @@ type tenure struct {
 
 // A proposal is a command on its way through the log.
 type proposal struct {
-	done    chan struct{}
-	err     error
-	tenure  *tenure
-	intent  *intent         // that it commits or prepares
-	decides *participantKey // whose outcome it logs
+	done     chan struct{}
+	err      error
+	tenure   *tenure
+	intent   *intent         // that it commits or prepares
+	decides  *participantKey // whose outcome it logs
+	commitAt clock.Timestamp // that outcome
 }
 
 // Lead implements raftgroup.StateMachine.
@@ -70,6 +71,9 @@ func (r *Replica) stepDown() {
 
 // beginTenure starts from the applied state. The first request asks for the lease, so an idle range stays quiet.
 func (r *Replica) beginTenure() {
+	if r.state.Frozen {
+		return
+	}
 	t := &tenure{
 		lease: r.state.Lease.Number + 1,
 		locks: lock.NewTable[string](lock.RowConflicts, r.env.Clock, nil),
@@ -156,6 +160,7 @@ type access struct {
 	key   []byte
 	at    clock.Timestamp // of a read; zero is now
 	write bool
+	past  bool // a read that any replica may serve, if at is closed
 	// blocker returns what to wait for before trying again, or nil. It runs with the replica locked.
 	blocker func(t *tenure, at clock.Timestamp) <-chan struct{}
 }
@@ -169,6 +174,10 @@ func (r *Replica) enter(ctx context.Context, a access) (*tenure, clock.Timestamp
 	r.env.Clock.Observe(a.at)
 	for {
 		r.mu.Lock()
+		if a.past && a.at <= r.closedUpTo() && r.state.Span.Contains(a.key) {
+			a.blocker(&settled, a.at) // It also fits the request to the range.
+			return &settled, a.at, nil
+		}
 		t, held := r.tenure, r.state.Lease
 		if t == nil || !r.state.Span.Contains(a.key) {
 			r.mu.Unlock()

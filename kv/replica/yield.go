@@ -16,14 +16,15 @@ import (
 const transferLimit = time.Second
 
 func (r *Replica) split(ctx context.Context, op *wire.Split) error {
-	if _, _, err := r.enter(ctx, access{key: op.At, at: anyTime}); err != nil {
+	t, _, err := r.enter(ctx, access{key: op.At, at: anyTime})
+	if err != nil {
 		return err
 	}
 	span := r.state.Span
-	r.mu.Unlock()
 	if bytes.Equal(op.At, span.Start) {
-		return nil
+		return r.keep(ctx, t, op)
 	}
+	r.mu.Unlock()
 	right, err := r.env.NewRangeID(ctx)
 	if err != nil {
 		return err
@@ -32,7 +33,7 @@ func (r *Replica) split(ctx context.Context, op *wire.Split) error {
 	if err != nil {
 		return err
 	}
-	t, _, err := r.enter(ctx, access{key: op.At, at: anyTime, blocker: func(t *tenure, _ clock.Timestamp) <-chan struct{} {
+	t, _, err = r.enter(ctx, access{key: op.At, at: anyTime, blocker: func(t *tenure, _ clock.Timestamp) <-chan struct{} {
 		for _, in := range t.intents {
 			// A lone participant is decided before the split in the log, or not at all.
 			if !in.alone() && bytes.Compare(in.Anchor, op.At) < 0 && in.Reaches(op.At) {
@@ -45,10 +46,18 @@ func (r *Replica) split(ctx context.Context, op *wire.Split) error {
 		return err
 	}
 	if bytes.Equal(op.At, r.state.Span.Start) {
-		r.mu.Unlock()
+		return r.keep(ctx, t, op)
+	}
+	return r.yield(t, yield{stay: r.state.Stay, splitAt: op.At, right: right, rightBytes: size, keep: op.Keep}, nil)
+}
+
+// keep serves a split at the range's own start. The replica is locked, and is unlocked on return.
+func (r *Replica) keep(ctx context.Context, t *tenure, op *wire.Split) error {
+	kept := r.state.Kept
+	if r.mu.Unlock(); kept || !op.Keep {
 		return nil
 	}
-	return r.yield(t, yield{stay: r.state.Stay, splitAt: op.At, right: right, rightBytes: size}, nil)
+	return r.submit(ctx, t, &command{kind: kindKeep})
 }
 
 func (r *Replica) move(ctx context.Context, op *wire.Move) error {
@@ -77,7 +86,7 @@ func (r *Replica) move(ctx context.Context, op *wire.Move) error {
 // lease if it still leads. The replica is locked, and is unlocked on return.
 func (r *Replica) yield(t *tenure, y yield, transfer func() error) error {
 	r.endTenure()
-	y.locks = slices.DeleteFunc(t.locks.Holds(), func(held lock.Held[string]) bool {
+	y.locks = slices.DeleteFunc(append(y.locks, t.locks.Holds()...), func(held lock.Held[string]) bool {
 		return slices.ContainsFunc(r.proposals, func(p *proposal) bool {
 			return p.intent != nil && p.intent.alone() && p.intent.Owner == held.Owner
 		})

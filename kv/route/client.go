@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
@@ -104,7 +105,19 @@ func (c *Client) consult(ctx context.Context, key []byte, retry *Backoff) {
 func (c *Client) Do(ctx context.Context, op wire.Op) error {
 	var retry Backoff
 	key := op.Key()
-	prepare, _ := op.(*wire.Prepare)
+	var prepare *wire.Prepare
+	var past bool
+	switch op := op.(type) {
+	case *wire.Prepare:
+		prepare = op
+	case *wire.Get:
+		past = op.Past
+	case *wire.Scan:
+		past = op.Past
+	}
+	if past && c.sendNearby(ctx, op) {
+		return nil
+	}
 	for tries := 0; ; tries++ {
 		e, err := c.locate(ctx, key, &retry)
 		if err != nil {
@@ -136,6 +149,32 @@ func (c *Client) Do(ctx context.Context, op wire.Op) error {
 				return err
 			}
 		}
+	}
+}
+
+// sendNearby tries a read of the past at the nearest replica, and reports whether that served it.
+func (c *Client) sendNearby(ctx context.Context, op wire.Op) bool {
+	e, err := c.locate(ctx, op.Key(), new(Backoff))
+	if err != nil {
+		return false
+	}
+	node := c.self
+	if !slices.Contains(e.Nodes, node) {
+		own := c.cluster.Locality(c.self)
+		node = c.target(e, 0)
+		for _, other := range e.Nodes {
+			if c.endpoint.Alive(other) && place.Distance(own, c.cluster.Locality(other)) < place.Distance(own, c.cluster.Locality(node)) {
+				node = other
+			}
+		}
+	}
+	return c.send(ctx, node, e.Range, op) == nil
+}
+
+// Correct updates a route that is cached. Replies alone would never show that a nearer replica has been added.
+func (c *Client) Correct(route system.Route) {
+	if e := c.cache.find(route.Start); e != nil && e.Generation < route.Generation {
+		c.cache.learn(route)
 	}
 }
 

@@ -75,6 +75,16 @@ func (c *Cluster) AllNodes() []Node {
 	return nodes
 }
 
+// Locality returns where a node is, as far as this one knows.
+func (c *Cluster) Locality(n rpc.NodeID) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n == 0 || int(n) > len(c.book.nodes) {
+		return ""
+	}
+	return c.book.nodes[n-1].Locality
+}
+
 func (c *Cluster) handleBook(request rpc.Request) {
 	r := codec.NewReader(request.Body)
 	if b := readBook(r); r.Err() == nil {

@@ -18,6 +18,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/rpc"
@@ -58,6 +59,7 @@ type Config struct {
 	ClusterKey string
 	Join       []string // peer addresses of members; none founds a cluster in an empty Dir
 	Clock      *clock.Clock
+	MaxOffset  time.Duration // between any two nodes' wall clocks; zero assumes nothing
 	Logger     *slog.Logger
 	Dial       rpc.Dialer // nil means TCP
 }
@@ -125,6 +127,7 @@ func (c *Cluster) open(ctx context.Context, listener net.Listener) (err error) {
 	c.record.ID = c.identity.node
 	// A start gets 2^32 epochs to itself.
 	c.keeper = clock.NewKeeper(c.config.Clock, Member{Node: c.Self(), Epoch: c.identity.starts << 32})
+	c.keeper.TrustWalls(c.config.MaxOffset)
 	c.endpoint, err = rpc.New(rpc.Config{
 		Self: c.Self(), Cluster: c.identity.cluster, Key: c.config.ClusterKey, Address: c.record.PeerAddress,
 		Clock: c.config.Clock, Logger: c.config.Logger, Dial: c.config.Dial, Heard: c.heard, Answer: c.admit,

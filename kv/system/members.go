@@ -38,11 +38,16 @@ func (c *Cluster) update(change func()) {
 func (c *Cluster) beat() {
 	ticker := time.NewTicker(clock.Beat)
 	defer ticker.Stop()
-	for {
+	for doubting := false; ; {
+		was := doubting
 		c.update(func() {
 			c.keeper.Tick()
 			c.gossip()
+			doubting = c.keeper.Doubting()
 		})
+		if doubting && !was {
+			c.config.Logger.Error("the wall clocks differ by more than --max-offset; commits wait for the farthest node until they agree")
+		}
 		select {
 		case <-ticker.C:
 		case <-c.ctx.Done():
@@ -179,6 +184,13 @@ func (c *Cluster) Leave(ctx context.Context) error {
 		return err
 	}
 	return c.handOver(ctx)
+}
+
+// CutOff reports whether this node has links to less than a majority of the system range.
+func (c *Cluster) CutOff() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.quorumInSight()
 }
 
 // quorumInSight runs under c.mu.

@@ -17,11 +17,15 @@ const (
 	RangeMaxSize Setting = iota // in bytes
 	ReplaceNodeAfter
 	HistoryRetention
+	RangeMaxLoad // in requests a second
+	SnapshotRate // in bytes a second
+	ScrubInterval
 	settingCount
 )
 
 var defaults = [settingCount]int64{
 	RangeMaxSize: 512 << 20, ReplaceNodeAfter: int64(5 * time.Minute), HistoryRetention: int64(time.Hour),
+	RangeMaxLoad: 5000, SnapshotRate: 64 << 20, ScrubInterval: int64(24 * time.Hour),
 }
 
 // Default returns a setting's value in a new cluster.
@@ -33,12 +37,15 @@ type Duty uint8
 // The duties.
 const (
 	Active   Duty = iota
+	Ailing        // as Draining, but the node has asked for it because of its disk, and calls it off itself
 	Draining      // its replicas and leaders move to other nodes
 	Removing      // the same, and then it is removed
 	Removed       // for good
 )
 
-func (d Duty) String() string { return [...]string{"active", "draining", "removing", "removed"}[d] }
+func (d Duty) String() string {
+	return [...]string{"active", "ailing", "draining", "removing", "removed"}[d]
+}
 
 // Setting returns the value that this node last heard of.
 func (c *Cluster) Setting(s Setting) int64 {
@@ -53,6 +60,7 @@ func (c *Cluster) Set(ctx context.Context, s Setting, value int64) error {
 }
 
 // SetDuty changes a node's duty. Only one that is Removing becomes Removed, and it stays so.
+// Only one that is Active becomes Ailing.
 func (c *Cluster) SetDuty(ctx context.Context, n rpc.NodeID, d Duty) error {
 	return c.changeBook(ctx, appendID(n, []byte{commandDuty, byte(d)}))
 }
@@ -84,7 +92,7 @@ func (b *book) duty(n rpc.NodeID) Duty {
 }
 
 func (b *book) setDuty(d Duty, n rpc.NodeID) {
-	if n == 0 || int(n) > len(b.nodes) || b.duty(n) == Removed || d == Removed && b.duty(n) != Removing {
+	if n == 0 || int(n) > len(b.nodes) || b.duty(n) == Removed || d == Removed && b.duty(n) != Removing || d == Ailing && b.duty(n) != Active {
 		return
 	}
 	b.duties = append(slices.Clone(b.duties), make([]Duty, len(b.nodes)-len(b.duties))...)

@@ -100,3 +100,6 @@ func (c *Cluster) probe() {
 
 // Uncertainty returns how far the slowest member's clock may be behind this node's.
 func (c *Cluster) Uncertainty() time.Duration { return c.keeper.Uncertainty() }
+
+// Passed returns a time for which CommitWait returns at once from now on, even without a lease.
+func (c *Cluster) Passed() clock.Timestamp { return c.keeper.Passed() }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
-	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/lock"
 )
 
@@ -173,31 +172,4 @@ func (l *Load) request(c *codec.Coder) {
 func (l *Load) reply(c *codec.Coder) {
 	codec.Uint(c, &l.Served)
 	c.Bytes(&l.Duplicate)
-}
-
-// Split makes a range begin at At.
-type Split struct{ At []byte }
-
-// Key implements Op.
-func (s *Split) Key() []byte            { return s.At }
-func (*Split) kind() kind               { return kindSplit }
-func (s *Split) request(c *codec.Coder) { c.Bytes(&s.At) }
-func (*Split) reply(*codec.Coder)       {}
-
-// Move has node To lead the range that holds Start, whatever its load, until Stay.
-type Move struct {
-	Start []byte
-	To    rpc.NodeID
-	Stay  clock.Timestamp
-}
-
-// Key implements Op.
-func (m *Move) Key() []byte      { return m.Start }
-func (*Move) kind() kind         { return kindMove }
-func (*Move) reply(*codec.Coder) {}
-
-func (m *Move) request(c *codec.Coder) {
-	c.Bytes(&m.Start)
-	codec.Uint(c, &m.To)
-	codec.Int64(c, &m.Stay)
 }

@@ -17,6 +17,9 @@ const (
 	MethodReport
 	MethodRoutes
 	MethodOldest
+	MethodClosed
+	MethodFrozen
+	MethodDigest
 )
 
 // An Op is a request to the leader of the range that holds Key, and the place
@@ -47,6 +50,9 @@ const (
 	kindPlace
 	kindClear
 	kindPending
+	kindAssign
+	kindMerge
+	kindFence
 )
 
 var newOp = [...]func() Op{
@@ -67,6 +73,9 @@ var newOp = [...]func() Op{
 	kindRecall:     func() Op { return new(Recall) },
 	kindClear:      func() Op { return new(Clear) },
 	kindPending:    func() Op { return new(Pending) },
+	kindAssign:     func() Op { return new(Assign) },
+	kindMerge:      func() Op { return new(Merge) },
+	kindFence:      func() Op { return new(Fence) },
 }
 
 // Errors that a range answers with. After any but ErrUnknown, the operation had no effect.
@@ -79,6 +88,7 @@ var (
 	// ErrUnavailable is about another range, on which a prepare that is in the way depends.
 	ErrUnavailable = errors.New("cannot reach a majority of the range's replicas")
 	ErrTooOld      = errors.New("snapshot too old")
+	ErrDamaged     = errors.New("the range's only replica is damaged on disk")
 )
 
 // A Redirect says that an operation went to the wrong node or range, and had no effect.
@@ -102,7 +112,7 @@ const (
 )
 
 var named = []error{
-	ErrConflict, ErrTryAgain, ErrLockLost, ErrUnknown, ErrExhausted, ErrUnavailable, ErrTooOld,
+	ErrConflict, ErrTryAgain, ErrLockLost, ErrUnknown, ErrExhausted, ErrUnavailable, ErrTooOld, ErrDamaged,
 	lock.ErrBusy, lock.ErrDeadlock, lock.ErrWithdrawn,
 }
 

@@ -23,6 +23,7 @@ type Get struct {
 	At   clock.Timestamp // zero reads the newest values
 	Lock lock.Claim
 	Wait Wait
+	Past bool // as in Scan
 
 	Values []Value         // for the leading Keys that the range holds
 	ReadAt clock.Timestamp // when Values were true
@@ -39,6 +40,7 @@ func (g *Get) request(c *codec.Coder) {
 	codec.Int64(c, &g.At)
 	g.Lock.Code(c)
 	codec.Uint(c, &g.Wait)
+	c.Bool(&g.Past)
 }
 
 func (g *Get) reply(c *codec.Coder) {
@@ -52,7 +54,9 @@ type Scan struct {
 	Span    Span
 	At      clock.Timestamp
 	Reverse bool
-	Limit   int
+	// Past sends it to the nearest replica first, which serves it if At is closed (R4).
+	Past  bool
+	Limit int
 	// Fragment, if set, lets the range reply with what its evaluator makes of the pairs.
 	Fragment []byte
 
@@ -75,6 +79,7 @@ func (s *Scan) request(c *codec.Coder) {
 	s.Span.Code(c)
 	codec.Int64(c, &s.At)
 	c.Bool(&s.Reverse)
+	c.Bool(&s.Past)
 	codec.Uint(c, &s.Limit)
 	c.Bytes(&s.Fragment)
 }

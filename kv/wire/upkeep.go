@@ -4,13 +4,78 @@ import (
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/kv/place"
+	"github.com/spandreldb/spandrel/raftgroup"
 )
 
-// Place gives the range that holds Start exactly these replicas, all voters. It adds before it
-// removes, and removes no voter to go below three. After ErrTryAgain some of that may have been done.
+// Split makes a range begin at At. With Keep, only a forced Merge undoes that.
+type Split struct {
+	At   []byte
+	Keep bool
+}
+
+// Key implements Op.
+func (s *Split) Key() []byte      { return s.At }
+func (*Split) kind() kind         { return kindSplit }
+func (*Split) reply(*codec.Coder) {}
+
+func (s *Split) request(c *codec.Coder) {
+	c.Bytes(&s.At)
+	c.Bool(&s.Keep)
+}
+
+// Merge has the range that ends at At take in the next. One node must lead both, and their replicas be on the same nodes.
+type Merge struct {
+	At    []byte
+	Force bool
+}
+
+// Key implements Op.
+func (m *Merge) Key() []byte      { return Span{End: m.At}.Last() }
+func (*Merge) kind() kind         { return kindMerge }
+func (*Merge) reply(*codec.Coder) {}
+
+func (m *Merge) request(c *codec.Coder) {
+	c.Bytes(&m.At)
+	c.Bool(&m.Force)
+}
+
+// Fence calls off any Merge that the range before At has begun and not logged.
+type Fence struct {
+	At []byte
+
+	Next raftgroup.GroupID // the range that follows it afterwards
+}
+
+// Key implements Op.
+func (f *Fence) Key() []byte            { return Span{End: f.At}.Last() }
+func (*Fence) kind() kind               { return kindFence }
+func (f *Fence) request(c *codec.Coder) { c.Bytes(&f.At) }
+func (f *Fence) reply(c *codec.Coder)   { codec.Uint(c, &f.Next) }
+
+// Move has node To lead the range that holds Start, whatever its load, until Stay.
+type Move struct {
+	Start []byte
+	To    rpc.NodeID
+	Stay  clock.Timestamp
+}
+
+// Key implements Op.
+func (m *Move) Key() []byte      { return m.Start }
+func (*Move) kind() kind         { return kindMove }
+func (*Move) reply(*codec.Coder) {}
+
+func (m *Move) request(c *codec.Coder) {
+	c.Bytes(&m.Start)
+	codec.Uint(c, &m.To)
+	codec.Int64(c, &m.Stay)
+}
+
+// Place gives the range that holds Start exactly these replicas. It adds before it removes, and removes
+// no voter to go below what its rule asks for. After ErrTryAgain some of that may have been done.
 type Place struct {
-	Start  []byte
-	Voters []rpc.NodeID
+	Start           []byte
+	Voters, Readers []rpc.NodeID
 }
 
 // Key implements Op.
@@ -20,7 +85,29 @@ func (*Place) reply(*codec.Coder) {}
 
 func (p *Place) request(c *codec.Coder) {
 	c.Bytes(&p.Start)
-	codec.List(c, &p.Voters, func(node *rpc.NodeID, c *codec.Coder) { codec.Uint(c, node) })
+	CodeNodes(c, &p.Voters)
+	CodeNodes(c, &p.Readers)
+}
+
+// CodeNodes writes or reads a list of nodes.
+func CodeNodes(c *codec.Coder, nodes *[]rpc.NodeID) {
+	codec.List(c, nodes, func(node *rpc.NodeID, c *codec.Coder) { codec.Uint(c, node) })
+}
+
+// Assign gives a rule to the range that holds the start of Span, unless that reaches outside it.
+type Assign struct {
+	Span Span
+	Rule place.Rule
+}
+
+// Key implements Op.
+func (a *Assign) Key() []byte      { return a.Span.Start }
+func (*Assign) kind() kind         { return kindAssign }
+func (*Assign) reply(*codec.Coder) {}
+
+func (a *Assign) request(c *codec.Coder) {
+	a.Span.Code(c)
+	a.Rule.Code(c)
 }
 
 // Clear deletes all versions of the keys of Span that its first range holds. Nobody

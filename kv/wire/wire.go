@@ -60,6 +60,11 @@ func (s Span) Join(other Span) Span {
 	return s
 }
 
+// Covers reports whether s holds all of other.
+func (s Span) Covers(other Span) bool {
+	return bytes.Compare(s.Start, other.Start) <= 0 && bytes.Compare(other.End, s.End) <= 0
+}
+
 // Overlaps reports whether the spans share a key.
 func (s Span) Overlaps(other Span) bool { return !s.Intersect(other).Empty() }
 

@@ -20,6 +20,8 @@ func fill(v reflect.Value, random *rand.Rand) {
 		v.SetInt(1 + random.Int64N(100))
 	case v.CanUint():
 		v.SetUint(1 + random.Uint64N(100))
+	case v.Kind() == reflect.String:
+		v.SetString("text")
 	case v.Kind() == reflect.Bool:
 		v.SetBool(true)
 	case v.Kind() == reflect.Slice:

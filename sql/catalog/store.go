@@ -170,6 +170,7 @@ func Open(ctx context.Context, db *txn.DB, config Config) (*Catalog, error) {
 			return nil, err
 		case current.generation > 0:
 			db.OnCollect((&collector{db: db}).collect)
+			db.OnPlace((&zoner{catalog: c}).current)
 			return c, nil
 		case config.Verifier != "":
 			err = c.bootstrap(ctx, config.Verifier)

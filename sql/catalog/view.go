@@ -74,7 +74,7 @@ func (v *View) connect(ctx context.Context, database, role string) error {
 		return err
 	}
 	oid := v.Lookup(Databases, 0, database)
-	if err := v.presence.LockObject(ctx, txn.Object{Class: presenceClass, ID: uint64(oid)}, txn.AccessShare, txn.Block); err != nil {
+	if err := v.presence.Attend(ctx, txn.Object{Class: presenceClass, ID: uint64(oid)}); err != nil {
 		return err
 	}
 	if err := v.Refresh(ctx); err != nil {

@@ -295,8 +295,11 @@ func (s *Session) tuneTable(_ context.Context, t *draft, cmd *pg.AlterTableCmd) 
 	case pg.AlterTableType_AT_DropOids:
 		return nil
 	}
-	t.Options, err = parametersOf(t.Relation).alter(t.Options, cmd)
-	return err
+	before := t.Placement()
+	if t.Options, err = parametersOf(t.Relation).alter(t.Options, cmd); err != nil {
+		return err
+	}
+	return s.checkPlacement(t.Relation, before)
 }
 
 func tableIndex(t *draft, name string) (*catalog.Index, error) {

@@ -81,6 +81,9 @@ func (s *Session) newTable(ctx context.Context, into *pg.IntoClause, kind catalo
 	if r.Options, err = parametersOf(r).set(nil, into.Options); err != nil {
 		return nil, err
 	}
+	if err := s.checkPlacement(r, txn.Rule{}); err != nil {
+		return nil, err
+	}
 	if kind != catalog.KindPartitioned {
 		r.Storage, err = s.view.NewStorage(ctx)
 	}

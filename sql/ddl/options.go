@@ -11,6 +11,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
 )
 
 // optionsOf returns the options of a statement by name. It refuses one that is given twice.
@@ -68,6 +69,13 @@ func between(low, high float64) func(string) bool {
 	}
 }
 
+func wholeBetween(low, high int) func(string) bool {
+	return func(value string) bool {
+		n, err := strconv.Atoi(value)
+		return err == nil && low <= n && n <= high
+	}
+}
+
 func oneOf(values ...string) func(string) bool {
 	return func(value string) bool { return slices.Contains(values, strings.ToLower(value)) }
 }
@@ -85,6 +93,9 @@ var (
 			"autovacuum_enabled": isBool, "vacuum_truncate": isBool, "user_catalog_table": isBool,
 			"vacuum_index_cleanup":        func(value string) bool { return isBool(value) || value == "auto" },
 			"log_autovacuum_min_duration": between(-1, math.MaxInt32),
+
+			"replicas": wholeBetween(1, 9), "read_replicas": wholeBetween(0, 32), "leader_region": func(value string) bool { return value != "" },
+			"regions": func(value string) bool { return !slices.Contains(catalog.Regions(value), "") },
 		}
 		for _, name := range strings.Fields("vacuum_scale_factor vacuum_insert_scale_factor analyze_scale_factor vacuum_cost_delay") {
 			p["autovacuum_"+name] = between(0, 100)
@@ -106,7 +117,7 @@ var (
 	viewParameters   = parameters{"check_option": oneOf("local", "cascaded"), "security_barrier": isBool, "security_invoker": isBool}
 	columnParameters = parameters{"n_distinct": between(-1, math.MaxFloat64), "n_distinct_inherited": between(-1, math.MaxFloat64)}
 
-	placementParameters = strings.Fields("replicas read_replicas regions leader_region interleave_in hash_shards expire_at")
+	layoutParameters = strings.Fields("interleave_in hash_shards expire_at")
 )
 
 func parametersOf(r *catalog.Relation) parameters {
@@ -131,7 +142,7 @@ func (p parameters) set(current []string, nodes []*pg.Node) ([]string, error) {
 			continue
 		case name == "oids":
 			return nil, pgerr.Unsupported("WITH OIDS")
-		case slices.Contains(placementParameters, name):
+		case slices.Contains(layoutParameters, name):
 			return nil, pgerr.Unsupported("the parameter %s", name)
 		case option.Defnamespace != "" && option.Defnamespace != "toast":
 			return nil, pgerr.New(pgerr.InvalidParameterValue, "unrecognized parameter namespace %q", option.Defnamespace)
@@ -169,6 +180,30 @@ func (p parameters) alter(current []string, cmd *pg.AlterTableCmd) ([]string, er
 
 func withoutParameter(current []string, name string) []string {
 	return slices.DeleteFunc(current, func(p string) bool { return strings.HasPrefix(p, name+"=") })
+}
+
+// checkPlacement refuses a new placement that names a region without nodes, or leaves too few nodes for its replicas.
+func (s *Session) checkPlacement(r *catalog.Relation, before txn.Rule) error {
+	rule := r.Placement()
+	if rule == before {
+		return nil
+	}
+	regions := s.view.Catalog().DB().Regions()
+	for _, named := range append(catalog.Regions(rule.Regions), rule.LeaderRegion) {
+		if named != "" && !slices.Contains(regions, named) {
+			return pgerr.New(pgerr.InvalidParameterValue, "no node is in region %q", named).WithHint("Start nodes with --locality region=NAME.")
+		}
+	}
+	if rule.LeaderRegion != "" && !rule.Admits(rule.LeaderRegion) {
+		return pgerr.New(pgerr.InvalidParameterValue, "leader_region %q is not one of the table's regions", rule.LeaderRegion)
+	}
+	// A small cluster holds as many replicas as it can, but a region must not quietly cost a table any.
+	wanted := min(rule.Voters(), len(regions))
+	if admitted := len(slices.DeleteFunc(regions, func(region string) bool { return !rule.Admits(region) })); admitted < wanted {
+		return pgerr.New(pgerr.InvalidParameterValue, "%d replicas need as many nodes in the table's regions, and there are %d", rule.Voters(), admitted).
+			WithHint("Add nodes or regions, or set replicas.")
+	}
+	return nil
 }
 
 func checkTablespace(name string) error {

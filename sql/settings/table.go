@@ -51,7 +51,7 @@ var (
 )
 
 var table = slices.Concat(clusterSettings, []*Setting{
-	TransactionIsolation, TransactionReadOnly, TransactionDeferrable, Locking,
+	TransactionIsolation, TransactionReadOnly, TransactionDeferrable, Locking, text("spandrel.read_at", "").checked(readAt),
 	SessionAuthorization, Role, IsSuperuser, MaxConnections,
 
 	isolation("default_transaction_isolation", func(v *Values) *Characteristics { return &v.Defaults }),

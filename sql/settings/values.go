@@ -23,6 +23,7 @@ type Characteristics struct {
 type Effects struct {
 	Transaction, Defaults Characteristics
 	Optimistic            bool
+	ReadAt                txn.Past
 
 	StatementTimeout, LockTimeout, TransactionTimeout time.Duration
 	IdleInTransactionTimeout, IdleSessionTimeout      time.Duration

@@ -30,7 +30,7 @@ func clusterSources() []source {
 		{name: "spandrel.nodes", live: true, rows: nodeRows,
 			columns: "id int4, sql_address text, peer_address text, locality text, live bool, replicas int4, leaders int4, uncertainty interval, state text"},
 		{name: "spandrel.ranges", live: true, rows: rangeRows,
-			columns: "id int8, start_key text, end_key text, tables text[], leader int4, replicas int4[], bytes int8"},
+			columns: "id int8, start_key text, end_key text, tables text[], leader int4, replicas int4[], bytes int8, read_replicas int4[], requests_per_second int4"},
 		{oid: pgNamespace, name: "pg_namespace", columns: "oid oid, nspname, nspowner oid, nspacl aclitem[]", rows: func(o *output) {
 			for _, s := range o.schemas() {
 				o.add(oid(s.OID), text(s.Name), oid(s.Owner), o.acl(s.ACL))
@@ -157,7 +157,8 @@ func rangeRows(o *output) {
 			}
 		}
 		o.add(integer(info.ID), o.keyText(stored, info.Span.Start), o.keyText(stored, info.Span.End), types.NewList(names),
-			when(info.Leader != 0, integer(info.Leader)), types.NewList(each(info.Replicas, integer)), integer(info.Bytes))
+			when(info.Leader != 0, integer(info.Leader)), types.NewList(each(info.Voters, integer)), integer(info.Bytes),
+			types.NewList(each(info.Readers, integer)), integer(info.Load))
 	}
 }
 
@@ -201,13 +202,18 @@ func declareCluster(d declarer) {
 	d.function("spandrel.drain_node(int4) void volatile", setDuty(txn.Draining))
 	d.function("spandrel.activate_node(int4) void volatile", setDuty(txn.Active))
 	d.function("spandrel.remove_node(int4) void volatile", setDuty(txn.Removing))
-	d.function("spandrel.scatter(regclass) void volatile", func(c call) (types.Value, error) {
+	d.function("spandrel.scatter(regclass) void volatile", overRanges((*txn.DB).Scatter))
+	d.function("spandrel.unsplit(regclass) void volatile", overRanges((*txn.DB).Unsplit))
+}
+
+func overRanges(f func(*txn.DB, context.Context, txn.Span) error) func(call) (types.Value, error) {
+	return func(c call) (types.Value, error) {
 		x, err := c.administered(c.ctx, c.args[0].OID())
 		if err != nil {
 			return null, err
 		}
-		return text(""), c.view.Catalog().DB().Scatter(c.ctx, x.Storage.Span())
-	})
+		return text(""), f(c.view.Catalog().DB(), c.ctx, x.Storage.Span())
+	}
 }
 
 func setDuty(duty txn.Duty) func(call) (types.Value, error) {

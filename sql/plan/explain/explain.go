@@ -253,7 +253,7 @@ func (d *describer) placement(n *node, span txn.Span) {
 	var leaders []uint32
 	for _, r := range d.Ranges {
 		if bytes.Compare(r.Span.Start, span.End) < 0 && (len(r.Span.End) == 0 || bytes.Compare(span.Start, r.Span.End) < 0) {
-			leaders = append(leaders, r.Leader)
+			leaders = append(leaders, uint32(r.Leader))
 		}
 	}
 	n.note("Ranges", fmt.Sprint(len(leaders)))

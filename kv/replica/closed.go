@@ -1,0 +1,78 @@
+package replica
+
+import (
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/raftgroup"
+)
+
+// A Closure says that a range's log, up to Index, holds every version at or below At (R4).
+type Closure struct {
+	Range             raftgroup.GroupID
+	Generation, Index uint64
+	At                clock.Timestamp
+}
+
+// Code writes or reads c.
+func (c *Closure) Code(coder *codec.Coder) {
+	codec.Uint(coder, &c.Range)
+	codec.Uint(coder, &c.Generation)
+	codec.Uint(coder, &c.Index)
+	codec.Int64(coder, &c.At)
+}
+
+// settled stands in for the tenure of a read at a closed timestamp, which has nothing to wait for.
+var settled tenure
+
+// Closable returns the latest closure up to a time that has passed, if this replica serves.
+// It is true once a majority has confirmed the term, since a later leader may be stamping writes.
+func (r *Replica) Closable(passed clock.Timestamp) (c Closure, term uint64, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tenure == nil {
+		return c, 0, false
+	}
+	return Closure{r.id, r.state.Generation, r.state.Position.Index, r.tenure.appliedUpTo(passed)}, r.term, true
+}
+
+// appliedUpTo returns the latest time, up to one that has passed, with no version still to be applied at or below it.
+func (t *tenure) appliedUpTo(at clock.Timestamp) clock.Timestamp {
+	for _, in := range t.intents {
+		at = min(at, in.stamp-1)
+	}
+	for _, p := range t.resolving {
+		if p.commitAt != 0 {
+			at = min(at, p.commitAt-1)
+		}
+	}
+	return at
+}
+
+// NoteClosed takes a closure that is true. A replica that lags keeps the earliest that it has yet to reach.
+func (r *Replica) NoteClosed(c Closure) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closedUpTo(); r.closing.At == 0 {
+		r.closing = c
+	}
+}
+
+// closedUpTo returns the time up to which this replica may serve reads by itself. The replica is locked.
+func (r *Replica) closedUpTo() clock.Timestamp {
+	if r.closing.At != 0 && r.closing.Index <= r.state.Position.Index {
+		// In another generation the range may have taken in keys that the closure is not about.
+		if r.closing.Generation == r.state.Generation {
+			r.closed = max(r.closed, r.closing.At)
+		}
+		r.closing = Closure{}
+	}
+	return r.closed
+}
+
+// Unclose has a replica that has stopped serve no reads of the past, as its keys may be about to go.
+// A closure that comes later counts only once the replica has run again.
+func (r *Replica) Unclose() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closed, r.closing = 0, Closure{Index: r.state.Position.Index + 1, At: 1}
+}
