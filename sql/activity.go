@@ -2,8 +2,8 @@ package sql
 
 import (
 	"context"
+	"encoding/json"
 	"math/rand/v2"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,6 +14,7 @@ import (
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -29,6 +30,11 @@ const (
 type activity struct {
 	status           atomic.Uint32 // as Ready returned it, or zero while a request is served
 	transactionStart atomic.Int64
+	// census is the last that the session itself took, and the time and place of the statement that asked.
+	census struct {
+		of [2]int64
+		report
+	}
 
 	mu          sync.Mutex
 	query       []byte
@@ -51,49 +57,46 @@ func (a *activity) setApplication(name string) {
 
 // A sighting is a session of any node, as it was at some moment.
 type sighting struct {
-	process                                 uint32
-	login, database                         catalog.OID
-	status                                  byte
-	connected, transactionStart, queryStart int64
-	application, query                      string
-	address                                 net.Addr
+	Process                                 uint32
+	Session                                 uint64 // as locks know it
+	Login, Database                         catalog.OID
+	Status                                  byte
+	Connected, TransactionStart, QueryStart int64
+	Application, Query                      string
+	Address                                 netip.AddrPort
+	Progress                                table.Progress `json:",omitzero"`
 }
 
-func (s *Session) appendSighting(dst []byte) []byte {
+// A report is what a node knows of sessions and locks, or what all do.
+type report struct {
+	Sessions []sighting
+	Locks    []txn.ObjectLock
+	Waits    []txn.LockWait
+}
+
+func (s *Session) sighting() sighting {
 	a := &s.activity
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, n := range []int64{
-		int64(s.key.Process), int64(s.login), int64(s.database), int64(a.status.Load()), s.connected, a.transactionStart.Load(), a.queryStart,
-	} {
-		dst = codec.AppendUint(dst, uint64(n))
+	address, _ := netip.ParseAddrPort(s.address.String()) // One that is not of TCP is not shown.
+	return sighting{
+		s.key.Process, s.store.ID(), s.login, s.database, byte(a.status.Load()), s.connected, a.transactionStart.Load(), a.queryStart,
+		a.application, strings.ToValidUTF8(string(a.query), ""), address, s.tables.Meter.Read(),
 	}
-	for _, text := range []string{a.application, strings.ToValidUTF8(string(a.query), ""), s.address.String()} {
-		dst = codec.AppendBytes(dst, text)
-	}
-	return dst
 }
 
-func readSighting(in *codec.Reader) sighting {
-	s := sighting{
-		uint32(in.Uint()), catalog.OID(in.Uint()), catalog.OID(in.Uint()), byte(in.Uint()),
-		int64(in.Uint()), int64(in.Uint()), int64(in.Uint()), in.Text(), in.Text(), nil,
+// census gathers the reports of all nodes that answer. The views and functions of one statement share it, so they agree.
+func (s *Session) census() (all report, err error) {
+	e, statement := s.engine, [2]int64{s.call.StatementTime, int64(s.request.index)}
+	if last := &s.activity.census; last.of == statement && s.routines.depth == 0 {
+		return last.report, nil
 	}
-	if address, err := netip.ParseAddrPort(in.Text()); err == nil {
-		s.address = net.TCPAddrFromAddrPort(address)
-	}
-	return s
-}
-
-// census lists the sessions of all nodes that answer.
-func (s *Session) census() (all []sighting, err error) {
-	e := s.engine
 	nodes, err := e.db.Nodes(s.Context())
 	if err != nil {
-		return nil, err
+		return all, err
 	}
 	nodes = slices.DeleteFunc(nodes, func(n txn.NodeInfo) bool { return !n.Live })
-	id, answers := rand.Uint64(), make(chan []sighting, len(nodes))
+	id, answers := rand.Uint64(), make(chan report, len(nodes))
 	e.mu.Lock()
 	e.censuses[id] = answers
 	e.mu.Unlock()
@@ -108,44 +111,57 @@ func (s *Session) census() (all []sighting, err error) {
 	for range nodes {
 		select {
 		case some := <-answers:
-			all = append(all, some...)
+			all = report{append(all.Sessions, some.Sessions...), append(all.Locks, some.Locks...), append(all.Waits, some.Waits...)}
 		case <-ctx.Done():
 		}
 	}
+	s.activity.census.of, s.activity.census.report = statement, all
 	return all, s.Interrupted()
 }
 
 func (e *Engine) answerCensus(id uint64) {
-	e.db.Signal(codec.AppendList(codec.AppendUint(newSignal(signalSightings), id), e.allSessions(), (*Session).appendSighting))
+	var own report
+	own.Locks, own.Waits = e.db.Locks()
+	for _, s := range e.allSessions() {
+		own.Sessions = append(own.Sessions, s.sighting())
+	}
+	text, _ := json.Marshal(own) // It holds only numbers and strings.
+	e.db.Signal(append(codec.AppendUint(newSignal(signalSightings), id), text...))
 }
 
 func (e *Engine) receiveSightings(in *codec.Reader) {
-	id, sightings := in.Uint(), codec.ReadList(in, readSighting)
+	id, text := in.Uint(), in.Take(in.Len())
 	e.mu.Lock()
-	defer e.mu.Unlock()
+	answers := e.censuses[id]
+	e.mu.Unlock()
+	var answer report
+	if answers == nil || json.Unmarshal(text, &answer) != nil {
+		return // Another node asked, or this one has stopped waiting.
+	}
 	select {
-	case e.censuses[id] <- sightings:
-	default: // Another node asked, or this one has stopped waiting.
+	case answers <- answer:
+	default:
 	}
 }
 
 // signalBackend cancels or terminates a session on any node, and reports whether there is one.
 func (s *Session) signalBackend(process int64, kind signalKind) (types.Value, error) {
-	all, err := s.census()
+	census, err := s.census()
 	if err != nil {
 		return types.Null, err
 	}
-	i := slices.IndexFunc(all, func(other sighting) bool { return int64(other.process) == process })
+	all := census.Sessions
+	i := slices.IndexFunc(all, func(other sighting) bool { return int64(other.Process) == process })
 	if i < 0 {
 		s.warn(pgerr.Warning, "PID %d is not a backend process", process)
 		return types.NewBool(false), nil
 	}
-	user, owner := s.view.User(), all[i].login
+	user, owner := s.view.User(), all[i].Login
 	if s.view.IsSuperuser(owner) && !s.view.IsSuperuser(user) || !s.view.ActsAs(user, owner) && !s.view.ActsAs(user, catalog.SignalBackendRole) {
 		return types.Null, pgerr.New(pgerr.InsufficientPrivilege, "permission denied to signal the process")
 	}
-	signal := codec.AppendUint(newSignal(kind), all[i].process)
-	if s.engine.session(all[i].process) != nil {
+	signal := codec.AppendUint(newSignal(kind), all[i].Process)
+	if s.engine.session(all[i].Process) != nil {
 		s.engine.receive(signal)
 	} else {
 		s.engine.db.Signal(signal)

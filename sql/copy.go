@@ -19,12 +19,14 @@ import (
 )
 
 func (s *Session) copy(st *statement, stmt *pg.CopyStmt) (rows int64, err error) {
+	defer s.tables.Meter.Stop()
 	switch {
 	case stmt.Filename != "" || stmt.IsProgram:
 		return 0, pgerr.Unsupported("COPY with a file or program on the server").WithHint(`Use STDIN or STDOUT, or psql's \copy.`)
 	case s.routines.depth > 0:
 		return 0, pgerr.Unsupported("COPY in a routine")
 	case stmt.Query != nil:
+		s.tables.Meter.Start(table.CopyingOut, nil, "")
 		return s.copyTo(st.inner(stmt.Query), stmt)
 	}
 	name, err := s.view.RangeName(stmt.Relation)
@@ -44,11 +46,13 @@ func (s *Session) copy(st *statement, stmt *pg.CopyStmt) (rows int64, err error)
 		return 0, err
 	}
 	if stmt.IsFrom {
+		s.tables.Meter.Start(table.CopyingIn, relation, "")
 		return s.copyFrom(stmt, relation, columns)
 	}
 	if relation.Kind != catalog.KindTable && relation.Kind != catalog.KindMaterializedView {
 		return 0, pgerr.New(pgerr.WrongObjectType, `cannot copy from %s "%s"`, relation.Noun(), relation.Name).WithHint("Try the COPY (SELECT ...) TO variant.")
 	}
+	s.tables.Meter.Start(table.CopyingOut, relation, "")
 	query := &pg.SelectStmt{Op: pg.SetOperation_SETOP_NONE, FromClause: []*pg.Node{{Node: &pg.Node_RangeVar{RangeVar: stmt.Relation}}}}
 	for _, c := range columns {
 		query.TargetList = append(query.TargetList, pg.MakeResTargetNodeWithVal(pg.MakeColumnRefNode([]*pg.Node{pg.MakeStrNode(c.Name)}, -1), -1))
@@ -89,11 +93,14 @@ func (s *Session) copyTo(query *statement, stmt *pg.CopyStmt) (rows int64, err e
 	}
 	var r result
 	defer r.close()
-	if err := s.open(query, nil, &r); err != nil {
+	if err := s.plan(query); err != nil {
 		return 0, err
 	}
-	if !r.ReturnsRows {
+	if !query.plan.ReturnsRows {
 		return 0, pgerr.New(pgerr.FeatureNotSupported, "COPY query must have a RETURNING clause")
+	}
+	if err := s.start(query, nil, &r); err != nil {
+		return 0, err
 	}
 	columns := make([]copyformat.Column, len(r.Columns))
 	for i, c := range r.Columns {
@@ -113,7 +120,11 @@ func (s *Session) copyTo(query *statement, stmt *pg.CopyStmt) (rows int64, err e
 	if err != nil {
 		return 0, err
 	}
-	if err := r.each(func(row []types.Value) error { rows++; return w.Row(row) }); err != nil {
+	if err := r.each(func(row []types.Value) error {
+		rows++
+		s.tables.Meter.Advance()
+		return w.Row(row)
+	}); err != nil {
 		return 0, err
 	}
 	if err := w.Close(); err != nil {
@@ -135,6 +146,11 @@ func (s *Session) copyFrom(stmt *pg.CopyStmt, relation *catalog.Relation, target
 	if err != nil {
 		return 0, err
 	}
+	if options.Freeze {
+		if err := s.checkFreeze(relation); err != nil {
+			return 0, err
+		}
+	}
 	wanted, err := s.copyFilter(stmt.WhereClause, relation, numbers)
 	if err != nil {
 		return 0, err
@@ -155,8 +171,12 @@ func (s *Session) copyFrom(stmt *pg.CopyStmt, relation *catalog.Relation, target
 				return nil, err
 			}
 		}
+		s.tables.Meter.Advance()
 		return row, s.Interrupted()
 	})
+	if relation.Kind == catalog.KindView {
+		count = s.tables.Meter.Read().Done // Whatever its trigger returns, it has taken the row.
+	}
 	switch {
 	case reader == nil, pgerr.Is(err, pgerr.UniqueViolation), pgerr.Is(err, pgerr.ForeignKeyViolation):
 		// Keys are checked in batches, so such an error names its key and not a line.
@@ -182,6 +202,21 @@ func (s *Session) checkCopyFrom(relation *catalog.Relation, columns []int) error
 		return nil
 	}
 	return s.CheckWritable("COPY FROM")
+}
+
+// checkFreeze keeps to PostgreSQL's conditions for COPY FREEZE, which changes nothing else here.
+func (s *Session) checkFreeze(relation *catalog.Relation) error {
+	var since table.Savepoint
+	if n := len(s.tx.savepoints); n > 0 {
+		since = s.tx.savepoints[n-1].tables
+	}
+	switch {
+	case relation.Partitioning != nil:
+		return pgerr.New(pgerr.FeatureNotSupported, "cannot perform COPY FREEZE on a partitioned table")
+	case !s.tables.Renewed(relation, since):
+		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot perform COPY FREEZE because the table was not created or truncated in the current subtransaction")
+	}
+	return nil
 }
 
 func (s *Session) requestData(options *copyformat.Options, table string) (*copyformat.Reader, error) {

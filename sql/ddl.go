@@ -2,6 +2,7 @@ package sql
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -69,6 +70,18 @@ func (h ddlHost) Notify(severity string, message *pgerr.Error) {
 }
 
 func (h ddlHost) InBlock() bool { return !h.alone() }
+
+func (h ddlHost) InUse(table catalog.OID) bool {
+	uses := func(r *result) bool { return r.instance != nil && r.of.stamp.Uses(table) }
+	for _, p := range h.portals.named {
+		if p.busy && uses(&p.result) {
+			return true
+		}
+	}
+	r := h.view.RelationByOID(table)
+	copied := r != nil && slices.ContainsFunc(h.view.Lineage(r), func(r *catalog.Relation) bool { return r.OID == h.tables.Meter.Read().Relation })
+	return h.routines.depth > 0 && (copied || uses(&h.portals.unnamed.result) || slices.ContainsFunc(h.routines.results, uses))
+}
 
 func (h ddlHost) Describe(_ context.Context, query *pg.Node) ([]tree.Result, error) {
 	st := h.definition.statement.inner(query)

@@ -66,20 +66,21 @@ type Engine struct {
 	started       int64
 
 	// ctx ends when the engine closes. It governs the waits that a client must not cancel.
-	ctx   context.Context
-	close context.CancelCauseFunc
+	ctx      context.Context
+	close    context.CancelCauseFunc
+	sweeping sync.WaitGroup
 
 	mu          sync.Mutex
 	sessions    map[uint32]*Session // by process id
 	lastProcess uint32
-	censuses    map[uint64]chan []sighting // those that wait for answers
+	censuses    map[uint64]chan report // those that wait for answers
 }
 
 // NewEngine returns once the catalog has been read.
 func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) {
 	config.MaxConnections = cmp.Or(config.MaxConnections, DefaultMaxConnections)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan []sighting{}}
+	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan report{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
 	e.statistics = stats.NewKeeper(db, config.Logger)
 	e.functions = library.Registry(sysview.Declare, declareFunctions)
@@ -93,21 +94,36 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	if e.catalog, err = catalog.Open(ctx, db, catalog.Config{Verifier: verifier, System: systemRelations()}); err != nil {
 		return nil, err
 	}
-	if err := ddl.CleanUp(ctx, e.catalog); err != nil {
-		config.Logger.Warn("cannot remove what earlier sessions left behind", "error", err)
-	}
+
 	e.ctx, e.close = context.WithCancelCause(context.Background())
 	e.notifications = notify.NewHub(db, config.Logger, func(hint []byte) { db.Signal(append(newSignal(signalNotify), hint...)) })
 	db.OnSignal(e.receive)
+	e.sweeping.Go(e.sweep)
 	return e, nil
 }
 
 // MaxConnections returns the bound on sessions.
 func (e *Engine) MaxConnections() int { return e.config.MaxConnections }
 
+// sweep removes, now and then, what crashes have left in the catalog.
+func (e *Engine) sweep() {
+	const every = 3 * time.Second
+	for janitor := (ddl.Janitor{Catalog: e.catalog}); ; {
+		if err := janitor.Sweep(e.ctx); err != nil {
+			e.config.Logger.Debug("cannot remove what crashed sessions left behind; will try again", "error", err)
+		}
+		select {
+		case <-e.ctx.Done():
+			return
+		case <-time.After(every):
+		}
+	}
+}
+
 // Close interrupts whatever the engine's sessions still wait for.
 func (e *Engine) Close() {
 	e.close(errTerminated.err)
+	e.sweeping.Wait()
 	e.notifications.Close()
 	e.statistics.Close()
 }

@@ -45,6 +45,7 @@ func declareFunctions(t *builtin.Table) {
 	t.Func("pg_terminate_backend(int4) bool volatile", onSession(func(s *Session, args []types.Value) (types.Value, error) {
 		return s.signalBackend(args[0].Int(), signalTerminate)
 	}))
+	t.Func("pg_blocking_pids(int4) int4[] volatile", onSession(blockingProcesses))
 	t.Func("pg_notify(text, text) void volatile nonstrict", onSession(func(s *Session, args []types.Value) (types.Value, error) {
 		return void, s.mailbox.Notify(args[0].Text(), args[1].Text())
 	}))

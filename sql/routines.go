@@ -42,9 +42,10 @@ type routines struct {
 // calls describes the routines that are running.
 type calls struct {
 	depth    int
-	triggers int  // how many of them are triggers
-	atomic   bool // the transaction may not be ended
-	stable   bool // the innermost is not volatile, so it sees what its caller does, and changes nothing
+	results  []*result // of their statements that are under way
+	triggers int       // how many of them are triggers
+	atomic   bool      // the transaction may not be ended
+	stable   bool      // the innermost is not volatile, so it sees what its caller does, and changes nothing
 }
 
 type notedCall struct {
@@ -146,6 +147,13 @@ func (h routineHost) NewSpool(columns []*types.Type) *spool.Spool {
 func (h routineHost) Notice(severity settings.Severity, notice *pgerr.Error) {
 	h.Session.Notice(severity, notice)
 	_ = h.flushIfFull() // The end of the statement meets the same error.
+}
+
+func (h routineHost) Setting(name string) string {
+	if setting, err := h.settings.Lookup(name); err == nil {
+		return h.settings.Get(setting)
+	}
+	return ""
 }
 
 func (h routineHost) CursorName() string {
@@ -337,6 +345,10 @@ func (rs routineStatement) run(args []types.Value, keep host.Keep) (out host.Res
 	}
 	var r result
 	defer r.close()
+	if !rs.readsNothing {
+		s.routines.results = append(s.routines.results, &r)
+		defer func() { s.routines.results = s.routines.results[:len(s.routines.results)-1] }()
+	}
 	if err := s.open(rs.statement, args, &r); err != nil {
 		return out, err
 	}

@@ -61,6 +61,7 @@ func (s *Session) applySettings() {
 	}
 	s.store.SetLockTimeout(values.LockTimeout)
 	s.view.SetSearchPath(values.SearchPath)
+	s.view.SetGuards(catalog.Guards{Policies: !values.RowSecurity, Views: values.RestrictViews})
 	s.activity.setApplication(values.ApplicationName)
 	s.applyRoles()
 	s.applied = values.Changes
@@ -242,8 +243,10 @@ func (s *Session) importSnapshot(id string) error {
 		return pgerr.New(pgerr.ActiveSQLTransaction, "SET TRANSACTION SNAPSHOT must be called before any query")
 	case s.settings.Transaction.Isolation == txn.ReadCommitted:
 		return pgerr.New(pgerr.FeatureNotSupported, "a snapshot-importing transaction must have isolation level SERIALIZABLE or REPEATABLE READ")
-	case err != nil || id != fmt.Sprintf(snapshotFormat, at, database):
+	case err != nil:
 		return pgerr.New(pgerr.InvalidParameterValue, `invalid snapshot identifier: "%s"`, id)
+	case id != fmt.Sprintf(snapshotFormat, at, database):
+		return pgerr.New(pgerr.UndefinedObject, `snapshot "%s" does not exist`, id)
 	case database != s.database:
 		return pgerr.New(pgerr.FeatureNotSupported, "cannot import a snapshot from a different database")
 	}

@@ -31,12 +31,23 @@ var sessionViews = []struct {
 		"state_change timestamptz, wait_event_type text, wait_event text, state text, backend_xid xid, backend_xmin xid, query_id int8, " +
 		"query text, backend_type text",
 		(*Session).activityRows},
+	{"pg_locks", "locktype text, database oid, relation oid, page int4, tuple int2, virtualxid text, transactionid xid, classid oid, objid oid, " +
+		"objsubid int2, virtualtransaction text, pid int4, mode text, granted bool, fastpath bool, waitstart timestamptz",
+		(*Session).lockRows},
+	{"pg_stat_progress_create_index", "pid int4, datid oid, datname name, relid oid, index_relid oid, command text, phase text, lockers_total int8, " +
+		"lockers_done int8, current_locker_pid int8, blocks_total int8, blocks_done int8, tuples_total int8, tuples_done int8, partitions_total int8, partitions_done int8",
+		progressRows(indexProgress)},
+	{"pg_stat_progress_copy", "pid int4, datid oid, datname name, relid oid, command text, type text, bytes_processed int8, bytes_total int8, " +
+		"tuples_processed int8, tuples_excluded int8, tuples_skipped int8",
+		progressRows(copyProgress)},
+	{"spandrel.schema_changes", "pid int4, datid oid, datname name, relid oid, index_name name, phase text, rows_done int8, rows_total int8, query text",
+		progressRows(schemaProgress)},
 }
 
 func systemRelations() []*catalog.Relation {
 	relations := slices.Clone(sysview.Relations())
 	for i, view := range sessionViews {
-		relations = append(relations, sysview.Define(firstViewOID+catalog.OID(i), "pg_catalog."+view.name, view.columns))
+		relations = append(relations, sysview.Define(firstViewOID+catalog.OID(i), view.name, view.columns))
 	}
 	return relations
 }
@@ -122,24 +133,4 @@ func (s *Session) cursorRows() (rows [][]types.Value, _ error) {
 		})
 	}
 	return rows, nil
-}
-
-var activityStates = map[byte]string{0: "active", 'I': "idle", 'T': "idle in transaction", 'E': "idle in transaction (aborted)"}
-
-func (s *Session) activityRows() (rows [][]types.Value, _ error) {
-	all, err := s.census()
-	for _, other := range all {
-		row := []types.Value{
-			0: types.NewOID(other.database), 1: textOrNull(s.view.NameOf(other.database)), 2: types.NewInt(int64(other.process)),
-			4: types.NewOID(other.login), 5: textOrNull(s.view.NameOf(other.login)), 6: types.NewText(other.application),
-			20: types.NewText("<insufficient privilege>"), 21: types.NewText("client backend"),
-		}
-		if s.view.ActsAs(s.view.User(), other.login) {
-			row[7], row[9], row[10] = hostOf(other.address), portOf(other.address), types.NewInt(other.connected)
-			row[11], row[12] = intOrNull(other.transactionStart), intOrNull(other.queryStart)
-			row[16], row[20] = types.NewText(activityStates[other.status]), types.NewText(other.query)
-		}
-		rows = append(rows, row)
-	}
-	return rows, err
 }

@@ -83,7 +83,10 @@ func (b *binder) funcCall(s *scope, n *pg.FuncCall) *tree.Expr {
 		} else if len(q.Names) > 0 {
 			b.fail(at, pgerr.SyntaxError, "positional argument cannot follow named argument")
 		}
-		args = append(args, b.expr(s, node))
+		// JDBC marks the place of an OUT parameter with a parameter of type void, which a function does not take.
+		if arg := b.expr(s, node); arg.Op != tree.Param || arg.Type != types.Void {
+			args = append(args, arg)
+		}
 	}
 	if n.AggWithinGroup {
 		for _, node := range n.AggOrder {

@@ -28,6 +28,8 @@ func (b *binder) indirection(s *scope, e *tree.Expr, steps []*pg.Node) *tree.Exp
 		switch {
 		case n > 0 && e.Type.Base() == types.JSONB:
 			e = b.operator("#>", e, b.jsonPath(s, steps[:n]), location(e))
+		case n == 1 && e.Type == types.Name && !steps[0].GetAIndices().IsSlice:
+			e = b.builtin("pg_name_byte", location(e), e, b.require(b.expr(s, steps[0].GetAIndices().Uidx), types.Int4, "array subscript"))
 		case n > 0:
 			e = b.subscript(s, e, steps[:n])
 		case steps[0].GetAStar() != nil:

@@ -25,6 +25,9 @@ func (b *binder) open(n *pg.RangeVar, mode txn.ObjectMode) *catalog.Relation {
 	if r.Kind == catalog.KindComposite {
 		b.fail(n.Location, pgerr.WrongObjectType, "cannot open relation %q", r.Name)
 	}
+	if r.Kind == catalog.KindView && !r.Virtual && b.Notes == nil && b.Catalog.Guards().Views {
+		b.fail(nowhere, pgerr.ObjectNotInPrerequisiteState, "access to non-system view %q is restricted", r.Name)
+	}
 	return r
 }
 
@@ -247,6 +250,9 @@ func (b *binder) policies(a *access, columns []*tree.Column, command byte, check
 	r := a.relation
 	if !b.Catalog.PoliciesApply(a.role, r) {
 		return nil
+	}
+	if b.Notes == nil && b.Catalog.Guards().Policies {
+		b.fail(nowhere, pgerr.InsufficientPrivilege, "query would be affected by row-level security policy for table %q", r.Name)
 	}
 	defer b.inside(r)()
 	var permissive, restrictive []*tree.Expr

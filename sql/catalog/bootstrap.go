@@ -33,6 +33,10 @@ func systemSnapshot(relations []*Relation) *Snapshot {
 	} {
 		s.add(&entry{object: &Role{Header: Header{OID: oid, Name: name}, Inherit: true, ConnectionLimit: -1}})
 	}
+	monitor := Get[*Role](s, 3373)
+	for _, role := range []OID{3374, 3375} {
+		monitor.MemberOf = append(monitor.MemberOf, Membership{OID: role + 7000, Role: role, Grantor: PostgresRole, Inherit: true, Set: true})
+	}
 	for _, r := range relations {
 		s.add(&entry{object: r})
 	}

@@ -39,7 +39,8 @@ func (v *View) CopyDatabase(ctx context.Context, from, to *Database) error {
 		}
 		c.renumber(reflect.ValueOf(clone))
 		if r, ok := clone.(*Relation); ok {
-			r.Since, r.Watch = 0, nil
+			r.Since = 0
+			r.Abandon()
 		}
 		edits[i].oid = clone.Head().OID
 		if edits[i].data, err = encode(clone); err != nil {

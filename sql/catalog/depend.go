@@ -98,7 +98,7 @@ func (d *dependencies) addRelation(r *Relation) {
 		d.add(by, false, Ref{OID: t.Function})
 		d.addColumns(by, false, r.OID, t.Columns...)
 		d.addExpr(by, 0, t.When)
-		d.add(by, true, Ref{OID: t.Parent})
+		d.add(by, true, Ref{OID: t.Parent}, Ref{OID: t.From})
 	}
 	for _, p := range r.Policies {
 		d.addExpr(Ref{OID: p.OID}, 0, p.Using)

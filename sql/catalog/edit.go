@@ -39,7 +39,7 @@ func (v *View) Reserve(ctx context.Context, space Space, parent OID, name string
 func (v *View) Vacate(ctx context.Context, d *Database) error {
 	const patience, pause = 5 * time.Second, 20 * time.Millisecond
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
-		err := v.lock(ctx, txn.Object{Class: presenceClass, ID: uint64(d.OID)}, txn.AccessExclusive, txn.NoWait)
+		err := v.lock(ctx, presenceIn(d.OID), txn.AccessExclusive, txn.NoWait)
 		if !errors.Is(err, txn.ErrLockUnavailable) {
 			return err
 		}
@@ -49,6 +49,13 @@ func (v *View) Vacate(ctx context.Context, d *Database) error {
 	}
 	return pgerr.New(pgerr.ObjectInUse, "database %q is being accessed by other users", d.Name)
 }
+
+// LockOrphan locks a temporary schema, unless the session that has it is still there.
+func (v *View) LockOrphan(ctx context.Context, s *Schema) error {
+	return v.lock(ctx, presenceIn(s.OID), txn.AccessExclusive, txn.NoWait)
+}
+
+func presenceIn(oid OID) txn.Object { return txn.Object{Class: presenceClass, ID: uint64(oid)} }
 
 // Edit returns a copy of the newest descriptor of an object, to change and Put.
 // It keeps other editors out; the caller's lock on the object keeps its users out.

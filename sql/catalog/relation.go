@@ -254,6 +254,8 @@ type Column struct {
 	Dims      int         `json:",omitzero"` // as declared; arrays do not heed it
 	Collation string      `json:",omitzero"`
 	NotNull   bool        `json:",omitzero"`
+	// PendingNotNull holds writers to NOT NULL while the existing rows are checked (S3).
+	PendingNotNull bool `json:",omitzero"`
 	// Stamp marks xmin, which only the copy from WithStamp has.
 	Stamp bool `json:"-"`
 	// Dropped marks a column that only keeps its place. Its value is always NULL.
@@ -383,6 +385,8 @@ type Constraint struct {
 	InitiallyDeferred bool `json:",omitzero"`
 	NotValid          bool `json:",omitzero"`
 	NoInherit         bool `json:",omitzero"`
+	// Pending marks a constraint that is NotValid only while the statement that adds it checks the existing rows (S3).
+	Pending bool `json:",omitzero"`
 	// Parent is the constraint of the partitioned table that this one copies.
 	Parent  OID    `json:",omitzero"`
 	Comment string `json:",omitzero"`
@@ -445,6 +449,8 @@ type Trigger struct {
 	Enabled    byte   // as pg_trigger.tgenabled
 	OldTable   string `json:",omitzero"`
 	NewTable   string `json:",omitzero"`
+	// From is the other table that a constraint trigger is about, and is dropped with.
+	From OID `json:",omitzero"`
 
 	Constraint        bool   `json:",omitzero"`
 	Deferrable        bool   `json:",omitzero"`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
 )
 
 // tempAlias names the session's own temporary schema.
@@ -155,6 +156,10 @@ func (v *View) ensureTempSchema(ctx context.Context) (*Schema, error) {
 	}
 	name := tempAlias + "_" + strconv.Itoa(int(oid))
 	s := &Schema{Header: Header{OID: oid, Name: name, Parent: v.scope.database, Owner: PostgresRole}, TempNode: v.catalog.db.NodeID()}
+	v.presence.UnlockObject(presenceIn(v.scope.temp), txn.AccessShare)
+	if err := v.presence.LockObject(ctx, presenceIn(oid), txn.AccessShare, txn.Block); err != nil {
+		return nil, err
+	}
 	v.scope.temp = oid
 	return s, v.Put(ctx, s)
 }

@@ -20,7 +20,7 @@ const (
 	nameClass
 	// commitClass is locked by every commit that changes the catalog, for its invalidation.
 	commitClass
-	// presenceClass is held on a database by every session in it.
+	// presenceClass is held on a database by every session in it, and on a temporary schema by its own.
 	presenceClass
 )
 
@@ -57,7 +57,20 @@ type edit struct {
 type Scope struct {
 	database, user, temp OID
 	path                 string
+	guards               Guards
 }
+
+// Guards are the settings with which a client, such as pg_dump, has some reads refused.
+type Guards struct {
+	// Policies refuses a table whose rows they would limit, and Views any view that a user defined.
+	Policies, Views bool
+}
+
+// SetGuards sets the session's guards.
+func (v *View) SetGuards(g Guards) { v.scope.guards = g }
+
+// Guards returns the session's guards.
+func (v *View) Guards() Guards { return v.scope.guards }
 
 // Connect opens a view for a role that has been authenticated. The caller must Close it.
 func (c *Catalog) Connect(ctx context.Context, database, role string) (*View, error) {
@@ -74,7 +87,7 @@ func (v *View) connect(ctx context.Context, database, role string) error {
 		return err
 	}
 	oid := v.Lookup(Databases, 0, database)
-	if err := v.presence.Attend(ctx, txn.Object{Class: presenceClass, ID: uint64(oid)}); err != nil {
+	if err := v.presence.Attend(ctx, presenceIn(oid)); err != nil {
 		return err
 	}
 	if err := v.Refresh(ctx); err != nil {
@@ -168,12 +181,17 @@ func (v *View) rebase(base *Snapshot) error {
 
 // A Mark is the catalog's part of a savepoint.
 type Mark struct {
-	base, snapshot *Snapshot
-	edits          int
+	base, snapshot   *Snapshot
+	edits, allocated int
 }
 
 // Mark marks the present.
-func (v *View) Mark() Mark { return Mark{v.base, v.Snapshot, len(v.edits)} }
+func (v *View) Mark() Mark { return Mark{v.base, v.Snapshot, len(v.edits), len(v.allocated)} }
+
+// AllocatedSince reports whether some storage is the transaction's own, and newer than m.
+func (v *View) AllocatedSince(m Mark, id StorageID) bool {
+	return slices.Contains(v.allocated[m.allocated:], id)
+}
 
 // Restore undoes the changes since m.
 func (v *View) Restore(m Mark) {
@@ -365,6 +383,11 @@ func (v *View) Acquire(ctx context.Context, s *Stamp) (bool, error) {
 		return false, nil // Planning again falls back on older descriptors, or fails.
 	}
 	return err == nil, err
+}
+
+// Uses reports whether a plan reads or writes a relation.
+func (s *Stamp) Uses(oid OID) bool {
+	return slices.ContainsFunc(s.locks, func(l stampLock) bool { return l.oid == oid })
 }
 
 // ChangesShared reports whether a plan may write or lock the rows of a table that is not temporary.

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/spandreldb/spandrel/txn"
@@ -12,8 +13,6 @@ type Watch struct {
 	// Storage holds a pair for each row that was inserted or deleted, or in which one of Columns changed.
 	Storage StorageID
 	Columns []int
-	// Node runs the build.
-	Node uint32
 }
 
 // Aside runs f in a transaction of its own, as the superuser and in no database, and commits it.
@@ -33,35 +32,18 @@ func (c *Catalog) Aside(ctx context.Context, f func(*View) error) error {
 	return v.Commit(ctx)
 }
 
-// SetWatch gives a table a watch, or takes it away.
-func (v *View) SetWatch(ctx context.Context, table OID, watch *Watch) error {
-	r := v.RelationByOID(table)
-	if r == nil {
-		return txn.ErrSerialization
-	}
-	r, err := Edit(ctx, v, r)
-	if err != nil {
-		return err
-	}
-	r.Watch = watch
-	return v.Put(ctx, r)
+// Unfinished reports whether a table has something of an online change, which may have been given up.
+func (r *Relation) Unfinished() bool {
+	return r.Watch != nil || slices.ContainsFunc(r.Constraints, func(c *Constraint) bool { return c.Pending }) ||
+		slices.ContainsFunc(r.Columns, func(c *Column) bool { return c.PendingNotNull })
 }
 
-// DropWatch removes a watch that a table may still have. If that fails, it lasts until the next build or the node's restart.
-func (c *Catalog) DropWatch(ctx context.Context, table OID, id StorageID) {
-	_ = c.Aside(ctx, func(v *View) error {
-		has := func() bool {
-			r := v.RelationByOID(table)
-			return r != nil && r.Watch != nil && r.Watch.Storage == id
-		}
-		if !has() {
-			return nil
-		}
-		if err := v.claim(ctx, v.RelationByOID(table)); err != nil || !has() {
-			return err
-		}
-		return v.SetWatch(ctx, table, nil)
-	})
+// Abandon removes from a descriptor that is being edited all that makes it Unfinished.
+func (r *Relation) Abandon() {
+	r.Watch, r.Constraints = nil, slices.DeleteFunc(r.Constraints, func(c *Constraint) bool { return c.Pending })
+	for _, c := range r.Columns {
+		c.PendingNotNull = false
+	}
 }
 
 // ownedStorage is StorageIDs with that of the watch.

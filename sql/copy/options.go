@@ -7,6 +7,7 @@
 package copy
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,8 +37,8 @@ type Column struct {
 
 // Options describe the data of one COPY.
 type Options struct {
-	Binary  bool
-	Columns []Column
+	Binary, Freeze bool
+	Columns        []Column
 	// Verbose asks for a notice for each row that is skipped, and Silent for none at all.
 	Verbose, Silent bool
 
@@ -117,6 +118,10 @@ func NewOptions(stmt *pg.CopyStmt, columns []Column) (*Options, error) {
 		if err := o.admit(node.GetDefElem().Defname, stmt.IsFrom); err != nil {
 			return nil, err
 		}
+	}
+	var valid bool
+	if o.Freeze, valid = settings.ParseBool(cmp.Or(g.text("freeze", "false"), "true")); !valid {
+		return nil, pgerr.New(pgerr.SyntaxError, "freeze requires a Boolean value")
 	}
 	for _, read := range []func(given) error{o.readHeader, o.readMarkers, o.readForced, o.readErrorHandling, o.readEncoding} {
 		if err := read(g); err != nil {

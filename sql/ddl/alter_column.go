@@ -1,6 +1,7 @@
 package ddl
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -115,6 +116,18 @@ func (s *Session) columnsHolding(oid catalog.OID, visit func(*catalog.Relation, 
 
 // checkRowTypeUnused refuses a change that would leave stored values of r's row type behind.
 func (s *Session) checkRowTypeUnused(r *catalog.Relation) error {
+	for _, d := range s.view.Dependents(catalog.Ref{OID: r.OID}) {
+		user, _ := s.view.Object(d.By.OID).(*catalog.Relation)
+		var keys []catalog.IndexKey
+		if x := cmp.Or(user, &catalog.Relation{}).Index(d.By.OID); x != nil {
+			keys = x.Keys
+		} else if user != nil && user.Partitioning != nil {
+			keys = user.Partitioning.Keys
+		}
+		if slices.ContainsFunc(keys, func(k catalog.IndexKey) bool { return contains(k.Type, r.RowTypeOID) }) {
+			return pgerr.New(pgerr.FeatureNotSupported, "cannot alter %s %q because %s uses its row type", r.Noun(), r.Name, s.view.Describe(d.By))
+		}
+	}
 	return s.columnsHolding(r.OID, func(user *catalog.Relation, c *catalog.Column) error {
 		return pgerr.New(pgerr.FeatureNotSupported, `cannot alter %s %q because column "%s.%s" uses its row type`, r.Noun(), r.Name, user.Name, c.Name)
 	})

@@ -28,6 +28,7 @@ type pass int
 const (
 	passDrop pass = iota
 	passType
+	passLateDrop
 	passColumn
 	passNotNull
 	passKey
@@ -140,6 +141,9 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 		}
 		mode = max(mode, formOf(cmds[i]).lock)
 	}
+	if done, err := s.alterOnline(ctx, n); done || err != nil {
+		return err
+	}
 	oid, err := s.lockAltered(ctx, n.Relation, n.Objtype, mode)
 	if err != nil {
 		return s.skip(n.MissingOk, err)
@@ -148,8 +152,10 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 	if r == nil {
 		return s.alterIndex(ctx, oid, cmds)
 	}
-	if err := s.checkIdle(r, "ALTER TABLE"); err != nil {
-		return err
+	for _, member := range s.view.WithPartitions(r) {
+		if err := s.checkIdle(member, "ALTER TABLE"); err != nil {
+			return err
+		}
 	}
 	for _, cmd := range cmds {
 		if !strings.ContainsRune(formOf(cmd).kinds, rune(r.Kind)) {
@@ -159,7 +165,17 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 			return err
 		}
 	}
-	slices.SortStableFunc(cmds, func(a, b *pg.AlterTableCmd) int { return int(formOf(a).pass - formOf(b).pass) })
+	// USING may read a column that the statement drops.
+	converts := slices.ContainsFunc(cmds, func(cmd *pg.AlterTableCmd) bool {
+		return formOf(cmd).pass == passType && cmd.Def.GetColumnDef().RawDefault != nil
+	})
+	passOf := func(cmd *pg.AlterTableCmd) pass {
+		if converts && cmd.Subtype == pg.AlterTableType_AT_DropColumn {
+			return passLateDrop
+		}
+		return formOf(cmd).pass
+	}
+	slices.SortStableFunc(cmds, func(a, b *pg.AlterTableCmd) int { return int(passOf(a) - passOf(b)) })
 	for len(cmds) > 0 {
 		size := 1
 		for size < len(cmds) && formOf(cmds[0]).pass == passType && formOf(cmds[size]).pass == passType {

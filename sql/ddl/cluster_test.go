@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/sql/sqltest"
@@ -13,11 +14,14 @@ import (
 
 // TestAcrossNodes gives each case two connections, to different nodes of one cluster.
 func TestAcrossNodes(t *testing.T) {
+	t.Parallel()
 	cluster := testcluster.New(t, 3)
 	_, first := sqltest.Serve(t, cluster.DB(0), nil)
 	_, second := sqltest.Serve(t, cluster.DB(1), nil)
+	sqltest.Serve(t, cluster.DB(2), nil)
 	for name, run := range map[string]func(t *testing.T, a, b sqltest.Conn){
 		"visibility": testVisibility, "names": testNames, "snapshots": testSnapshots, "keys": testKeys, "online": testOnlineIndex,
+		"constraints": testOnlineConstraints, "locks": testLocks,
 	} {
 		t.Run(name, func(t *testing.T) { run(t, sqltest.Connect(t, first), sqltest.Connect(t, second)) })
 	}
@@ -138,6 +142,7 @@ func testOnlineIndex(t *testing.T, a, b sqltest.Conn) {
 	})
 	wantCode(t, a.Try("CREATE UNIQUE INDEX CONCURRENTLY failing ON busy ((v / 2))"), "23505")
 	wantCode(t, a.Try("CREATE UNIQUE INDEX CONCURRENTLY busy_v ON busy (v)"), "")
+	wantCode(t, a.Try("REINDEX INDEX CONCURRENTLY busy_v"), "")
 	close(stop)
 	writing.Wait()
 	const byIndex = "SELECT id, v FROM busy ORDER BY v LIMIT 1000000"
@@ -146,5 +151,106 @@ func testOnlineIndex(t *testing.T, a, b sqltest.Conn) {
 	}
 	if a.Run(byIndex) != a.Run("SELECT id, v FROM busy ORDER BY v + 0") {
 		t.Error("the index differs from its table")
+	}
+}
+
+// await returns once a query gives an answer.
+func await(t *testing.T, c sqltest.Conn, sql, want string) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); c.Run(sql) != want; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%s never gave %q", sql, want)
+		}
+	}
+}
+
+// gate defines a function that passes every value, but waits at 1 for whoever holds advisory lock 1.
+const gate = `CREATE OR REPLACE FUNCTION gate(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+	BEGIN IF n = 1 THEN PERFORM pg_advisory_xact_lock_shared(1); END IF; RETURN n; END $$`
+
+// halted runs a statement on a, and returns once it waits at the gate. finish lets it go on, and returns its code.
+func halted(t *testing.T, a, b sqltest.Conn, sql string) (finish func() string) {
+	t.Helper()
+	b.Run("SELECT pg_advisory_lock(1)")
+	code := make(chan string, 1)
+	go func() { code <- a.Try(sql) }()
+	await(t, b, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted", "1")
+	return func() string {
+		b.Run("SELECT pg_advisory_unlock(1)")
+		return <-code
+	}
+}
+
+// testOnlineConstraints checks S3 with changes that are halted in their scans, so that writers provably go on.
+func testOnlineConstraints(t *testing.T, a, b sqltest.Conn) {
+	a.Run(gate)
+	a.Run("CREATE TABLE big (id int PRIMARY KEY, v int, w int); INSERT INTO big SELECT i, i, i FROM generate_series(1, 10000) i")
+
+	finish := halted(t, a, b, "ALTER TABLE big ADD CONSTRAINT positive CHECK (gate(v) > 0)")
+	b.Want("SELECT phase, rows_total FROM spandrel.schema_changes WHERE relid = 'big'::regclass", "validating rows|10000")
+	wantCode(t, b.Try("UPDATE big SET v = -1 WHERE id = 2"), "23514")
+	wantCode(t, b.Try("INSERT INTO big VALUES (0, 10001, NULL)"), "")
+	wantCode(t, finish(), "")
+
+	// More rows change than one pause would take, and two swap their values.
+	finish = halted(t, a, b, "CREATE UNIQUE INDEX big_v ON big (gate(v))")
+	b.Want("SELECT phase FROM pg_stat_progress_create_index", "building index")
+	b.Run("UPDATE big SET v = v + 20000 WHERE id > 9000; UPDATE big SET v = 5 - v WHERE id IN (2, 3); DELETE FROM big WHERE id = 4")
+	wantCode(t, finish(), "")
+	a.Want("SELECT id FROM big WHERE gate(v) IN (2, 3, 4, 9001, 29001) ORDER BY gate(v)", "3\n2\n9001")
+	wantCode(t, a.Try("INSERT INTO big VALUES (-1, 29001)"), "23505")
+
+	// A duplicate that arrives during the build fails it.
+	finish = halted(t, a, b, "CREATE UNIQUE INDEX big_w ON big (gate(w))")
+	b.Run("UPDATE big SET w = 7 WHERE id = 8")
+	wantCode(t, finish(), "23505")
+
+	// What fails leaves nothing behind.
+	a.Run("CREATE TABLE few (id int PRIMARY KEY)")
+	wantCode(t, a.Try("ALTER TABLE big ADD FOREIGN KEY (w) REFERENCES few"), "23503")
+	wantCode(t, a.Try("ALTER TABLE big ALTER w SET NOT NULL"), "23502")
+	wantCode(t, a.Try("ALTER TABLE big ADD UNIQUE (w)"), "23505")
+	b.Run("INSERT INTO big VALUES (-1, 10002, NULL), (-2, 10003, -5); DELETE FROM big WHERE id <= 0 OR id = 8; INSERT INTO big VALUES (4, 4, 4), (8, 8, 8)")
+	for _, action := range []string{"ADD FOREIGN KEY (w) REFERENCES big", "ALTER w SET NOT NULL", "ADD UNIQUE (w)"} {
+		a.Run("ALTER TABLE big " + action)
+	}
+	b.Want("SELECT conname, convalidated FROM pg_constraint WHERE conrelid = 'big'::regclass ORDER BY 1", "big_pkey|t\nbig_w_fkey|t\nbig_w_key|t\npositive|t")
+	wantCode(t, b.Try("INSERT INTO big VALUES (-1, 10002, NULL)"), "23502")
+}
+
+func testLocks(t *testing.T, a, b sqltest.Conn) {
+	a.Run("CREATE TABLE held (id int PRIMARY KEY); INSERT INTO held VALUES (1)")
+	waiter := b.Run("SELECT pg_backend_pid()")
+	for blocked, event := range map[string]string{"DELETE FROM held": "transactionid", "TRUNCATE held": "relation"} {
+		a.Run("BEGIN; INSERT INTO held VALUES (2); SELECT FROM held FOR UPDATE")
+		code := make(chan string, 1)
+		go func() { code <- b.Try(blocked) }()
+		await(t, a, "SELECT pg_blocking_pids("+waiter+") = ARRAY[pg_backend_pid()]", "t")
+		a.Want("SELECT wait_event_type, wait_event, query FROM pg_stat_activity WHERE pid = "+waiter, "Lock|"+event+"|"+blocked)
+		a.Want("SELECT mode FROM pg_locks WHERE relation = 'held'::regclass AND pid = pg_backend_pid() ORDER BY 1", "RowExclusiveLock\nRowShareLock")
+		a.Want("SELECT pg_cancel_backend("+waiter+")", "t")
+		wantCode(t, <-code, "57014")
+		a.Run("ROLLBACK")
+	}
+}
+
+// A node that dies in the middle of online changes leaves the others to undo them.
+func TestCrashDuringOnlineChange(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.New(t, 3)
+	_, first := sqltest.Serve(t, cluster.DB(0), nil)
+	sqltest.Serve(t, cluster.DB(1), nil)
+	_, second := sqltest.Serve(t, cluster.DB(2), nil)
+	survivor, doomed := sqltest.Connect(t, first), sqltest.Connect(t, second)
+	doomed.Run(gate)
+	doomed.Run("CREATE TEMP TABLE scratch (a int); CREATE TABLE big AS SELECT generate_series(1, 10000) AS v")
+	finish := halted(t, doomed, survivor, "ALTER TABLE big ADD CHECK (gate(v) > 0)")
+	wantCode(t, survivor.Try("INSERT INTO big VALUES (-1)"), "23514")
+	cluster.CutPower(2)
+	await(t, survivor, "SELECT count(*) FROM pg_constraint", "0")
+	await(t, survivor, "SELECT count(*) FROM pg_class WHERE relname = 'scratch'", "0")
+	survivor.Run("INSERT INTO big VALUES (-1)")
+	if finish() == "" {
+		t.Error("a change that was cut off reported success")
 	}
 }

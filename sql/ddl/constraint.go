@@ -98,6 +98,10 @@ func (s *Session) defineCheck(ctx context.Context, t *draft, n *pg.Constraint) e
 		named = c.Columns
 	}
 	c.Name = s.constraintName(t, n.Conname, named, "check")
+	if own := t.Constraint(c.Name); own != nil && own.Parent != 0 && sqlOf(own.Check) == c.Check.SQL {
+		s.notice(pgerr.SuccessfulCompletion, "merging constraint %q with inherited definition", c.Name)
+		return nil
+	}
 	return s.addCheck(ctx, t, c)
 }
 
@@ -120,6 +124,15 @@ func (s *Session) defineKey(ctx context.Context, t *draft, n *pg.Constraint, nam
 	if n.Indexname != "" {
 		return s.adoptIndex(ctx, t, n, c)
 	}
+	x, err := s.keyIndex(ctx, t.Relation, n, name)
+	if err != nil {
+		return err
+	}
+	return s.addIndex(ctx, t, x, c)
+}
+
+// keyIndex returns the index that a primary key or a unique constraint needs.
+func (s *Session) keyIndex(ctx context.Context, r *catalog.Relation, n *pg.Constraint, name string) (*catalog.Index, error) {
 	stmt := &pg.IndexStmt{
 		Idxname: name, AccessMethod: "btree", TableSpace: n.Indexspace, Options: n.Options, Unique: true, NullsNotDistinct: n.NullsNotDistinct,
 	}
@@ -132,15 +145,11 @@ func (s *Session) defineKey(ctx context.Context, t *draft, n *pg.Constraint, nam
 	names := catalog.Strings(n.Keys)
 	for i, name := range names {
 		if slices.Contains(names[:i], name) {
-			return pgerr.New(pgerr.DuplicateColumn, "column %q appears twice in a primary key or unique constraint", name)
+			return nil, pgerr.New(pgerr.DuplicateColumn, "column %q appears twice in a primary key or unique constraint", name)
 		}
 	}
 	stmt.IndexParams, stmt.IndexIncludingParams = elements(names), elements(catalog.Strings(n.Including))
-	x, err := s.defineIndex(ctx, t.Relation, stmt)
-	if err != nil {
-		return err
-	}
-	return s.addIndex(ctx, t, x, c)
+	return s.defineIndex(ctx, r, stmt)
 }
 
 // adoptIndex makes a constraint of an existing index, for USING INDEX.
@@ -363,6 +372,9 @@ func (s *Session) alterConstraint(_ context.Context, t *draft, cmd *pg.AlterTabl
 	}
 	if c.Kind != catalog.ForeignKey {
 		return pgerr.New(pgerr.WrongObjectType, "constraint %q of relation %q is not a foreign key constraint", c.Name, t.Name)
+	}
+	if c.Parent != 0 && !t.inherited {
+		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot alter constraint %q on relation %q", c.Name, t.Name).WithHint("Alter the constraint that it derives from instead.")
 	}
 	c.Deferrable, c.InitiallyDeferred = n.Deferrable, n.Initdeferred
 	return nil

@@ -18,8 +18,7 @@ type draft struct {
 	empty bool
 	// inherited says that the table is a partition, which is changed because its parent is.
 	inherited bool
-	// fill, if not nil, replaces the usual way of filling an index.
-	fill func(*catalog.Index) (rows int64, err error)
+
 	// sequences are those of new serial and identity columns, which get their owner once the table is stored.
 	sequences map[int]catalog.OID
 }

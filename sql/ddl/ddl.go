@@ -30,6 +30,8 @@ type Host interface {
 	Notify(severity string, message *pgerr.Error)
 	// InBlock reports whether the statement shares its transaction with others.
 	InBlock() bool
+	// InUse reports whether a statement that has called this one, through a routine, reads or writes a table.
+	InUse(table catalog.OID) bool
 	// Describe and Query plan and run the query of CREATE TABLE AS, with the statement's parameters.
 	Describe(ctx context.Context, query *pg.Node) ([]tree.Result, error)
 	Query(ctx context.Context, query *pg.Node, yield func(row []types.Value) error) error
@@ -62,6 +64,9 @@ func NewSession(host Host, tables *table.Session, env *bind.Env) *Session {
 
 // Run runs a statement inside table.Session.Statement, and returns its command tag.
 func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
+	if s.tables.Meter.Read().Phase == "" {
+		defer s.tables.Meter.Stop()
+	}
 	switch n := node.Node.(type) {
 	case *pg.Node_CreatedbStmt:
 		return "CREATE DATABASE", s.createDatabase(ctx, n.CreatedbStmt)

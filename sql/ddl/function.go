@@ -83,6 +83,9 @@ func (s *Session) setFunctionOptions(f *catalog.Function, nodes []*pg.Node) (err
 		}
 		switch option.Defname {
 		case "as":
+			if len(option.Arg.GetList().Items) > 1 {
+				err = invalidFunction("only one AS item is needed")
+			}
 			f.Body = option.Arg.GetList().Items[0].GetString_().Sval
 		case "language":
 			f.Language = value
@@ -108,6 +111,9 @@ func (s *Session) setFunctionOptions(f *catalog.Function, nodes []*pg.Node) (err
 				err = pgerr.New(pgerr.InvalidParameterValue, "ROWS is not applicable when function does not return a set")
 			}
 		case "set":
+			if name := option.Arg.GetVariableSetStmt().Name; oneOf("transaction_isolation", "transaction_read_only", "transaction_deferrable")(name) {
+				return pgerr.New(pgerr.FeatureNotSupported, "parameter %q cannot be set locally in functions", name)
+			}
 			f.Settings, err = s.applySet(f.Settings, 0, option.Arg.GetVariableSetStmt())
 		default:
 			err = pgerr.Unsupported("the function attribute %s", strings.ToUpper(option.Defname))

@@ -11,6 +11,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -46,10 +47,10 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 			return s.skip(n.IfNotExists, err)
 		}
 	}
-	if online, err := s.buildsOnline(ctx, r, x, n.Concurrent); err != nil {
+	if online, err := s.online(ctx, r, n.Concurrent); err != nil {
 		return err
-	} else if online {
-		return s.createIndexOnline(ctx, r, x)
+	} else if online && x.Stored() {
+		return s.addIndexOnline(ctx, r, x, nil)
 	}
 	if r, err = lockObject(ctx, s, r, txn.Share); err != nil {
 		return err
@@ -67,8 +68,11 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 	return s.store(ctx, t)
 }
 
-// checkIdle refuses to change a table on which deferred checks wait.
+// checkIdle refuses to change a table that an enclosing statement is using, or on which deferred checks wait.
 func (s *Session) checkIdle(r *catalog.Relation, statement string) error {
+	if s.host != nil && s.host.InUse(r.OID) {
+		return pgerr.New(pgerr.ObjectInUse, "cannot %s %q because it is being used by active queries in this session", statement, r.Name)
+	}
 	if s.tables.HasPendingChecks(r.OID) {
 		return pgerr.New(pgerr.ObjectInUse, "cannot %s %q because it has pending trigger events", statement, r.Name)
 	}
@@ -171,6 +175,9 @@ func (s *Session) defineIndexKey(ctx context.Context, r *catalog.Relation, metho
 	if method != "btree" && (e.Ordering > pg.SortByDir_SORTBY_DEFAULT || e.NullsOrdering > pg.SortByNulls_SORTBY_NULLS_DEFAULT) {
 		return key, pgerr.New(pgerr.FeatureNotSupported, "access method %q does not support ordering options", method)
 	}
+	if key.Type.Kind == types.KindPseudo {
+		return key, pgerr.New(pgerr.InvalidTableDefinition, "column %q has pseudo-type %s", key.Name, key.Type)
+	}
 	if len(e.Opclass) > 0 {
 		key.Opclass = e.Opclass[len(e.Opclass)-1].GetString_().Sval
 	}
@@ -192,15 +199,27 @@ func (s *Session) addIndex(ctx context.Context, t *draft, x *catalog.Index, c *c
 	if err := checkPartitionedKey(t.Relation, x); err != nil {
 		return err
 	}
+	if err := s.nameIndex(ctx, t, x, c); err != nil {
+		return err
+	}
+	if err := s.appendIndex(ctx, t, x, c); err != nil {
+		return err
+	}
+	return s.fillIndex(ctx, t, x)
+}
+
+// nameIndex reserves the name of an index, which it makes up if there is none.
+func (s *Session) nameIndex(ctx context.Context, t *draft, x *catalog.Index, c *catalog.Constraint) error {
 	if x.Name == "" {
 		x.Name = s.indexName(t, x, c)
 	}
 	if s.relationNameTaken(t.Relation, x.Name) {
 		return duplicateRelation(x.Name)
 	}
-	if err := s.reserve(ctx, catalog.Relations, t.Parent, x.Name); err != nil {
-		return err
-	}
+	return s.reserve(ctx, catalog.Relations, t.Parent, x.Name)
+}
+
+func (s *Session) appendIndex(ctx context.Context, t *draft, x *catalog.Index, c *catalog.Constraint) error {
 	if err := s.newOIDs(ctx, &x.OID); err != nil {
 		return err
 	}
@@ -210,7 +229,7 @@ func (s *Session) addIndex(ctx context.Context, t *draft, x *catalog.Index, c *c
 		}
 	}
 	t.Indexes = append(t.Indexes, x)
-	return s.fillIndex(ctx, t, x)
+	return nil
 }
 
 func (s *Session) indexName(t *draft, x *catalog.Index, c *catalog.Constraint) string {
@@ -249,11 +268,7 @@ func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (er
 	}
 	// An index's expressions run with its owner's privileges, and not those of whoever builds it.
 	defer s.view.ActAs(t.Owner)()
-	if t.fill != nil {
-		t.Rows, err = t.fill(x)
-	} else {
-		t.Rows, err = s.tables.BuildIndex(ctx, t.Relation, x)
-	}
+	t.Rows, err = s.tables.BuildIndex(ctx, t.Relation, x)
 	t.Analyzed = t.Analyzed || t.Rows > 0
 	return err
 }

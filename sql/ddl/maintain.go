@@ -194,9 +194,13 @@ func (s *Session) analyze(ctx context.Context, r *catalog.Relation) error {
 func (s *Session) reindex(ctx context.Context, n *pg.ReindexStmt) error {
 	var targets []*catalog.Relation
 	var only catalog.OID
+	concurrently, mode := slices.ContainsFunc(n.Params, func(p *pg.Node) bool { return p.GetDefElem().Defname == "concurrently" }), txn.Share
+	if concurrently {
+		mode = gentle
+	}
 	switch n.Kind {
 	case pg.ReindexObjectType_REINDEX_OBJECT_INDEX, pg.ReindexObjectType_REINDEX_OBJECT_TABLE:
-		oid, err := s.lockRange(ctx, n.Relation, txn.Share, s.maintains)
+		oid, err := s.lockRange(ctx, n.Relation, mode, s.maintains)
 		if err != nil {
 			return err
 		}
@@ -211,42 +215,61 @@ func (s *Session) reindex(ctx context.Context, n *pg.ReindexStmt) error {
 		}
 		targets = s.view.WithPartitions(r)
 	case pg.ReindexObjectType_REINDEX_OBJECT_SCHEMA:
-		ref, err := s.address(ctx, pg.ObjectType_OBJECT_SCHEMA, pg.MakeStrNode(n.Name), txn.AccessShare)
+		schema, err := s.view.Schema(n.Name)
+		if err == nil && !s.view.ActsAs(s.view.User(), catalog.MaintainRole) {
+			err = s.view.CheckOwner(schema)
+		}
 		if err != nil {
 			return err
 		}
-		targets = s.storedIn(catalog.Get[*catalog.Schema](s.view.Snapshot, ref.OID))
+		targets = s.storedIn(schema)
 	default:
 		if n.Name != "" && n.Name != s.view.Database().Name {
 			return pgerr.New(pgerr.FeatureNotSupported, "can only reindex the currently open database")
+		}
+		if concurrently && n.Kind == pg.ReindexObjectType_REINDEX_OBJECT_SYSTEM {
+			return errSystemReindex
 		}
 		if err := s.view.CheckOwner(s.view.Database()); err != nil || n.Kind == pg.ReindexObjectType_REINDEX_OBJECT_SYSTEM {
 			return err
 		}
 		targets = s.storedIn(s.view.Schemas()...)
 	}
-	if n.Relation == nil || slices.ContainsFunc(n.Params, func(p *pg.Node) bool { return p.GetDefElem().Defname == "concurrently" }) {
+	if n.Relation == nil || concurrently || targets[0].Partitioning != nil {
 		if err := s.alone("REINDEX"); err != nil {
 			return err
 		}
 	}
+	if n.Relation != nil && concurrently && targets[0].Virtual {
+		return errSystemReindex
+	}
 	for _, r := range targets {
-		if err := s.rebuildIndexes(ctx, r, only); err != nil {
+		// The writers of a table stay paused from the end of its build until the commit, so only a lone one is built online.
+		if err := s.rebuildIndexes(ctx, r, only, concurrently && len(targets) == 1); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+var errSystemReindex = pgerr.New(pgerr.FeatureNotSupported, "cannot reindex system catalogs concurrently")
+
 // rebuildIndexes rebuilds one secondary index of a table, or all if only is zero.
-func (s *Session) rebuildIndexes(ctx context.Context, r *catalog.Relation, only catalog.OID) error {
+func (s *Session) rebuildIndexes(ctx context.Context, r *catalog.Relation, only catalog.OID, concurrently bool) error {
+	wanted := func(x *catalog.Index) bool {
+		return x.Storage != 0 && x.Storage != r.Storage && (only == 0 || x.OID == only || x.Parent == only)
+	}
+	offline := func(x *catalog.Index) bool { return wanted(x) && x.Deferrable }
+	if concurrently && r.Persistence != catalog.Temporary && !slices.ContainsFunc(r.Indexes, offline) {
+		return s.reindexOnline(ctx, r, wanted)
+	}
 	r, err := lockObject(ctx, s, r, txn.Share)
 	if err != nil || r.Storage == 0 {
 		return err
 	}
 	return s.alter(ctx, r, func(t *draft) error {
 		for _, x := range t.Indexes {
-			if x.Storage != t.Storage && (only == 0 || x.OID == only || x.Parent == only) {
+			if wanted(x) {
 				if err := s.fillIndex(ctx, t, x); err != nil {
 					return err
 				}

@@ -73,6 +73,9 @@ func (s *Session) inheritColumns(ctx context.Context, t *draft, name *pg.RangeVa
 	case parent.Partitioning == nil:
 		return nil, pgerr.New(pgerr.InvalidObjectDefinition, "%q is not partitioned", parent.Name)
 	}
+	if err := s.checkIdle(parent, "CREATE TABLE .. PARTITION OF"); err != nil {
+		return nil, err
+	}
 	return parent, s.copyColumns(ctx, t, parent, likeDefaults|likeGenerated|likeStorage)
 }
 
@@ -335,6 +338,11 @@ func (s *Session) attachPartition(ctx context.Context, parent *draft, cmd *pg.Al
 	if err := checkAttachable(parent.Relation, r); err != nil {
 		return err
 	}
+	for _, under := range s.view.WithPartitions(r) {
+		if keys := parent.ForeignKeysTo(under.OID); len(keys) > 0 {
+			return pgerr.New(pgerr.FeatureNotSupported, "cannot attach table %q as a partition because it is referenced by foreign key %q", under.Name, keys[0].Name)
+		}
+	}
 	return s.alter(ctx, r, func(t *draft) error { return s.attach(ctx, parent.Relation, t, n.Bound) })
 }
 
@@ -359,6 +367,9 @@ func checkAttachable(parent, r *catalog.Relation) error {
 	if c := first(parent.LiveColumns(), func(c *catalog.Column) bool { return r.Column(c.Name) == nil }); c != nil {
 		return mismatch("child table is missing column %q", c.Name)
 	}
+	if t := first(r.Triggers, func(t *catalog.Trigger) bool { return t.ForEachRow && t.OldTable+t.NewTable != "" }); t != nil {
+		return pgerr.New(pgerr.FeatureNotSupported, "trigger %q prevents table %q from becoming a partition", t.Name, r.Name)
+	}
 	for _, c := range parent.Constraints {
 		if own := r.Constraint(c.Name); c.Check != nil && (own == nil || sqlOf(own.Check) != c.Check.SQL) {
 			return mismatch("child table is missing constraint %q", c.Name)
@@ -372,6 +383,9 @@ func (s *Session) detachPartition(ctx context.Context, parent *draft, cmd *pg.Al
 	if n.Concurrent {
 		if err := s.alone("ALTER TABLE ... DETACH CONCURRENTLY"); err != nil {
 			return err
+		}
+		if slices.ContainsFunc(s.view.Partitions(parent.OID), func(r *catalog.Relation) bool { return r.Partition.Default }) {
+			return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot detach partitions concurrently when a default partition exists")
 		}
 	}
 	r, err := s.lockRelation(ctx, n.Name, exclusive, anyone)
@@ -508,6 +522,9 @@ const (
 // checkReach refuses an action that would make a partition and its parent differ.
 func (s *Session) checkReach(r *catalog.Relation, cmd *pg.AlterTableCmd, recurse bool) error {
 	reach, kind := formOf(cmd).reach, cmd.Def.GetConstraint().GetContype()
+	nullable := func(partition *catalog.Relation) bool {
+		return partition.Column(cmd.Name) != nil && !partition.Column(cmd.Name).NotNull
+	}
 	// A key may be added to the parent alone, and completed by attaching an index of each partition.
 	needed := reach == reachRequired || reach == reachCopied && kind != pg.ConstrType_CONSTR_PRIMARY && kind != pg.ConstrType_CONSTR_UNIQUE
 	switch {
@@ -515,6 +532,10 @@ func (s *Session) checkReach(r *catalog.Relation, cmd *pg.AlterTableCmd, recurse
 		return pgerr.New(pgerr.WrongObjectType, "cannot add column to a partition")
 	case reach == reachRequired && r.Partition != nil:
 		return pgerr.New(pgerr.InvalidTableDefinition, "cannot alter inherited column %q", cmd.Name)
+	case cmd.Subtype == pg.AlterTableType_AT_SetNotNull && !recurse && slices.ContainsFunc(s.view.WithPartitions(r)[1:], nullable):
+		return pgerr.New(pgerr.InvalidTableDefinition, "constraint must be added to child tables too")
+	case kind == pg.ConstrType_CONSTR_FOREIGN && reach == reachCopied && !recurse && r.Partitioning != nil:
+		return pgerr.New(pgerr.WrongObjectType, "cannot use ONLY for foreign key on partitioned table %q", r.Name)
 	case needed && !recurse && len(s.view.Partitions(r.OID)) > 0:
 		return pgerr.New(pgerr.InvalidTableDefinition, "the change must be made to the partitions of %q too", r.Name)
 	}

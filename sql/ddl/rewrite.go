@@ -47,6 +47,7 @@ func (s *Session) validate(ctx context.Context, t *draft, columns []*catalog.Col
 		return nil
 	}
 	defer s.view.ActAs(t.Owner)()
+	s.tables.Meter.Start(table.Validating, t.Relation, "")
 	valid, err := s.validator(ctx, t.Relation, columns, constraints)
 	if err != nil {
 		return err
@@ -66,6 +67,7 @@ func (s *Session) rewrite(ctx context.Context, t *draft, stored []*catalog.Colum
 		return nil
 	}
 	defer s.view.ActAs(t.Owner)()
+	s.tables.Meter.Start(table.Rewriting, t.Relation, "")
 	old := *t.Relation
 	old.Columns, old.Indexes = stored, nil
 	if err := s.tables.RenewStorage(ctx, t.Relation); err != nil {

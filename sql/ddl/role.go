@@ -285,7 +285,7 @@ func (s *Session) grantRoles(ctx context.Context, n *pg.GrantRoleStmt) (tag stri
 }
 
 // roleGrantor returns in whose name the user changes the members of a role. It queues other changes of membership, which could close a cycle.
-func (s *Session) roleGrantor(ctx context.Context, group *catalog.Role, named *pg.RoleSpec) (catalog.OID, error) {
+func (s *Session) roleGrantor(ctx context.Context, group *catalog.Role, named *pg.RoleSpec, granting bool) (catalog.OID, error) {
 	if _, err := s.view.Reserve(ctx, catalog.Roles, 0, ""); err != nil {
 		return 0, err
 	}
@@ -300,7 +300,7 @@ func (s *Session) roleGrantor(ctx context.Context, group *catalog.Role, named *p
 	if err != nil {
 		return 0, err
 	}
-	if !s.view.ActsAs(s.view.User(), r.OID) || r.OID != catalog.PostgresRole && s.view.Administrator(r.OID, group.OID) != r.OID {
+	if !s.view.ActsAs(s.view.User(), r.OID) || granting && r.OID != catalog.PostgresRole && s.view.Administrator(r.OID, group.OID) != r.OID {
 		return 0, denied("grant or revoke privileges as role %q", r.Name)
 	}
 	return r.OID, nil
@@ -308,7 +308,7 @@ func (s *Session) roleGrantor(ctx context.Context, group *catalog.Role, named *p
 
 func (s *Session) grantRole(ctx context.Context, group *catalog.Role, members []*pg.Node, named *pg.RoleSpec, options map[string]bool) error {
 	for _, node := range members {
-		grantor, err := s.roleGrantor(ctx, group, named)
+		grantor, err := s.roleGrantor(ctx, group, named, true)
 		if err != nil {
 			return err
 		}
@@ -318,6 +318,8 @@ func (s *Session) grantRole(ctx context.Context, group *catalog.Role, members []
 			return err
 		case group.OID == catalog.DatabaseOwnerRole || member.OID == catalog.DatabaseOwnerRole:
 			return pgerr.New(pgerr.FeatureNotSupported, `role "pg_database_owner" cannot have or be an explicit member`)
+		case options["admin"] && grantor != catalog.PostgresRole && !s.administersWithout(grantor, group.OID, member.OID):
+			return pgerr.New(pgerr.InvalidGrantOperation, "ADMIN option cannot be granted back to your own grantor")
 		case s.view.IsMember(group.OID, member.OID):
 			return pgerr.New(pgerr.InvalidGrantOperation, "role %q is a member of role %q", group.Name, member.Name)
 		}
@@ -329,6 +331,17 @@ func (s *Session) grantRole(ctx context.Context, group *catalog.Role, members []
 		}
 	}
 	return nil
+}
+
+// administersWithout reports whether a role has the ADMIN option on a group by a chain of grants in which another has no part.
+func (s *Session) administersWithout(role, group, other catalog.OID) bool {
+	if role == other || role == catalog.PostgresRole {
+		return role != other
+	}
+	r := catalog.Get[*catalog.Role](s.view.Snapshot, role)
+	return r != nil && slices.ContainsFunc(r.MemberOf, func(m catalog.Membership) bool {
+		return m.Role == group && m.Admin && s.administersWithout(m.Grantor, group, other)
+	})
 }
 
 // setMembership adds m to a role unless it has one of that role and grantor, and then sets the options.
@@ -351,7 +364,7 @@ func (s *Session) setMembership(ctx context.Context, member *catalog.Role, m cat
 
 func (s *Session) revokeRole(ctx context.Context, group *catalog.Role, n *pg.GrantRoleStmt, options map[string]bool) error {
 	for _, node := range n.GranteeRoles {
-		grantor, err := s.roleGrantor(ctx, group, n.Grantor)
+		grantor, err := s.roleGrantor(ctx, group, n.Grantor, false)
 		if err != nil {
 			return err
 		}

@@ -240,6 +240,7 @@ func (s *Session) identitySequence(c *catalog.Column) *catalog.Relation {
 
 func (s *Session) makeIdentity(ctx context.Context, t *draft, c *catalog.Column, cmd *pg.AlterTableCmd) error {
 	switch {
+	case integerMax[c.TypeOID] == 0: // addIdentity says so.
 	case !c.NotNull:
 		return columnIs(pgerr.ObjectNotInPrerequisiteState, t, c, "must be declared NOT NULL before identity can be added")
 	case c.Identity != 0:

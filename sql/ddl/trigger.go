@@ -37,6 +37,13 @@ func (s *Session) createTrigger(ctx context.Context, n *pg.CreateTrigStmt) error
 	if len(slices.Compact(slices.Sorted(slices.Values(trigger.Columns)))) < len(trigger.Columns) {
 		return pgerr.New(pgerr.DuplicateColumn, "a column is specified more than once")
 	}
+	if n.Constrrel != nil {
+		from, err := s.lockRelation(ctx, n.Constrrel, txn.AccessShare, s.having(catalog.CreateTrigger))
+		if err != nil {
+			return err
+		}
+		trigger.From = from.OID
+	}
 	if n.WhenClause != nil {
 		if trigger.When, err = s.defineWhen(ctx, r, trigger, n.WhenClause); err != nil {
 			return err
@@ -83,8 +90,8 @@ func nameTransition(r *catalog.Relation, t *catalog.Trigger, n *pg.TriggerTransi
 		return pgerr.Unsupported("ROW variable naming in the REFERENCING clause")
 	case r.Kind == catalog.KindView:
 		return pgerr.New(pgerr.WrongObjectType, "triggers on views cannot have transition tables")
-	case r.Kind == catalog.KindPartitioned, r.Partition != nil && t.ForEachRow:
-		return pgerr.Unsupported("a trigger with transition tables on a partitioned table")
+	case t.ForEachRow && (r.Partitioning != nil || r.Partition != nil):
+		return pgerr.Unsupported("a row trigger with transition tables on a partitioned table or a partition")
 	case t.Timing != catalog.After:
 		return pgerr.New(pgerr.InvalidObjectDefinition, "transition table name can only be specified for an AFTER trigger")
 	case t.Events&(t.Events-1) != 0, t.Events == catalog.OnTruncate, hasColumns:
@@ -105,8 +112,7 @@ func checkTrigger(r *catalog.Relation, t *catalog.Trigger, n *pg.CreateTrigStmt)
 		return pgerr.New(pgerr.FeatureNotSupported, "TRUNCATE FOR EACH ROW triggers are not supported")
 	case instead && (!t.ForEachRow || n.WhenClause != nil || n.Columns != nil):
 		return pgerr.New(pgerr.FeatureNotSupported, "INSTEAD OF triggers must be FOR EACH ROW, with no WHEN condition or column list")
-	case n.Constrrel != nil:
-		return pgerr.Unsupported("a constraint trigger with FROM")
+
 	}
 	return nil
 }
@@ -126,6 +132,8 @@ func (s *Session) defineWhen(ctx context.Context, r *catalog.Relation, t *catalo
 			return nil, pgerr.New(pgerr.InvalidObjectDefinition, "INSERT trigger's WHEN condition cannot reference OLD values")
 		case isNew && t.Events&catalog.OnDelete != 0:
 			return nil, pgerr.New(pgerr.InvalidObjectDefinition, "DELETE trigger's WHEN condition cannot reference NEW values")
+		case isNew && t.Timing == catalog.Before && read.Num == 0 && read.Name != "":
+			return nil, pgerr.New(pgerr.FeatureNotSupported, "BEFORE trigger's WHEN condition cannot reference NEW system columns")
 		case isNew && generated && t.Timing == catalog.Before:
 			return nil, pgerr.New(pgerr.InvalidObjectDefinition, "BEFORE trigger's WHEN condition cannot reference NEW generated columns")
 		}

@@ -207,6 +207,8 @@ func (s *Session) createTableAs(ctx context.Context, n *pg.CreateTableAsStmt) (t
 		}
 	}
 	if !n.Into.SkipData || n.Query.GetExecuteStmt() != nil {
+	}
+	if !n.Into.SkipData || n.Query.GetExecuteStmt() != nil {
 		tag = fmt.Sprintf("SELECT %d", t.Rows)
 	}
 	return tag, s.store(ctx, t)
@@ -258,7 +260,14 @@ func (s *Session) refresh(ctx context.Context, n *pg.RefreshMatViewStmt) error {
 			return err
 		}
 		defer s.view.ActAs(r.Owner)()
-		return s.load(ctx, r, query)
+		before := s.view.RelationByOID(r.OID).StorageIDs()
+		if err := s.load(ctx, r, query); err != nil {
+			return err
+		}
+		if now := s.view.RelationByOID(r.OID); now == nil || !slices.Equal(now.StorageIDs(), before) {
+			return pgerr.Unsupported("changing materialized view %q while it is refreshed", r.Name)
+		}
+		return nil
 	})
 }
 

@@ -161,8 +161,16 @@ func (b *Bound) ShowView(view *catalog.Relation, pretty bool) string {
 func (b *Bound) Immutable() bool {
 	return b.Expr.Find(func(e *tree.Expr) bool {
 		fixed := e.Op == tree.Cast && (e.Args[0].Op == tree.Const && e.Args[0].Type.Is(types.Unknown) || e.Type.Domain != nil && e.Type.Base().Is(e.Args[0].Type.Base()))
-		return !fixed && e.OwnVolatility() != builtin.Immutable
+		return !fixed && e.OwnVolatility() != builtin.Immutable && !b.joinsFixedText(e)
 	}) == nil
+}
+
+// joinsFixedText reports whether e is || of a text and a value whose text is always the same, as a number's is.
+func (b *Bound) joinsFixedText(e *tree.Expr) bool {
+	return e.Op == tree.Call && e.Func.Func.Name == "||" && e.Type == types.Text && !slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool {
+		cast, ok := b.env.Functions.Cast(arg.Type, types.Text, types.NoTypmod, builtin.Explicit)
+		return !ok || cast.Volatility != builtin.Immutable
+	})
 }
 
 // Name returns the name that a column made of the expression gets, or "".

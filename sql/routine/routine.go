@@ -193,7 +193,9 @@ func (r *Runtime) Check(f *catalog.Function) error {
 		call.result = types.RecordOf(columns)
 	}
 	return r.session.Invoke(f, func() error {
-		body, err := r.compile(r.signature(f, call))
+		sig := r.signature(f, call)
+		sig.Checking = true
+		body, err := r.compile(sig)
 		if sql, ok := body.(*sqlBody); ok && err == nil {
 			return sql.check()
 		}

@@ -28,12 +28,13 @@ type Effects struct {
 	StatementTimeout, LockTimeout, TransactionTimeout time.Duration
 	IdleInTransactionTimeout, IdleSessionTimeout      time.Duration
 
-	SearchPath        []string // with "$user" as it was written
-	SessionUser, Role string   // Role is "none" unless it was set
-	ApplicationName   string
-	MinSeverity       Severity
-	CheckBodies       bool
-	Replica           bool // session_replication_role is replica
+	SearchPath                 []string // with "$user" as it was written
+	SessionUser, Role          string   // Role is "none" unless it was set
+	ApplicationName            string
+	MinSeverity                Severity
+	CheckBodies                bool
+	RowSecurity, RestrictViews bool
+	Replica                    bool // session_replication_role is replica
 }
 
 // Values are the parameters of one session. Changes are undone with the transaction that made them.

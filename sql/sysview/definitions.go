@@ -144,6 +144,9 @@ func (d *describer) trigger(t *catalog.Trigger) string {
 		}
 	}
 	timing := clause(!t.Deferrable, "NOT ") + "DEFERRABLE INITIALLY " + choose(t.InitiallyDeferred, "DEFERRED ", "IMMEDIATE ")
+	if t.From != 0 {
+		timing = "FROM " + d.names.Relation(t.From) + " " + timing
+	}
 	return "CREATE " + clause(t.Constraint, "CONSTRAINT ") + "TRIGGER " + deparse.Quote(t.Name) + " " + timings[t.Timing] + " " + strings.Join(on, " OR ") +
 		" ON " + d.tableName() + " " + clause(t.Constraint, timing) + clause(t.OldTable+t.NewTable != "", "REFERENCING ") +
 		clause(t.OldTable != "", "OLD TABLE AS "+deparse.Quote(t.OldTable)+" ") + clause(t.NewTable != "", "NEW TABLE AS "+deparse.Quote(t.NewTable)+" ") +
@@ -289,6 +292,11 @@ func declareDefinitions(decl declarer) {
 		for _, c := range cmp.Or(d.table, &catalog.Relation{}).Constraints {
 			if c.OID == id {
 				return d.constraint(c)
+			}
+		}
+		for _, t := range cmp.Or(d.table, &catalog.Relation{}).Triggers {
+			if t.OID == id && t.Constraint {
+				return "TRIGGER" + clause(t.Deferrable, " DEFERRABLE") + clause(t.InitiallyDeferred, " INITIALLY DEFERRED")
 			}
 		}
 		return ""

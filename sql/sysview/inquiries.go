@@ -139,13 +139,17 @@ func declarePartitions(d declarer) {
 		return null
 	})
 	d.set("pg_partition_tree(rootrelid regclass) setof (relid regclass, parentrelid regclass, isleaf bool, level int4) stable", func(c call) (rows [][]types.Value, _ error) {
-		root := c.view.RelationByOID(c.args[0].OID())
-		if root == nil || c.lineage(root.OID) == nil {
+		root := c.args[0].OID()
+		if c.lineage(root) == nil {
 			return nil, nil
 		}
-		for _, r := range c.view.WithPartitions(root) {
-			lineage := append(c.lineage(r.OID), 0)
-			rows = append(rows, []types.Value{oid(r.OID), when(lineage[1] != 0, oid(lineage[1])), boolean(r.Partitioning == nil), integer(slices.Index(lineage, root.OID))})
+		for _, r := range c.view.WithPartitions(c.view.Object(root).(*catalog.Relation)) {
+			for _, id := range append(each(r.Indexes, func(x *catalog.Index) catalog.OID { return x.OID }), r.OID) {
+				lineage := append(c.lineage(id), 0)
+				if level := slices.Index(lineage, root); level >= 0 {
+					rows = append(rows, []types.Value{oid(id), when(lineage[1] != 0, oid(lineage[1])), boolean(r.Partitioning == nil), integer(level)})
+				}
+			}
 		}
 		return rows, nil
 	})

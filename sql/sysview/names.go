@@ -1,6 +1,7 @@
 package sysview
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -73,7 +74,10 @@ func (s *Session) ObjectOID(reg *types.Type, text string) (catalog.OID, error) {
 	case reg == types.RegClass:
 		id, err := s.view.Find(catalog.Relations, name)
 		if err == nil && id == 0 {
-			err = catalog.UndefinedRelation(name)
+			if err = catalog.UndefinedRelation(name); name.Schema != "" && name.Schema != "pg_temp" {
+				_, missing := s.view.Schema(name.Schema)
+				err = cmp.Or(missing, err)
+			}
 		}
 		return id, err
 	case reg == types.RegCollation:
@@ -261,6 +265,9 @@ func declareNames(d declarer) {
 	d.lookup("session_user() name", func(c call) types.Value { return c.nameOf(c.view.SessionUser()) })
 	d.lookup("current_database() name", func(c call) types.Value { return text(c.view.Database().Name) })
 	d.lookup("current_schema() name", func(c call) types.Value {
+		if set := c.view.SearchPathSetting(); len(set) > 0 && set[0] == "pg_temp" && c.view.TempSchema() == nil {
+			return text(set[0]) // The schema is made when it is first needed.
+		}
 		if path := c.view.SearchPath(false); len(path) > 0 {
 			return text(path[0].Name)
 		}

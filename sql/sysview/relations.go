@@ -69,7 +69,7 @@ func relationSources() []source {
 		}), columns: `oid oid, rulename name = _RETURN, *ev_class oid, ev_type char = 1, ev_enabled char = O, is_instead bool = t,
 			ev_qual pg_node_tree = <>, ev_action pg_node_tree`},
 		{oid: pgTrigger, name: "pg_trigger", rows: perRelation(triggerRows), columns: `*oid oid, *tgrelid oid, tgparentid oid, tgname, tgfoid oid,
-			tgtype int2, tgenabled char, tgisinternal bool = f, tgconstrrelid oid = 0, tgconstrindid oid = 0, tgconstraint oid, tgdeferrable bool,
+			tgtype int2, tgenabled char, tgisinternal bool = f, tgconstrrelid oid, tgconstrindid oid = 0, tgconstraint oid, tgdeferrable bool,
 			tginitdeferred bool, tgnargs int2, tgattr int2vector, tgargs bytea, tgqual pg_node_tree, tgoldtable, tgnewtable`},
 		{oid: pgPolicy, name: "pg_policy", rows: perRelation(func(o *output, r *catalog.Relation) {
 			for _, p := range r.Policies {
@@ -217,6 +217,11 @@ func constraintRows(o *output) {
 		for _, c := range r.Constraints {
 			add(c, r.Parent, r.OID, 0)
 		}
+		for _, t := range r.Triggers {
+			if t.Constraint {
+				add(&catalog.Constraint{OID: t.OID, Name: t.Name, Kind: 't', Deferrable: t.Deferrable, InitiallyDeferred: t.InitiallyDeferred}, r.Parent, r.OID, 0)
+			}
+		}
 	}
 	for _, t := range o.types() {
 		for _, c := range t.Checks {
@@ -229,7 +234,7 @@ func triggerRows(o *output, r *catalog.Relation) {
 	for _, t := range r.Triggers {
 		args := strings.Join(append(slices.Clone(t.Args), ""), "\x00")
 		o.add(oid(t.OID), oid(r.OID), oid(t.Parent), text(t.Name), oid(o.triggerFunction(t)), integer(int(t.Timing)|int(t.Events)|choose(t.ForEachRow, 1, 0)),
-			integer(t.Enabled), oid(choose(t.Constraint, t.OID, 0)), boolean(t.Deferrable), boolean(t.InitiallyDeferred), integer(len(t.Args)), vector(t.Columns, integer),
+			integer(t.Enabled), oid(t.From), oid(choose(t.Constraint, t.OID, 0)), boolean(t.Deferrable), boolean(t.InitiallyDeferred), integer(len(t.Args)), vector(t.Columns, integer),
 			text(args), tree(deparse.TriggerWhen, 0, t.When), optional(t.OldTable), optional(t.NewTable))
 	}
 }

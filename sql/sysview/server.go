@@ -8,6 +8,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"github.com/spandreldb/spandrel/sql/builtin/extension"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -58,6 +59,21 @@ func declareServer(d declarer) {
 	d.lookup("pg_char_to_encoding(name) int4", func(c call) types.Value {
 		plain := strings.NewReplacer("-", "", "_", "").Replace
 		return integer(slices.IndexFunc(encodings, func(name string) bool { return strings.EqualFold(plain(name), plain(c.args[0].Text())) }))
+	})
+	// name[i] stands for this.
+	d.lookup("pg_name_byte(name, int4) char", func(c call) types.Value {
+		name, i := append(make([]byte, 0, types.Name.Len), c.args[0].Text()...)[:types.Name.Len], c.args[1].Int()
+		if i < 0 || i >= int64(len(name)) {
+			return null
+		}
+		return integer(name[i])
+	})
+	d.set("pg_available_extensions() setof (name name, default_version text, comment text) stable", func(call) ([][]types.Value, error) {
+		rows := [][]types.Value{{text("plpgsql"), text("1.0"), text(plpgsqlComment)}}
+		for _, e := range extension.Available {
+			rows = append(rows, []types.Value{text(e.Name), text(e.Version), text(e.Comment)})
+		}
+		return rows, nil
 	})
 	// Every node takes writes, so none is a standby.
 	d.lookup("pg_is_in_recovery pg_jit_available() bool", func(call) types.Value { return boolean(false) })

@@ -17,8 +17,16 @@ func standardTypeSources(described, identified string) []source {
 			}
 		})
 	}
+	const claim = "is_supported varchar, is_verified_by varchar, comments varchar"
 	return []source{
 		{name: "information_schema_catalog_name", columns: "catalog_name", rows: func(o *output) { o.add(text(o.view.Database().Name)) }},
+		// Spandrel makes no claim to any part of the standard.
+		{oid: 13001, name: "sql_features", columns: "feature_id varchar, feature_name varchar, sub_feature_id varchar, sub_feature_name varchar, " + claim},
+		{oid: 13002, name: "sql_parts", columns: "feature_id varchar, feature_name varchar, " + claim},
+		{oid: 13003, name: "sql_implementation_info", rows: func(o *output) { o.add(text("17"), text("DBMS NAME"), text("PostgreSQL")) },
+			columns: "implementation_info_id varchar, implementation_info_name varchar, integer_value int4 = null, character_value varchar, comments varchar = null"},
+		{oid: 13004, name: "sql_sizing", rows: func(o *output) { o.add(integer(10005), text("MAXIMUM IDENTIFIER LENGTH"), integer(types.Name.Len-1)) },
+			columns: "sizing_id int4, sizing_name varchar, supported_value int4, comments varchar = null"},
 		{name: "character_sets", columns: triple("character_set") + ", character_repertoire, form_of_use, " + triple("default_collate"), rows: func(o *output) {
 			o.put(fields{"character_set_name": text("UTF8"), "character_repertoire": text("UCS"), "form_of_use": text("UTF8"), "default_collate_catalog": text(o.view.Database().Name)})
 		}},

@@ -106,6 +106,8 @@ func emptySources() []source {
 		{oid: 6000, name: "pg_replication_origin", columns: "roident oid, roname text"},
 		{oid: 3596, name: "pg_seclabel", columns: "objoid oid, classoid oid, objsubid int4, provider text, label text"},
 		{oid: 3592, name: "pg_shseclabel", columns: "objoid oid, classoid oid, provider text, label text"},
+		{oid: 2619, name: "pg_statistic", private: true, columns: "starelid oid, staattnum int2, stainherit bool, stanullfrac float4, stawidth int4, stadistinct float4"},
+		{oid: 3429, name: "pg_statistic_ext_data", private: true, columns: "stxoid oid, stxdinherit bool"},
 		{oid: 3381, name: "pg_statistic_ext", columns: "oid oid, stxrelid oid, stxname, stxnamespace oid, stxowner oid, stxkeys int2vector, stxstattarget int2, stxkind char[], stxexprs pg_node_tree"},
 		{oid: 6100, name: "pg_subscription", columns: `oid oid, subdbid oid, subskiplsn text, subname, subowner oid, subenabled bool, subbinary bool,
 			substream char, subtwophasestate char, subdisableonerr bool, subpasswordrequired bool, subrunasowner bool, subfailover bool,

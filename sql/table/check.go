@@ -33,7 +33,7 @@ type check struct {
 func (s *Session) newChecker(ctx context.Context, r *catalog.Relation) (checker, error) {
 	k := checker{session: s, table: r}
 	for i, c := range r.Columns {
-		if c.NotNull {
+		if c.NotNull || c.PendingNotNull {
 			k.notNull = append(k.notNull, i)
 		}
 		if c.Generated {

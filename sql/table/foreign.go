@@ -204,7 +204,7 @@ func (s *Session) checkParents(ctx context.Context, l *link, events []event) err
 		if e.kind == childWritten {
 			return s.noParent(l, e.key)
 		}
-		return s.stillReferenced(l, e.key)
+		return s.stillReferenced(l, e.key, pgerr.ForeignKeyViolation)
 	})
 }
 
@@ -221,9 +221,9 @@ func (s *Session) noParent(l *link, key []types.Value) error {
 	return s.withKey(s.childViolation(l), l.child, keys, key, fmt.Sprintf("is not present in table %q", l.parent.Name))
 }
 
-func (s *Session) stillReferenced(l *link, key []types.Value) error {
+func (s *Session) stillReferenced(l *link, key []types.Value, code pgerr.Code) error {
 	name := l.constraint.Name
-	e := s.Violation(l.child, name, pgerr.ForeignKeyViolation, "update or delete on table %q violates foreign key constraint %q on table %q", l.parent.Name, name, l.child.Name)
+	e := s.Violation(l.child, name, code, "update or delete on table %q violates foreign key constraint %q on table %q", l.parent.Name, name, l.child.Name)
 	return s.withKey(e, l.parent, l.index.Keys, key, fmt.Sprintf("is still referenced from table %q", l.child.Name))
 }
 
@@ -297,7 +297,7 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 	var rowKeys [][]byte
 	err := s.eachChild(ctx, l, events, func(e *event, rowKey []byte) error {
 		if action == catalog.Restrict {
-			return s.stillReferenced(l, e.key)
+			return s.stillReferenced(l, e.key, pgerr.RestrictViolation)
 		}
 		causes, rowKeys = append(causes, e), append(rowKeys, bytes.Clone(rowKey))
 		return nil
@@ -386,8 +386,8 @@ func (w *Writer) newAction(ctx context.Context, l *link, action catalog.Action, 
 	}, w.Open(ctx, catalog.OnUpdate, l.childColumns)
 }
 
-// ValidateForeignKey checks the rows that a table already has. The caller
-// has locked both tables against writers, so nothing needs to be claimed.
+// ValidateForeignKey checks the rows that a table already has. Others may
+// write both tables meanwhile, if they already keep to the constraint.
 func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relation, c *catalog.Constraint) error {
 	l, err := s.link(ctx, foreignKey{child: child.OID, constraint: c})
 	if err != nil {
@@ -395,6 +395,7 @@ func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relatio
 	}
 	// The children's keys are taken a part at a time, each of which strikes off those that a scan of the parent finds.
 	const part = 1 << 20
+	s.Meter.Start(Validating, child, "")
 	wanted := map[string][]types.Value{}
 	settle := func() error {
 		if len(wanted) == 0 {
@@ -416,13 +417,24 @@ func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relatio
 			}
 			rest = rest[n:]
 		}
-		if i := slices.IndexFunc(keys, func(key string) bool { return wanted[key] != nil }); i >= 0 {
-			return s.noParent(l, wanted[keys[i]])
+		// The scans read at different times, so a parent that seems to be missing may have gone with its children.
+		var suspects []event
+		for _, key := range keys {
+			if wanted[key] != nil {
+				suspects = append(suspects, l.event(childWritten, wanted[key]))
+			}
+		}
+		clear(wanted)
+		for batch := range slices.Chunk(suspects, queueOps) {
+			if err := s.checkParents(ctx, l, batch); err != nil {
+				return err
+			}
 		}
 		return nil
 	}
 	row := make([]types.Value, len(l.child.Columns))
 	err = NewReader(l.child, nil, l.childColumns).each(ctx, s.Txn(), Range{}, txn.Latest, row, func([]byte) error {
+		s.Meter.Advance()
 		key, err := s.referenceOf(l, row)
 		if key != nil && wanted[string(l.encode(key))] == nil {
 			if wanted[string(l.encoded)] = cloneValues(key); len(wanted) == part {

@@ -132,6 +132,7 @@ func (l *Loader) explain(err error) error {
 
 // BuildIndex fills a new index from its table, which is locked against writers. It returns the number of rows.
 func (s *Session) BuildIndex(ctx context.Context, r *catalog.Relation, x *catalog.Index) (int64, error) {
+	s.Meter.Start(Building, r, x.Name)
 	l, err := s.newLoader(ctx, r, []*catalog.Index{x})
 	if err != nil {
 		return 0, err

@@ -3,6 +3,7 @@ package table
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
@@ -23,11 +24,8 @@ func (w *Writer) noteUpdate(ctx context.Context, oldKey, rowKey []byte, old, row
 	if w.table.Watch == nil {
 		return nil
 	}
-	changed := func(num int) bool {
-		t := w.table.Columns[num-1].Type
-		return !bytes.Equal(t.AppendFramed(nil, old[num-1]), t.AppendFramed(nil, row[num-1]))
-	}
-	if bytes.Equal(oldKey, rowKey) && !slices.ContainsFunc(w.table.Watch.Columns, changed) {
+
+	if bytes.Equal(oldKey, rowKey) && !w.differ(w.table.Watch.Columns, old, row) {
 		return nil
 	}
 	if err := w.note(ctx, oldKey); err != nil {
@@ -36,76 +34,114 @@ func (w *Writer) noteUpdate(ctx context.Context, oldKey, rowKey []byte, old, row
 	return w.note(ctx, rowKey)
 }
 
-// BuildIndexOnline fills a new index while others write its table, which has had a watch since before
-// the call (S3). It loads the index as of one snapshot, calls pause to stop the writers, and then
-// corrects the entries of the rows that the watch has noted. It returns the number of rows at the snapshot.
-func (s *Session) BuildIndexOnline(ctx context.Context, r *catalog.Relation, x *catalog.Index, pause func() error) (int64, error) {
-	l, err := s.newLoader(ctx, r, []*catalog.Index{x})
+// A Build fills new indexes while others write their table (S3). It loads them as of one mark,
+// and then moves them on from each mark to the next, by the rows that a watch noted in between.
+type Build struct {
+	*Loader
+	// previous and latest read at the last two marks.
+	previous, latest mark
+}
+
+type mark struct {
+	session *txn.Session
+	tx      *txn.Txn
+}
+
+// NewBuild returns a build of indexes that have new storage. The caller must Close it.
+func (s *Session) NewBuild(ctx context.Context, r *catalog.Relation, indexes []*catalog.Index) (*Build, error) {
+	indexed := *r
+	indexed.Indexes = slices.Concat(r.Indexes, indexes)
+	l, err := s.newLoader(ctx, &indexed, indexes)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	reader, row := NewReader(r, nil, AllColumns(r)), make([]types.Value, len(r.Columns))
 	db := s.View.Catalog().DB()
-	before, after := db.NewSession(), db.NewSession()
-	defer before.Close()
-	defer after.Close()
-	then := before.Begin(txn.Options{})
-	if err := reader.each(ctx, then, Range{}, txn.AtSnapshot, row, func(rowKey []byte) error { return l.addEntries(ctx, rowKey, row) }); err != nil {
-		return 0, err
-	}
-	rows, err := l.Finish(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if err := pause(); err != nil {
-		return 0, err
-	}
-	var noted [][]byte
-	err = s.eachPair(ctx, r.Watch.Storage.Span(), func(p txn.Pair) error {
-		noted = append(noted, append(r.Storage.AppendPrefix(nil), p.Key[catalog.StoragePrefixSize:]...))
-		return nil
+	return &Build{l, mark{session: db.NewSession()}, mark{session: db.NewSession()}}, nil
+}
+
+// Close gives up the marks.
+func (b *Build) Close() {
+	b.previous.session.Close()
+	b.latest.session.Close()
+}
+
+// Mark takes a snapshot. The writers must be paused, so that each of their changes
+// is either in the snapshot and noted by the old watch, or noted by the next.
+func (b *Build) Mark(ctx context.Context) error {
+	b.previous, b.latest = b.latest, b.previous
+	b.latest.tx = b.latest.session.Begin(txn.Options{})
+	_, err := b.latest.tx.Snapshot(ctx)
+	return err
+}
+
+// Load fills the indexes as of the latest mark, and returns the number of rows.
+func (b *Build) Load(ctx context.Context) (int64, error) {
+	meter, row := &b.session.Meter, make([]types.Value, len(b.table.Columns))
+	meter.Start(Building, b.table, b.secondary[0].index.Name)
+	err := NewReader(b.table, nil, AllColumns(b.table)).each(ctx, b.latest.tx, Range{}, txn.AtSnapshot, row, func(rowKey []byte) error {
+		meter.Advance()
+		return b.addEntries(ctx, rowKey, row)
 	})
 	if err != nil {
 		return 0, err
 	}
-	// All old entries go before any new one comes, as two rows may have swapped their values.
-	w, ix := &Writer{checker: checker{session: s, table: r}}, l.secondary[0]
-	err = s.eachEntry(ctx, then, noted, ix, &ix.old, func([]byte) error { return w.removeEntry(ctx, ix) })
-	if err != nil {
-		return 0, err
-	}
-	err = s.eachEntry(ctx, after.Begin(txn.Options{}), noted, ix, &ix.new, func(stored []byte) error { return w.addEntry(ctx, ix, stored) })
-	if err != nil {
-		return 0, err
-	}
-	return rows, s.flush(ctx)
+	return b.Finish(ctx)
 }
 
-// eachEntry sets e to the entry of each of some rows that a transaction sees, and calls yield with the stored row.
-func (s *Session) eachEntry(ctx context.Context, tx *txn.Txn, rowKeys [][]byte, ix *indexer, e *entry, yield func(stored []byte) error) error {
-	all, row := AllColumns(ix.table), make([]types.Value, len(ix.table.Columns))
-	for batch := range slices.Chunk(rowKeys, queueOps) {
-		found := make([]txn.Value, len(batch))
-		if err := tx.GetMany(ctx, batch, found); err != nil {
-			return err
-		}
-		for i, value := range found {
-			if !value.Found {
+// CatchUp moves the indexes from the previous mark to the latest. notes is the storage of the watch between them.
+func (b *Build) CatchUp(ctx context.Context, notes catalog.StorageID) error {
+	b.session.Meter.Start(CatchingUp, b.table, b.secondary[0].index.Name)
+	// All old entries go before any new one comes, as two rows may have swapped their values.
+	err := b.eachNoted(ctx, notes, b.previous.tx, func(w *Writer, ix *indexer, rowKey, _ []byte, row []types.Value) error {
+		return errors.Join(ix.entryOf(&ix.old, row, rowKey), w.removeEntry(ctx, ix))
+	})
+	if err != nil {
+		return err
+	}
+	return b.eachNoted(ctx, notes, b.latest.tx, func(w *Writer, ix *indexer, rowKey, stored []byte, row []types.Value) error {
+		b.session.Meter.Advance()
+		return errors.Join(ix.entryOf(&ix.new, row, rowKey), w.addEntry(ctx, ix, stored))
+	})
+}
+
+// eachNoted calls change for each index and each noted row that a mark sees. What it
+// writes is committed a batch at a time, which is safe as nobody else can see the indexes.
+func (b *Build) eachNoted(ctx context.Context, notes catalog.StorageID, at *txn.Txn, change func(w *Writer, ix *indexer, rowKey, stored []byte, row []types.Value) error) error {
+	r := b.table
+	all, row := AllColumns(r), make([]types.Value, len(r.Columns))
+	apply := func(v *catalog.View, rowKeys [][]byte, found []txn.Value) error {
+		w := &Writer{checker: checker{session: &Session{View: v, Env: b.session.Env}, table: r}}
+		for i, stored := range found {
+			if !stored.Found {
 				continue
 			}
-			if err := DecodeRow(ix.table.Columns, all, value.Data, row); err != nil {
+			if err := DecodeRow(r.Columns, all, stored.Data, row); err != nil {
 				return err
 			}
-			if err := ix.entryOf(e, row, batch[i]); err != nil {
-				return err
-			}
-			if err := yield(value.Data); err != nil {
-				return err
+			for _, ix := range b.secondary {
+				if err := change(w, ix, rowKeys[i], stored.Data, row); err != nil {
+					return err
+				}
 			}
 		}
-		if err := s.flushIfFull(ctx); err != nil {
+		return w.session.flush(ctx)
+	}
+	for it := b.latest.tx.Scan(notes.Span(), txn.ScanOptions{}); ; {
+		pairs, err := it.Next(ctx)
+		if err != nil || len(pairs) == 0 {
 			return err
 		}
+		for batch := range slices.Chunk(pairs, queueOps) {
+			rowKeys, found := make([][]byte, len(batch)), make([]txn.Value, len(batch))
+			for i, p := range batch {
+				rowKeys[i] = append(r.Storage.AppendPrefix(nil), p.Key[catalog.StoragePrefixSize:]...)
+			}
+			if err := at.GetMany(ctx, rowKeys, found); err != nil {
+				return err
+			}
+			if err := b.session.View.Catalog().Aside(ctx, func(v *catalog.View) error { return apply(v, rowKeys, found) }); err != nil {
+				return err
+			}
+		}
 	}
-	return nil
 }

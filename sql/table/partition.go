@@ -235,7 +235,9 @@ func (w *Writer) dispatchInsert(ctx context.Context, row []types.Value, conflict
 		return Attempt{}, err
 	}
 	attempt, err := b.tryInsert(ctx, b.columns.down(b.row, row), conflicts.within(b.table))
-	b.columns.up(row, b.row)
+	if b.columns.up(row, b.row); attempt.Inserted {
+		w.collect(catalog.OnInsert, nil, row)
+	}
 	return attempt, err
 }
 
@@ -246,7 +248,9 @@ func (w *Writer) dispatchUpdate(ctx context.Context, rowKey []byte, old, row []t
 		return skipped, err
 	}
 	result, err := b.change(ctx, rowKey, b.columns.down(b.old, old), b.columns.down(b.row, row), true)
-	b.columns.up(row, b.row)
+	if b.columns.up(row, b.row); result == updated {
+		w.collect(catalog.OnUpdate, old, row)
+	}
 	return result, err
 }
 
@@ -273,7 +277,10 @@ func (w *Writer) move(ctx context.Context, rowKey []byte, old, row []types.Value
 	for _, r := range s.View.Lineage(w.table) {
 		m.above = append(m.above, r.OID)
 	}
-	s.moving = m
+	// To the transition tables it is one update.
+	changes := w.changes
+	s.moving, w.changes = m, nil
+	defer func() { w.changes = changes }()
 	deleted, err := w.Delete(ctx, rowKey, old)
 	if s.moving = outer; err != nil || !deleted {
 		return false, err
@@ -281,5 +288,7 @@ func (w *Writer) move(ctx context.Context, rowKey []byte, old, row []types.Value
 	if _, err := w.Insert(ctx, row); err != nil {
 		return false, err
 	}
+	w.changes = changes
+	w.collect(catalog.OnUpdate, old, row)
 	return true, w.session.flush(ctx)
 }

@@ -339,15 +339,18 @@ func (s *Session) Each(ctx context.Context, r *catalog.Relation, yield func(rowK
 		return err
 	}
 	row := make([]types.Value, len(r.Columns))
-	return NewReader(r, nil, AllColumns(r)).each(ctx, s.Txn(), Range{}, txn.Latest, row, func(rowKey []byte) error { return yield(rowKey, row) })
+	return NewReader(r, nil, AllColumns(r)).each(ctx, s.Txn(), Range{}, txn.Latest, row, func(rowKey []byte) error {
+		s.Meter.Advance()
+		return yield(rowKey, row)
+	})
 }
 
-// Count returns the number of rows that a table has now, up to a limit.
-func (s *Session) Count(ctx context.Context, r *catalog.Relation, limit int64) (rows int64, err error) {
+// Count returns the number of pairs that some storage has now, up to a limit.
+func (s *Session) Count(ctx context.Context, storage catalog.StorageID, limit int64) (rows int64, err error) {
 	if err := s.Step(ctx); err != nil {
 		return 0, err
 	}
-	for it := s.Txn().Scan(r.Storage.Span(), txn.ScanOptions{View: txn.Latest}); rows < limit; {
+	for it := s.Txn().Scan(storage.Span(), txn.ScanOptions{View: txn.Latest}); rows < limit; {
 		pairs, err := it.Next(ctx)
 		if err != nil || len(pairs) == 0 {
 			return rows, err

@@ -24,6 +24,7 @@ type Session struct {
 	Compile Compiler
 	// Triggers must be set before a table is written.
 	Triggers Triggers
+	Meter    Meter
 
 	// stamp marks the rows that the transaction writes. It starts at random, so sessions need not agree on it.
 	stamp uint32
@@ -139,6 +140,11 @@ type Savepoint struct {
 // Savepoint marks the present. Inside a statement, call Step first.
 func (s *Session) Savepoint() Savepoint {
 	return Savepoint{s.Txn().Savepoint(), s.View.Mark(), s.deferral}
+}
+
+// Renewed reports whether a table has been created or given new storage since a savepoint. The zero one is the transaction's start.
+func (s *Session) Renewed(r *catalog.Relation, since Savepoint) bool {
+	return s.View.AllocatedSince(since.catalog, r.Storage)
 }
 
 // RollbackTo undoes all since a savepoint, which stays valid.

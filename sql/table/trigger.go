@@ -178,16 +178,20 @@ func (w *Writer) after(ctx context.Context, on catalog.Event, old, row []types.V
 	if len(w.triggers) == 0 {
 		return nil
 	}
-	if changes := w.changes[on]; changes != nil {
-		if old != nil {
-			changes.Old = append(changes.Old, cloneValues(old))
-		}
-		if row != nil {
-			changes.New = append(changes.New, cloneValues(row))
-		}
-	}
+	w.collect(on, old, row)
 	_, err := w.fire(ctx, catalog.After, true, on, old, row)
 	return err
+}
+
+// collect adds a change to the statement's transition tables, if it has any.
+func (w *Writer) collect(on catalog.Event, old, row []types.Value) {
+	changes := w.changes[on]
+	if changes != nil && old != nil {
+		changes.Old = append(changes.Old, cloneValues(old))
+	}
+	if changes != nil && row != nil {
+		changes.New = append(changes.New, cloneValues(row))
+	}
 }
 
 // checkUnchanged fails if a nested statement has changed a row since it was read. Its index entries would be out of date.

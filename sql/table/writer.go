@@ -23,6 +23,7 @@ type Writer struct {
 	dispatcher *dispatcher // for a partitioned table
 	// parents are the table's foreign keys, and children those that refer to it.
 	parents, children []foreignKey
+	scratch           []byte
 }
 
 // A layout makes the pairs that hold a table's rows.
@@ -320,11 +321,18 @@ func (w *Writer) replaceEntry(ctx context.Context, ix *indexer, stored []byte) e
 	return w.addEntry(ctx, ix, stored)
 }
 
-// differ reports whether two rows differ in any of the columns with these numbers.
+// differ reports whether two rows differ in any of the columns with these numbers. Equal values
+// that are written differently count, as 1.0 and 1.00 do, so that a cascade hands the change on.
 func (w *Writer) differ(columns []int, a, b []types.Value) bool {
-	return slices.ContainsFunc(columns, func(num int) bool {
-		return w.table.Columns[num-1].Type.CompareIn(a[num-1], b[num-1], types.Order{}) != 0
-	})
+	for _, num := range columns {
+		t := w.table.Columns[num-1].Type
+		w.scratch = t.AppendFramed(w.scratch[:0], a[num-1])
+		size := len(w.scratch)
+		if w.scratch = t.AppendFramed(w.scratch, b[num-1]); !bytes.Equal(w.scratch[:size], w.scratch[size:]) {
+			return true
+		}
+	}
+	return false
 }
 
 // Delete removes a row that the caller has locked ForUpdate, and read whole. It reports whether the row counts as deleted.
@@ -334,7 +342,11 @@ func (w *Writer) Delete(ctx context.Context, rowKey []byte, old []types.Value) (
 		if err != nil {
 			return false, err
 		}
-		return b.Delete(ctx, rowKey, b.columns.down(b.old, old))
+		deleted, err := b.Delete(ctx, rowKey, b.columns.down(b.old, old))
+		if deleted {
+			w.collect(catalog.OnDelete, old, nil)
+		}
+		return deleted, err
 	}
 	if proceed, err := w.before(ctx, catalog.OnDelete, old, nil); !proceed || w.table.Kind == catalog.KindView {
 		return proceed, err
@@ -367,6 +379,8 @@ func (w *Writer) delete(ctx context.Context, rowKey []byte, old []types.Value) e
 			if row = s.moving.rowOf(w.table); !w.differ(fk.referenced, old, row) {
 				continue
 			}
+		} else if s.moving != nil && fk.constraint.References.Table != w.table.OID {
+			return pgerr.Unsupported("moving a row out of a partitioned table that foreign key %q refers to", fk.constraint.Name)
 		}
 		if err := s.parentChanged(ctx, fk, old, row); err != nil {
 			return err

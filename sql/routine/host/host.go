@@ -23,6 +23,8 @@ type Session interface {
 	Functions() *builtin.Registry
 	Notice(settings.Severity, *pgerr.Error)
 	Interrupted() error
+	// Setting returns the value of a parameter, or "" if there is none of that name.
+	Setting(name string) string
 
 	// Statements parses text. Each statement is planned when it first runs, and again when it must be.
 	Statements(text string, scope Scope) ([]Statement, error)
@@ -163,6 +165,8 @@ type Signature struct {
 	// Params has a type for each of the function's parameters, of any mode.
 	Params []*types.Type
 	Result *types.Type
+	// Checking says that the routine is being defined, and will not run.
+	Checking bool
 	// Table is the one whose trigger the function is run as.
 	Table *catalog.Relation
 	// Transitions are the names of the trigger's OLD TABLE and NEW TABLE. If it has either, both follow its TriggerArgs as arrays.

@@ -145,11 +145,11 @@ func (p *parser) into() into {
 	return into{p.targets(), strict}
 }
 
-func (i into) keep() host.Keep {
+func (i into) keep(f *frame) host.Keep {
 	switch {
 	case i.targets == nil:
 		return host.KeepNone
-	case i.strict:
+	case i.strict, f.session.Setting("plpgsql.extra_errors") != "none", f.session.Setting("plpgsql.extra_warnings") != "none":
 		return host.KeepOnly
 	}
 	return host.KeepFirst
@@ -165,11 +165,19 @@ func (f *frame) store(i into, result host.Result) error {
 		return pgerr.New(pgerr.NoDataFound, "query returned no rows")
 	case i.strict && result.Count > 1:
 		return errTooManyRows
+	case result.Count > 1:
+		if err := f.extraCheck("too_many_rows", errTooManyRows); err != nil {
+			return err
+		}
 	}
 	return f.assignRow(i.targets, result.First, result.RowType())
 }
 
 var errTooManyRows = pgerr.New(pgerr.TooManyRows, "query returned more than one row")
+
+func changes(result host.Result) bool {
+	return slices.Contains([]string{"INSERT", "UPDATE", "DELETE", "MERGE"}, result.Command)
+}
 
 func (p *parser) sql() action {
 	start := p.at
@@ -184,8 +192,8 @@ func (p *parser) sql() action {
 	}
 	q := p.query("", before, p.until(";"))
 	return func(f *frame) error {
-		result, err := f.run(q, destination.keep())
-		changes := slices.Contains([]string{"INSERT", "UPDATE", "DELETE", "MERGE"}, result.Command)
+		result, err := f.run(q, destination.keep(f))
+		changes := changes(result)
 		switch {
 		case err != nil:
 			return err
@@ -213,7 +221,7 @@ func (p *parser) execute() action {
 		}
 	}
 	return func(f *frame) error {
-		result, err := d.source(f, "", destination.keep())
+		result, err := d.source(f, "", destination.keep(f))
 		if err != nil {
 			return err
 		}
@@ -241,8 +249,14 @@ func (p *parser) call() action {
 			arg.name = p.identifier()
 			p.take()
 		}
-		if v, n := p.seesVariable(); v != nil && !v.constant && (p.peek(n).Is(",") || p.peek(n).Is(")")) {
-			arg.target = &target{variable: v}
+		if v, n := p.seesVariable(); v != nil && !v.constant {
+			t := target{variable: v}
+			if p.peek(n).Is(".") && isName(p.peek(n+1)) {
+				t.path, n = []selector{{field: nameOf(p.peek(n + 1))}}, n+2
+			}
+			if p.peek(n).Is(",") || p.peek(n).Is(")") {
+				arg.target = &t
+			}
 		}
 		p.until(",", ")")
 		args = append(args, arg)
@@ -280,7 +294,12 @@ func (f *frame) takeOutputs(procedure *catalog.Function, args []callArgument, re
 func (p *parser) endTransaction() action {
 	commit := p.take().Is("commit")
 	chain := !p.accept("and", "no", "chain") && p.accept("and", "chain")
-	return func(f *frame) error { return f.session.EndTransaction(commit, chain) }
+	return func(f *frame) error {
+		if f.changingLoops > 0 {
+			return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot perform transaction commands inside a cursor loop that is not read-only")
+		}
+		return f.session.EndTransaction(commit, chain)
+	}
 }
 
 func (p *parser) assert() action {
@@ -290,6 +309,9 @@ func (p *parser) assert() action {
 		message = p.expression(";")
 	}
 	return func(f *frame) error {
+		if f.session.Setting("plpgsql.check_asserts") == "off" {
+			return nil
+		}
 		holds, err := f.test(condition)
 		if holds || err != nil {
 			return err

@@ -38,6 +38,8 @@ type frame struct {
 	caught   *pgerr.Error // what the innermost running handler caught
 	result   types.Value
 	set      *spool.Spool
+	// changingLoops counts the running loops over the rows that a change returned.
+	changingLoops int
 }
 
 // A step runs a statement. It returns where control goes, or nil for the next statement.

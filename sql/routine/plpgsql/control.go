@@ -290,6 +290,10 @@ func (p *parser) forDriver() driver {
 		if result.Count == 0 {
 			return f.assignRow(targets, nil, rowType)
 		}
+		if changes(result) {
+			f.changingLoops++
+			defer func() { f.changingLoops-- }()
+		}
 		return result.Each(func(row []types.Value) (bool, error) {
 			if err := f.assignRow(targets, row, rowType); err != nil {
 				return false, err

@@ -155,7 +155,7 @@ func (p *parser) fetch() action {
 			}
 			text += fmt.Sprint(" ", n.Int())
 		}
-		result, err := f.onCursor(text+" FROM", v, destination.keep())
+		result, err := f.onCursor(text+" FROM", v, destination.keep(f))
 		if err != nil {
 			return err
 		}

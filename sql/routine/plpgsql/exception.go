@@ -229,6 +229,9 @@ func (p *parser) diagnostics() action {
 	var items []action
 	for more := true; more; more = p.accept(",") {
 		t := p.target()
+		if t.path == nil && t.isRow() {
+			p.failf(pgerr.SyntaxError, `"%s" is not a scalar variable`, t.name)
+		}
 		if !p.accept(":=") {
 			p.expect("=")
 		}

@@ -55,6 +55,7 @@ func newParser(b *body, source string) *parser {
 var conflicts = []string{host.Ambiguous: "error", host.UseColumn: "use_column", host.UseVariable: "use_variable"}
 
 func (p *parser) parse() error {
+	p.conflict = host.Conflict(max(0, slices.Index(conflicts, p.session.Setting("plpgsql.variable_conflict"))))
 	for p.accept("#") {
 		switch option, value := p.identifier(), p.identifier(); {
 		case option == "variable_conflict" && slices.Contains(conflicts, value):

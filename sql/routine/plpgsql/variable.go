@@ -35,6 +35,9 @@ func (p *parser) declaration() *variable {
 	if p.scope.names[name] != nil {
 		p.failf(pgerr.SyntaxError, `duplicate declaration at or near "%s"`, name)
 	}
+	if outer, _ := p.scope.lookup([]string{name}); outer != nil && p.Checking {
+		p.fail(p.extraCheck("shadowed_variables", pgerr.New(pgerr.DuplicateAlias, `variable "%s" shadows a previously defined variable`, name)))
+	}
 	if p.accept("alias", "for") {
 		if v, _ := p.seesVariable(); v == nil {
 			p.failf(pgerr.UndefinedObject, `variable "%s" does not exist`, p.peek(0).Text)
@@ -302,7 +305,17 @@ func (f *frame) assignRow(targets []target, row []types.Value, rowType *types.Ty
 	if row == nil {
 		row = make([]types.Value, len(rowType.Fields))
 	}
-	if t := targets[0]; len(targets) == 1 && t.path == nil && t.isRow() {
+	t, wanted := targets[0], len(targets)
+	whole := wanted == 1 && t.path == nil && t.isRow()
+	if whole {
+		wanted = cmp.Or(len(t.typ.Base().Fields), len(row))
+	}
+	if wanted != len(row) {
+		if err := f.extraCheck("strict_multi_assignment", errFieldCount); err != nil {
+			return err
+		}
+	}
+	if whole {
 		return f.assign(t, types.NewRecord(rowType, slices.Clone(row)), rowType)
 	}
 	for i, t := range targets {
