@@ -1,19 +1,23 @@
 package main
 
 import (
+	"cmp"
 	"os"
+	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
 	"github.com/spandreldb/spandrel/internal/shell"
+	"github.com/spandreldb/spandrel/internal/workload/tpcc"
 	"github.com/spandreldb/spandrel/internal/workload/tpch"
 )
 
 func workloadCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "workload", Short: "Load data and run queries on it, on Spandrel or PostgreSQL"}
 	url := cmd.PersistentFlags().String("url", "", "the `URL` of the database; it defaults as for spandrel sql")
-	cmd.AddCommand(tpchCommand(url))
+	cmd.AddCommand(tpchCommand(url), tpccCommand(url))
 	return cmd
 }
 
@@ -53,5 +57,45 @@ run the queries, and print the least time of each. The data depends on the scale
 	flags.IntSliceVar(&config.Queries, "query", nil, "the numbers of the queries to run (default all)")
 	flags.IntVar(&config.Rounds, "rounds", 2, "runs of each query; 0 only loads")
 	flags.StringVar(&otherURL, "compare", "", "do the same at this `URL`, and fail if any answer differs")
+	return cmd
+}
+
+func tpccCommand(url *string) *cobra.Command {
+	var config tpcc.Config
+	cmd := &cobra.Command{
+		Use:   "tpcc",
+		Short: "Load the tables of TPC-C, run its transactions, and check its consistency conditions",
+		Long: `Create and fill the nine tables of TPC-C, unless this command has already done so for as many warehouses.
+Then run the five transactions with no think time, print their rates and latencies, and check the data.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			ctx := untilSignalled()
+			server, err := pgx.ParseConfig(cmp.Or(*url, os.Getenv("SPANDREL_URL")))
+			if err != nil {
+				return err
+			}
+			if server.Password == "" {
+				if server.Password, err = secret(passwordVariable); err != nil {
+					return err
+				}
+			}
+			if err := tpcc.Load(ctx, server, config, os.Stderr); err != nil {
+				return err
+			}
+			result, err := tpcc.Run(ctx, server, config)
+			if err != nil {
+				return err
+			}
+			if err := result.Print(os.Stdout); err != nil {
+				return err
+			}
+			return tpcc.Check(ctx, server)
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVar(&config.Warehouses, "warehouses", 10, "the size of the data: about 80 MB each")
+	flags.IntVar(&config.Clients, "clients", 16, "concurrent connections")
+	flags.DurationVar(&config.Duration, "time", 30*time.Second, "how long to run")
+	flags.BoolVar(&config.Replace, "replace", false, "first drop any tables that have the same names")
 	return cmd
 }
