@@ -14,7 +14,7 @@ import (
 
 var planted = flag.Bool("planted", false, "check that the harness catches planted bugs; takes some minutes")
 
-// A bug replaces one piece of one file in a scratch build, so the product has no switch for it.
+// A bug replaces what a pattern matches in one file of a scratch build, so the product has no switch for it.
 type bug struct {
 	name, file, correct, broken string
 	flags                       string // that bring it out
@@ -23,27 +23,27 @@ type bug struct {
 var bugs = []bug{
 	{
 		"no commit wait", "kv/system/time.go",
-		"t clock.Timestamp) error {\n\tif c.spin(t) {", "t clock.Timestamp) error {\n\tif true {",
+		`(t clock.Timestamp\) error {\s+)if c.spin\(t\) {`, "${1}if true {",
 		"--workload=register,set --isolation=repeatable-read --fault=delay,clock-drift --fault-time=20s --clients=6 --rate=500",
 	},
 	{
 		"no prepare check", "kv/replica/prepare.go",
-		"err = r.validate(op.Items, op.Guards, in.stamp)", "",
+		`err = r.validate\(op.Items, op.Guards, in.stamp\)`, "",
 		"--workload=append --isolation=serializable --fault=move-leaders --clients=6 --rate=200",
 	},
 	{
-		"no sync", "raftgroup/raftlog/log.go",
-		"ApplyNoSyncWait(batch, pebble.Sync)", "Apply(batch, pebble.NoSync)",
+		"no sync", "raftgroup/raftlog/sync.go",
+		`ApplyNoSyncWait\((.*), pebble.Sync\)`, "Apply($1, pebble.NoSync)",
 		"--workload=set --isolation=repeatable-read --fault=power-loss-all",
 	},
 	{
 		"reading past a lease", "kv/replica/tenure.go",
-		"case held.Number != t.lease || at >= held.Expiry:", "case held.Number != t.lease:",
+		` \|\| at >= held.Expiry:`, ":",
 		"--workload=register,set --fault=pause,partition,one-way-partition --fault-time=3s --clients=6 --rate=100",
 	},
 	{
 		"recovery without a logged refusal", "kv/replica/outcome.go",
-		"if found || err != nil {", "if found || true {",
+		`if found \|\| err != nil {`, "if found || true {",
 		"--workload=append,bank --isolation=repeatable-read --fault=partial-partition,pause,delay,drop-connections --fault-time=3s --clients=6 --rate=100",
 	},
 }
@@ -74,17 +74,29 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	}
 }
 
-func (b bug) build(t *testing.T) (program string) {
+func TestPlantedBugsFitTheCode(t *testing.T) {
+	for _, b := range bugs {
+		b.plant(t)
+	}
+}
+
+func (b bug) plant(t *testing.T) (original string, changed []byte) {
 	original, err := filepath.Abs(filepath.Join("../..", b.file))
 	must(t, err)
 	source, err := os.ReadFile(original)
 	must(t, err)
-	if n := strings.Count(string(source), b.correct); n != 1 {
-		t.Fatalf("%s has %q %d times, not once", b.file, b.correct, n)
+	correct := regexp.MustCompile(b.correct)
+	if !correct.Match(source) {
+		t.Fatalf("%s has nothing that matches %s", b.file, b.correct)
 	}
+	return original, correct.ReplaceAll(source, []byte(b.broken))
+}
+
+func (b bug) build(t *testing.T) (program string) {
+	original, source := b.plant(t)
 	dir := t.TempDir()
 	program, changed, overlay := filepath.Join(dir, "spandrel"), filepath.Join(dir, "changed.go"), filepath.Join(dir, "overlay.json")
-	must(t, os.WriteFile(changed, []byte(strings.Replace(string(source), b.correct, b.broken, 1)), 0o600))
+	must(t, os.WriteFile(changed, source, 0o600))
 	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {original: changed}})
 	must(t, err)
 	must(t, os.WriteFile(overlay, replacements, 0o600))
