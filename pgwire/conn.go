@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/spandreldb/spandrel/internal/socket"
 	"github.com/spandreldb/spandrel/sql"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -56,7 +57,7 @@ func (c *conn) Wake(ending bool) {
 }
 
 func (c *conn) run() {
-	c.stream = tune(c.socket)
+	c.stream = socket.Answering(c.socket)
 	var why error
 	defer func() {
 		if p := recover(); p != nil {

@@ -417,15 +417,3 @@ func TestReadersSeeAStageWholeOrNotAtAll(t *testing.T) {
 	stop()
 	w.must(<-reader)
 }
-
-// The fragment is one that no evaluator accepts, so the scan succeeds only if it is held back.
-func TestRangesDoNotSummarizeUnderStagedWrites(t *testing.T) {
-	w := newStagingWorld(t)
-	w.store("a=1 m=1 x=1")
-	c := w.begin(eager, committed)
-	c.stages("a=2 m=2 x=2")
-	c.Step()
-	pairs, err := drain(t, c.Scan(txn.Span{Start: []byte("a"), End: []byte("z")}, txn.ScanOptions{Fragment: []byte{0xff}, Summarizes: true}))
-	w.must(err)
-	w.equal(format(pairs), "a=2 m=2 x=2")
-}

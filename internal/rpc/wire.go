@@ -7,19 +7,22 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+
+	"github.com/spandreldb/spandrel/internal/socket"
 )
 
 const bufferSize = 64 << 10
 
 // A wire is an encrypted stream of frames.
 type wire struct {
-	socket *socket
+	socket *buffered
 	tls    *tls.Conn
 	in     *bufio.Reader
 }
 
 func newWire(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) *wire {
-	s := &socket{Conn: conn, in: bufio.NewReaderSize(conn, bufferSize), out: bufio.NewWriterSize(conn, bufferSize)}
+	conn = socket.Duplex(conn)
+	s := &buffered{Conn: conn, in: bufio.NewReaderSize(conn, bufferSize), out: bufio.NewWriterSize(conn, bufferSize)}
 	secure := side(s, config)
 	return &wire{socket: s, tls: secure, in: bufio.NewReader(secure)}
 }
@@ -53,8 +56,8 @@ func (w *wire) write(chunks [][]byte) error {
 // close skips TLS's farewell, which could block. Frames show their own ends.
 func (w *wire) close() { _ = w.socket.Close() }
 
-// A socket buffers a connection below TLS, and measures its silence.
-type socket struct {
+// A buffered connection lies below TLS, and measures its silence.
+type buffered struct {
 	net.Conn
 	in *bufio.Reader
 
@@ -67,13 +70,13 @@ type socket struct {
 	waited atomic.Int32
 }
 
-func (s *socket) Read(p []byte) (int, error) {
+func (s *buffered) Read(p []byte) (int, error) {
 	s.waited.Store(1)
 	defer s.waited.Store(0)
 	return s.in.Read(p)
 }
 
-func (s *socket) Write(p []byte) (int, error) {
+func (s *buffered) Write(p []byte) (int, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	n, err := s.out.Write(p)
@@ -83,7 +86,7 @@ func (s *socket) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *socket) flush() error {
+func (s *buffered) flush() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	return s.out.Flush()
@@ -91,7 +94,7 @@ func (s *socket) flush() error {
 
 // countPulse returns how many pulses have passed with no byte, this one included.
 // Counting pulses, not time, means that a pause of this process accuses nobody.
-func (s *socket) countPulse() int {
+func (s *buffered) countPulse() int {
 	if n := s.waited.Load(); n > 0 && s.waited.CompareAndSwap(n, n+1) {
 		return int(n)
 	}

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package pgwire
-
-import "net"
-
-func tune(conn net.Conn) net.Conn { return conn }
