@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/spandreldb/spandrel/internal/node"
 	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/sqltest"
@@ -85,4 +86,65 @@ func TestUnusedStorageIsCollected(t *testing.T) {
 		t.Errorf("storage %v is left; want %v and one more", left, used)
 	}
 	conn.Want("SELECT (SELECT count(*) FROM kept), (SELECT count(*) FROM brief), (SELECT count(*) FROM slow), nextval('numbers')", "3000|3000|3000|42")
+}
+
+func TestReadAt(t *testing.T) {
+	t.Parallel()
+	conn := sqltest.Connect(t, sqltest.Start(t))
+	conn.Run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'then')")
+	then := conn.Run("SELECT spandrel.now()")
+	conn.Run("UPDATE t SET v = 'now'")
+	conn.Run("INSERT INTO t VALUES (2, 'new'); CREATE INDEX ON t (v); CREATE TABLE later AS SELECT 1 n")
+	conn.Run("SET spandrel.read_at = '" + then + "'")
+	conn.Run("SET timezone = 'Asia/Tokyo'")
+	conn.Want("SELECT v FROM t", "then")
+	conn.Want("SELECT id FROM t WHERE v = 'then'", "1")
+	conn.Want("SELECT count(*) FROM later", "0")
+	conn.Want("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT 1; SELECT v FROM t WHERE id = 1", "then")
+	for _, c := range [][2]string{
+		{"SET spandrel.read_at = '-1s'; SELECT 1", "25001"},
+		{"ROLLBACK", ""},
+		{"UPDATE t SET v = ''", "25006"},
+		{"SELECT * FROM t FOR UPDATE", "25006"},
+		{"DROP TABLE t", "25006"},
+		{"SET spandrel.read_at = '10s'", "22023"},
+		{"SET spandrel.read_at = 'soon'", "22023"},
+		{"SET spandrel.read_at = '-infinity'", "22023"},
+		{"SET spandrel.read_at = '2090-01-01'; SELECT * FROM t", "22023"},
+		{"SET spandrel.read_at = '2 hours ago'; SELECT * FROM t", "72000"},
+		{"RESET spandrel.read_at", ""},
+	} {
+		if got := conn.Try(c[0]); got != c[1] {
+			t.Errorf("%s: got %q, want %q", c[0], got, c[1])
+		}
+	}
+	conn.Want("SET spandrel.read_at = '-1 microsecond'; SELECT v FROM t WHERE id = 1", "now")
+}
+
+func TestPlacementParameters(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, 2, func(i int, config *node.Config) { config.Locality = "region=" + []string{"eu", "us"}[i] })
+	_, url := sqltest.Serve(t, c.DB(0), nil)
+	sqltest.Serve(t, c.DB(1), nil)
+	conn := sqltest.Connect(t, url)
+	for _, bad := range []string{
+		"replicas = 0", "replicas = 2.5", "read_replicas = -1", "regions = 'eu,'", "regions = 'mars'", "leader_region = 'mars'",
+		"regions = 'eu'", "replicas = 1, regions = 'eu', leader_region = 'us'",
+	} {
+		if got := conn.Try("CREATE TABLE t () WITH (" + bad + ")"); got != "22023" {
+			t.Errorf("%s: got %q", bad, got)
+		}
+	}
+	conn.Run("CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE) WITH (replicas = 1, regions = 'us', read_replicas = 1); INSERT INTO t VALUES (1, 1)")
+	placed := func(want string) {
+		c.Eventually("the table is on "+want, func() bool {
+			return conn.Run("SELECT replicas, read_replicas FROM spandrel.ranges WHERE 't' = ANY (tables)") == want
+		})
+	}
+	placed("{2}|{1}")
+	conn.Run("ALTER TABLE t RESET (replicas, regions, read_replicas)")
+	placed("{1,2}|{}")
+	conn.Run("SELECT spandrel.split_at('t', 5), spandrel.unsplit('t')")
+	conn.Want("SELECT count(*) FROM spandrel.ranges WHERE 't' = ANY (tables)", "1")
+	conn.Want("SELECT id FROM t WHERE v = 1", "1")
 }

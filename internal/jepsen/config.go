@@ -37,8 +37,8 @@ const maxClients = 100
 
 func (c Config) validate() error {
 	switch {
-	case len(c.URLs) == 0 && (c.Nodes < 3 || c.Nodes > localcluster.MaxNodes):
-		return fmt.Errorf("the cluster needs 3 to %d nodes", localcluster.MaxNodes)
+	case len(c.URLs) == 0 && (c.Nodes < 3 || c.Nodes >= localcluster.MaxNodes):
+		return fmt.Errorf("the cluster needs 3 to %d nodes", localcluster.MaxNodes-1)
 	case c.Clients < 1 || c.Clients > maxClients:
 		return fmt.Errorf("there must be 1 to %d clients", maxClients)
 	case c.Duration < time.Second:
@@ -104,6 +104,9 @@ func (c Config) tests(epoch *time.Time) (tests []workload.Test, err error) {
 		return nil, err
 	}
 	for _, k := range kinds {
+		if kind := workload.Kinds[k]; len(c.URLs) > 0 && !kind.Portable() && !slices.Contains(c.Workloads, kind.Name) {
+			continue
+		}
 		for _, level := range levels {
 			judge := level
 			if c.Judge != "" {

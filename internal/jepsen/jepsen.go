@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/spandreldb/spandrel/internal/jepsen/report"
 	"github.com/spandreldb/spandrel/internal/jepsen/workload"
 	"github.com/spandreldb/spandrel/internal/localcluster"
+	"github.com/spandreldb/spandrel/kv"
 )
 
 // ReportName is the page that a run leaves in its folder.
@@ -64,7 +66,7 @@ func Run(ctx context.Context, config Config, progress io.Writer) (*report.Run, e
 		return nil, err
 	}
 	if r.cluster != nil && r.result.Valid() {
-		for _, n := range r.cluster.Nodes {
+		for _, n := range r.cluster.Nodes[:r.Nodes] {
 			if err := faultnode.Discard(n.Dir); err != nil {
 				return nil, err
 			}
@@ -76,16 +78,16 @@ func Run(ctx context.Context, config Config, progress io.Writer) (*report.Run, e
 // exercise records the histories.
 func (r *run) exercise(ctx context.Context, faults []*nemesis.Kind) (err error) {
 	if len(r.URLs) == 0 {
-		if r.cluster, err = localcluster.New(r.Dir, r.Nodes, r.Program, faultnode.Command); err != nil {
+		if r.cluster, err = localcluster.New(r.Dir, r.Nodes+1, r.Program, faultnode.Command); err != nil {
 			return err
 		}
-		r.nemesis, err = nemesis.Start(ctx, r.cluster)
+		r.nemesis, err = nemesis.Start(ctx, r.cluster, r.Nodes)
 		defer r.nemesis.Close()
 		defer func() { err = errors.Join(err, r.cluster.Close()) }()
 		if err != nil {
 			return err
 		}
-		for _, n := range r.cluster.Nodes {
+		for _, n := range r.cluster.Nodes[:r.Nodes] {
 			r.URLs = append(r.URLs, n.URL)
 		}
 		r.probe, r.result.Target = workload.NewProbe(r.Nodes, &r.epoch), fmt.Sprintf("%d nodes", r.Nodes)
@@ -243,6 +245,23 @@ func (r *run) check() error {
 	}
 	if r.probe != nil {
 		measureStalls(&r.result, r.Nodes, r.probe.Calls(), r.MaxStall)
+		return r.checkLogs()
+	}
+	return nil
+}
+
+// checkLogs finds what the scrubber saw. No fault makes replicas differ: damaged bytes fail their checksum first.
+func (r *run) checkLogs() error {
+	for _, n := range r.cluster.Nodes {
+		log, err := os.ReadFile(n.Log)
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		for line := range strings.Lines(string(log)) {
+			if strings.Contains(line, kv.Diverged) {
+				r.result.Failures.Add("replicas differ", "node %d: %s", n.Number, strings.TrimSpace(line))
+			}
+		}
 	}
 	return nil
 }

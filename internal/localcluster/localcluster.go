@@ -29,7 +29,7 @@ const (
 	blockSize         = 1 + MaxNodes*portsPerNode
 
 	// MaxNodes is the size of the largest cluster.
-	MaxNodes = 7
+	MaxNodes = 10
 
 	startTimeout = time.Minute
 )
@@ -168,6 +168,9 @@ func (n *Node) Write(p []byte) (int, error) { return n.current().input.Write(p) 
 
 // Signal signals a node that has been started.
 func (n *Node) Signal(signal os.Signal) error { return n.current().Signal(signal) }
+
+// PID returns the process id of a node that has been started.
+func (n *Node) PID() int { return n.current().Pid }
 
 // Running reports whether the node's process exists.
 func (n *Node) Running() bool {

@@ -177,6 +177,13 @@ func (e *Endpoint) SetPeer(n NodeID, address string) {
 	}
 }
 
+// Retire stops the endpoint from seeking a node that has left for good. That node can still reach it, and be told.
+func (e *Endpoint) Retire(n NodeID) {
+	if p := (*e.peers.Load())[n]; p != nil {
+		p.retired.Store(true)
+	}
+}
+
 func (e *Endpoint) locate(n NodeID, address string) *peer {
 	e.mu.Lock()
 	defer e.mu.Unlock()

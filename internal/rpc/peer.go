@@ -27,6 +27,7 @@ type peer struct {
 	link      atomic.Pointer[link]
 	wake      chan struct{}
 	suspicion suspicion
+	retired   atomic.Bool // it is dialled only when it knocks
 
 	newest atomic.Pointer[link] // the link that has the turn or is next
 	turn   sync.Mutex           // held by a link from "up" to "down"
@@ -62,7 +63,9 @@ func (e *Endpoint) keepLinked(p *peer) {
 				e.runLink(p, w)
 				delay, reported = firstRedial, ""
 			}
-			retry = time.After(delay)
+			if !p.retired.Load() {
+				retry = time.After(delay)
+			}
 			delay = min(2*delay, lastRedial)
 		}
 		select {

@@ -101,6 +101,9 @@ func (c *Cluster) learnBook(b book) {
 		if i >= len(c.book.nodes) || c.book.nodes[i].PeerAddress != n.PeerAddress {
 			c.endpoint.SetPeer(n.ID, n.PeerAddress)
 		}
+		if b.duty(n.ID) == Removed {
+			c.endpoint.Retire(n.ID)
+		}
 	}
 	c.book = b
 	if c.term != 0 {

@@ -143,7 +143,9 @@ func (c *Cluster) open(ctx context.Context, listener net.Listener) (err error) {
 	c.endpoint.Handle(methodLookup, c.handleLookup)
 	c.endpoint.Watch(func(rpc.NodeID, bool) { c.update(c.gossip) })
 	for _, n := range c.book.nodes {
-		c.endpoint.SetPeer(n.ID, n.PeerAddress)
+		if c.book.duty(n.ID) != Removed {
+			c.endpoint.SetPeer(n.ID, n.PeerAddress)
+		}
 	}
 	c.endpoint.Serve(listener)
 	return nil

@@ -284,6 +284,8 @@ func (v *View) OpenRelation(ctx context.Context, oid OID, mode txn.ObjectMode) (
 		return r, nil
 	case r.Persistence == Temporary && r.Parent != v.scope.temp:
 		return nil, pgerr.New(pgerr.FeatureNotSupported, "cannot access temporary tables of other sessions")
+	case mode != txn.AccessShare && v.tx.Past() != txn.Past{}:
+		return nil, pgerr.New(pgerr.ReadOnlySQLTransaction, "cannot change or lock the rows of %q while spandrel.read_at is set", r.Name)
 	case mode != txn.AccessShare && v.isPast(oid):
 		return nil, txn.ErrSerialization
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -19,13 +20,14 @@ import (
 type disk struct {
 	vfs.FS
 	journal *os.File // lines of an inode, which follows a file through renames, and a length
+	stalled func() bool
 }
 
 func journalPath(dir string) string { return filepath.Clean(dir) + ".synced" }
 
-func openDisk(dir string) (*disk, error) {
+func openDisk(dir string, stalled func() bool) (*disk, error) {
 	journal, err := os.OpenFile(journalPath(dir), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	return &disk{FS: vfs.Default, journal: journal}, err
+	return &disk{FS: vfs.Default, journal: journal, stalled: stalled}, err
 }
 
 func inode(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
@@ -64,6 +66,9 @@ func (f *file) SyncTo(int64) (bool, error) { return false, nil }
 
 // record measures the file first, since what is written during a sync may miss it.
 func (f *file) record(sync func() error) error {
+	for f.disk.stalled() {
+		time.Sleep(10 * time.Millisecond)
+	}
 	info, err := f.Stat()
 	if err != nil {
 		return err
@@ -110,6 +115,22 @@ func LosePower(dir string, rng *rand.Rand) (lost int64, err error) {
 		return os.Truncate(path, keep)
 	})
 	return lost, errors.Join(err, os.Truncate(journalPath(dir), 0))
+}
+
+// FlipByte inverts one byte of one table file of the dead node in dir, and says which.
+func FlipByte(dir string, rng *rand.Rand) (string, error) {
+	paths, err := filepath.Glob(filepath.Join(dir, "data", "*.sst"))
+	if err != nil || len(paths) == 0 {
+		return "it has no table file", err
+	}
+	path := paths[rng.IntN(len(paths))]
+	data, err := os.ReadFile(path)
+	if err != nil || len(data) == 0 {
+		return "the file is empty", err
+	}
+	at := rng.IntN(len(data))
+	data[at] = ^data[at]
+	return fmt.Sprintf("byte %d of %s", at, filepath.Base(path)), os.WriteFile(path, data, 0o600)
 }
 
 // Discard removes the data of the dead node in dir, and its journal.

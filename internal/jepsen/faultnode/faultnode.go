@@ -1,5 +1,5 @@
 // Package faultnode is the inside of a node that the fault harness runs: a clock that can be skewed, a disk
-// that can lose power, links through proxies, and a crash at a chosen step of a commit.
+// that can lose power or hang, links through proxies, and a crash at a chosen step of a commit.
 //
 // The hooks exist only in a process that calls Attach, which `spandrel start` never does. They are
 // steered through standard input, so nothing on the network can reach them.
@@ -34,11 +34,12 @@ const (
 
 // A State is all that the harness has done to a node's machine. Each one sent replaces the last.
 type State struct {
-	Routes     map[string]string // from a peer's address to the proxy for it
-	WallOffset time.Duration
-	DriftPPM   int
-	CrashAt    string // a step of a commit, or nothing
-	DumpStacks bool   // to the log, when this turns true
+	Routes      map[string]string // from a peer's address to the proxy for it
+	WallOffset  time.Duration
+	DriftPPM    int
+	CrashAt     string // a step of a commit, or nothing
+	DiskStalled bool   // syncs hang
+	DumpStacks  bool   // to the log, when this turns true
 }
 
 // Attach reads the first State from control and installs the hooks in config. The process ends when
@@ -83,6 +84,6 @@ func Attach(config *node.Config, control io.Reader) error {
 		}
 	}
 	var err error
-	config.FS, err = openDisk(config.Data)
+	config.FS, err = openDisk(config.Data, func() bool { return state.Load().DiskStalled })
 	return err
 }

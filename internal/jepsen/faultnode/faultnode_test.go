@@ -25,7 +25,7 @@ func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {
 		dir := filepath.Join(t.TempDir(), "node")
 		first, second := filepath.Join(dir, "log", "first"), filepath.Join(dir, "log", "second")
 		must(t, os.MkdirAll(filepath.Dir(first), 0o700))
-		d, err := openDisk(dir)
+		d, err := openDisk(dir, func() bool { return false })
 		must(t, err)
 		f, err := d.Create(first, vfs.WriteCategoryUnspecified)
 		must(t, err)

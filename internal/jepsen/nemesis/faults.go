@@ -38,10 +38,16 @@ var Kinds = []*Kind{
 	{"one-way-partition", Outages, one, cutOneWay},
 	{"delay", Outages, one, delay},
 	{"drop-connections", Outages, one, dropConnections},
+	{"disk-stall", Outages, one, stallDisk},
+	{"damaged-file", Outages, one, damageFile},
 	{"clock-jump", Clocks, some, jumpClocks},
 	{"clock-drift", Clocks, all, driftClocks},
 	{"split", Ranges, one, split},
 	{"move-leaders", Ranges, one, moveLeaders},
+	{"merge", Ranges, one, merge},
+	{"collect", Chores, one, hurry("history_retention")},
+	{"scrub", Chores, one, hurry("scrub_interval")},
+	{"join-and-remove", Members, one, joinAndRemove},
 }
 
 func one(int, *rand.Rand) int                { return 1 }
@@ -54,6 +60,7 @@ type strike struct {
 	*Nemesis
 	ctx     context.Context
 	lasting context.Context // ends when the fault should
+	length  time.Duration   // of lasting
 	fault   *Fault
 	targets []*localcluster.Node
 	rng     *rand.Rand
@@ -159,6 +166,7 @@ func partition(s *strike) error { return s.impair(s.others(), cut, cut) }
 
 func cutOneLink(s *strike) error {
 	others := s.others()
+	others = others[:len(others)-1] // The spare may well be down.
 	other := others[s.rng.IntN(len(others))]
 	s.detail("cut from node %d", other)
 	defer func() { s.fault.Nodes = append(s.fault.Nodes, other) }()
@@ -225,6 +233,13 @@ func split(s *strike) error {
 
 func moveLeaders(s *strike) error {
 	return s.administer(func(table string) string { return fmt.Sprintf("SELECT spandrel.scatter('%s')", table) })
+}
+
+// merge leaves the table in two, or it would soon have no transaction that spans ranges.
+func merge(s *strike) error {
+	return s.administer(func(table string) string {
+		return fmt.Sprintf("SELECT spandrel.unsplit('%[1]s'); SELECT spandrel.split_at('%[1]s', %d)", table, s.splitKey(s.rng))
+	})
 }
 
 // administer runs a statement on a few tables. Outages in the other lane may make it fail.

@@ -20,6 +20,9 @@ import (
 type Nemesis struct {
 	cluster *localcluster.Cluster
 	network *proxy.Network
+	nodes   []*localcluster.Node // those that run throughout
+	spare   *localcluster.Node   // the one after them, which joins and is removed
+	joined  int                  // how often it has
 
 	tables   []string
 	splitKey func(*rand.Rand) int
@@ -29,9 +32,9 @@ type Nemesis struct {
 	states map[*localcluster.Node]*faultnode.State
 }
 
-// Start starts the nodes of cluster, linked through proxies, and waits until it is replicated.
+// Start starts the first size nodes of cluster, linked through proxies, and waits until it is replicated.
 // The caller must Close the result even after an error.
-func Start(ctx context.Context, cluster *localcluster.Cluster) (*Nemesis, error) {
+func Start(ctx context.Context, cluster *localcluster.Cluster, size int) (*Nemesis, error) {
 	m := &Nemesis{cluster: cluster, network: proxy.New(), states: map[*localcluster.Node]*faultnode.State{}}
 	for _, from := range cluster.Nodes {
 		state := &faultnode.State{Routes: map[string]string{}}
@@ -43,13 +46,19 @@ func Start(ctx context.Context, cluster *localcluster.Cluster) (*Nemesis, error)
 			state.Routes[to.Peer] = address
 		}
 		m.states[from] = state
-		// One at a time, so that ids in the nodes' logs match their numbers here.
-		if err := m.revive(ctx, from); err != nil {
+	}
+	m.nodes, m.spare = cluster.Nodes[:size], cluster.Nodes[size]
+	// One at a time, so that ids in the nodes' logs match their numbers here.
+	for _, n := range m.nodes {
+		if err := m.revive(ctx, n); err != nil {
 			return m, err
 		}
 	}
-	return m, cluster.AwaitReplicas(ctx)
+	return m, (&localcluster.Cluster{Nodes: m.nodes}).AwaitReplicas(ctx)
 }
+
+// Network returns the links between the nodes.
+func (m *Nemesis) Network() *proxy.Network { return m.network }
 
 // Close ends the proxies.
 func (m *Nemesis) Close() { m.network.Close() }
@@ -59,7 +68,9 @@ func (m *Nemesis) update(n *localcluster.Node, change func(*faultnode.State)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change(m.states[n])
-	_ = json.NewEncoder(n).Encode(m.states[n]) // A node that is down gets it when it starts.
+	if n.Running() {
+		_ = json.NewEncoder(n).Encode(m.states[n]) // If it has just ended, it gets this when it starts.
+	}
 }
 
 // revive starts nodes that are down, and waits until they serve.
@@ -80,7 +91,7 @@ func (m *Nemesis) revive(ctx context.Context, down ...*localcluster.Node) error 
 
 // Crashed returns an error if a node is down. Between faults none should be.
 func (m *Nemesis) Crashed() error {
-	for _, n := range m.cluster.Nodes {
+	for _, n := range m.nodes {
 		if !n.Running() {
 			return fmt.Errorf("node %d ended by itself; see %s", n.Number, n.Log)
 		}
@@ -141,11 +152,12 @@ func (m *Nemesis) Run(ctx context.Context, schedule []Fault, epoch time.Time, lo
 }
 
 func (m *Nemesis) inflict(ctx context.Context, f *Fault, epoch time.Time) error {
-	lasting, cancel := context.WithTimeout(ctx, f.End-f.Start)
+	length := f.End - f.Start
+	lasting, cancel := context.WithTimeout(ctx, length)
 	defer cancel()
 	f.Start = time.Since(epoch)
 	defer func() { f.End = time.Since(epoch) }()
-	s := &strike{Nemesis: m, ctx: ctx, lasting: lasting, fault: f, rng: rand.New(rand.NewPCG(f.seed, 0))}
+	s := &strike{Nemesis: m, ctx: ctx, lasting: lasting, length: length, fault: f, rng: rand.New(rand.NewPCG(f.seed, 0))}
 	for _, number := range f.Nodes {
 		s.targets = append(s.targets, m.cluster.Nodes[number-1])
 	}

@@ -1,7 +1,7 @@
 // Package nemesis draws a schedule of faults from a seed and inflicts it on a local cluster.
 //
-// Faults run in three lanes at once: processes and links, clocks, and ranges. Within a lane they never
-// overlap, and each is healed before the next. So a majority of nodes is affected only by a fault that
+// Faults run in lanes, all at once: processes and links, clocks, ranges, chores and members. Within a
+// lane they never overlap, and each is healed before the next. So a majority of nodes is affected only by a fault that
 // says so. The seed fixes the schedule, not the interleaving that results.
 package nemesis
 
@@ -20,6 +20,8 @@ const (
 	Outages Lane = iota // of processes and links
 	Clocks
 	Ranges
+	Chores
+	Members
 	lanes
 )
 

@@ -121,3 +121,15 @@ func TestLargeChecker(t *testing.T) {
 	expect(t, newLarge, "wrong count", op(0, 1, ok, "increment", 1), op(2, 3, ok, "read", 0))
 	expect(t, newLarge, "wrong count", op(0, 1, fail, "increment", 0), op(2, 3, ok, "read", 1))
 }
+
+func TestPastChecker(t *testing.T) {
+	added, first := op(0, 1, ok, "add", membership{Element: 1}), op(2, 3, ok, "read", membership{At: "noon", Elements: []int{1}})
+	later := op(4, 5, ok, "add", membership{Element: 2})
+	again := func(elements ...int) setOp {
+		return op(6, 7, ok, "read", membership{At: "noon", Again: true, Elements: elements})
+	}
+	expect(t, newPast, "", added, first, later, again(1))
+	expect(t, newPast, "changed past", added, first, later, again())
+	expect(t, newPast, "changed past", added, first, later, again(1, 2))
+	expect(t, newPast, "lost write", added, op(2, 3, ok, "read", membership{At: "noon"}))
+}

@@ -66,6 +66,7 @@ type session struct {
 	prefix string
 	rng    *rand.Rand
 	node   int
+	final  bool // it reads back at the end
 
 	last             string
 	inBlock          bool
@@ -140,8 +141,8 @@ func outcome(err error, mayHaveCommitted bool) history.Outcome {
 	return history.Unknown
 }
 
-// transientClasses are the SQLSTATE classes of lost connections, conflicts, exhausted resources and outages.
-var transientClasses = []string{"08", "40", "53", "57"}
+// transientClasses are the SQLSTATE classes of lost connections, conflicts, exhausted resources, outages and collected versions.
+var transientClasses = []string{"08", "40", "53", "57", "72"}
 
 // errMalformed marks a result that no state of the tables could give.
 var errMalformed = errors.New("malformed result")

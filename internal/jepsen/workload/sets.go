@@ -15,6 +15,8 @@ import (
 type membership struct {
 	Set, Element int
 	Elements     []int
+	At           string // the time that it read at, if not the present
+	Again        bool   // it repeats an earlier read at that time
 }
 
 // MarshalJSON gives [set, element] or [set, elements].

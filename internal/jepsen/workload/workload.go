@@ -1,7 +1,7 @@
 // Package workload holds the harness's workloads: the SQL that each one runs, and how its history is judged.
 //
-// A workload uses only PostgreSQL's SQL, and tables of its own, so any number of them can share a
-// database. It is a model (a generator, a way to apply an operation, and a checker) inside a Test,
+// A workload uses tables of its own, so any number of them can share a database. All but one use
+// only PostgreSQL's SQL. It is a model (a generator, a way to apply an operation, and a checker) inside a Test,
 // which does the recording.
 package workload
 
@@ -35,8 +35,12 @@ var Kinds = []Kind{
 	{"unique", history.ReadCommitted, newUnique},
 	{"foreign-key", history.ReadCommitted, newForeignKey},
 	{"schema", history.ReadCommitted, newSchema},
+	{"past", history.RepeatableRead, newPast},
 	{"large", history.ReadCommitted, newLarge},
 }
+
+// Portable reports whether the workload runs on PostgreSQL.
+func (k Kind) Portable() bool { return k.Name != "past" }
 
 // Options configure one Test.
 type Options struct {
@@ -99,7 +103,8 @@ type model[V any] struct {
 
 type test[V any] struct {
 	model[V]
-	options Options
+	options   Options
+	finishing bool
 
 	mu       sync.Mutex
 	drawn    int
@@ -149,6 +154,7 @@ func (t *test[V]) Step(ctx context.Context, c *Client, rng *rand.Rand) {
 
 func (t *test[V]) Finish(ctx context.Context, c *Client) error {
 	rng := rand.New(rand.NewPCG(0, 0))
+	t.finishing = true
 	for _, r := range t.final(t.drawn) {
 		for deadline := time.Now().Add(Patience); ; time.Sleep(retryPause) {
 			err := c.connect(ctx)
@@ -171,7 +177,7 @@ func (t *test[V]) run(ctx context.Context, c *Client, r request[V], rng *rand.Ra
 	if c.OnHang != nil {
 		defer time.AfterFunc(Patience-2*time.Second, c.OnHang).Stop()
 	}
-	s := &session{ctx: ctx, conn: c.conn, prefix: t.prefix(), rng: rng, node: c.Node}
+	s := &session{ctx: ctx, conn: c.conn, prefix: t.prefix(), rng: rng, node: c.Node, final: t.finishing}
 	op := history.Op[V]{Call: history.Call{Process: c.process, Node: c.Node, F: r.f}, In: r.value}
 	var err error
 	op.Start = time.Since(*t.options.Epoch)
