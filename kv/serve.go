@@ -102,6 +102,8 @@ func readTime(op wire.Op) (clock.Timestamp, bool) {
 		return op.ReadAt, true
 	case *wire.Scan:
 		return op.At, true
+	case *wire.History:
+		return op.From, true
 	case *wire.Refresh:
 		return op.At, true
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/notify"
 	"github.com/spandreldb/spandrel/sql/password"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/physical"
 	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/sysview"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -83,7 +84,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan report{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
 	e.statistics = stats.NewKeeper(db, config.Logger)
-	e.functions = library.Registry(sysview.Declare, declareFunctions)
+	e.functions = library.Registry(sysview.Declare, declareFunctions, physical.Declare)
 	var verifier string
 	var err error
 	if config.InitialPassword != "" {

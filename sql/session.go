@@ -118,6 +118,9 @@ func (s *Session) Env() *types.Env { return s.call.Env }
 // Settings returns the session's run-time parameters.
 func (s *Session) Settings() *settings.Values { return s.settings }
 
+// View returns the session's view of the catalog.
+func (s *Session) View() *catalog.View { return s.view }
+
 // Context returns what the running statement's waits should end with.
 func (s *Session) Context() context.Context { return s.interrupts.ctx }
 

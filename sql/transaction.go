@@ -7,6 +7,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/table"
@@ -305,13 +306,11 @@ func (s *Session) findSavepoint(command, name string) (int, error) {
 	return 0, pgerr.New(pgerr.InvalidSavepointSpecification, `savepoint "%s" does not exist`, name)
 }
 
-// transactionIDKey holds the counter of transaction ids. Nothing in the engine uses them: they are for applications.
-var transactionIDKey = []byte{0x04}
-
+// transactionID is for applications: nothing in the engine uses it.
 func (s *Session) transactionID() (id int64, err error) {
 	if s.tx.id == 0 {
 		const first = 3 // Lower ones have special meanings in PostgreSQL.
-		s.tx.id, err = s.engine.db.NextValue(s.Context(), transactionIDKey, txn.Sequence{Start: first, Increment: 1, Min: first, Max: math.MaxInt64})
+		s.tx.id, err = s.engine.db.NextValue(s.Context(), catalog.TransactionIDKey, txn.Sequence{Start: first, Increment: 1, Min: first, Max: math.MaxInt64})
 	}
 	return s.tx.id, err
 }

@@ -22,7 +22,7 @@ func main() {
 	if build, ok := debug.ReadBuildInfo(); ok {
 		root.Version = build.Main.Version
 	}
-	root.AddCommand(startCommand(), demoCommand(), sqlCommand(), nodesCommand(), benchCommand(), workloadCommand(), jepsenCommand(), faultNodeCommand())
+	root.AddCommand(startCommand(), demoCommand(), sqlCommand(), nodesCommand(), backupCommand(), restoreCommand(), benchCommand(), workloadCommand(), jepsenCommand(), faultNodeCommand())
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "spandrel:", err)
 		os.Exit(1)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,13 +21,15 @@ type script struct {
 
 func sqlCommand() *cobra.Command {
 	var scripts []script
+	var format string
 	cmd := &cobra.Command{
 		Use:   "sql [URL]",
 		Short: "Run SQL from the terminal, arguments, files or standard input",
 		Long: `Run SQL from the terminal, arguments, files or standard input. A script stops at its first error.
 
-URL defaults to SPANDREL_URL, or else to the user postgres at ` + defaultListen + `. The password comes
-from the URL, PGPASSWORD, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a terminal is asked for it.`,
+URL is as for libpq, or just a database. It defaults to SPANDREL_URL, then to PGHOST and libpq's other
+variables, and then to the user postgres at ` + defaultListen + `. The password comes from the URL,
+PGPASSWORD, ~/.pgpass, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a terminal is asked for it.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			sh, err := connect(cmd.Context(), cmp.Or(args...))
@@ -34,9 +37,12 @@ from the URL, PGPASSWORD, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a termina
 				return err
 			}
 			defer sh.Close()
+			if err := sh.SetFormat(format); err != nil {
+				return err
+			}
 			if len(scripts) == 0 {
 				if shell.OnTerminal() {
-					return sh.Interact(cmd.Context())
+					return sh.Interact(cmd.Context(), historyFile())
 				}
 				scripts = []script{{file: true, text: "-"}}
 			}
@@ -56,7 +62,17 @@ from the URL, PGPASSWORD, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a termina
 	}
 	cmd.Flags().FuncP("command", "c", "run this `SQL`; -c and -f may be repeated, and run in order", add(false))
 	cmd.Flags().FuncP("file", "f", "run this `file`; - is standard input", add(true))
+	cmd.Flags().StringVar(&format, "format", "table", "print results as a `table`, or as csv or json")
 	return cmd
+}
+
+// historyFile returns "" if there is nowhere to keep the history.
+func historyFile() string {
+	home, err := os.UserHomeDir()
+	if path := os.Getenv("SPANDREL_HISTORY"); path != "" || err != nil {
+		return path
+	}
+	return filepath.Join(home, ".spandrel_history")
 }
 
 // connect opens a shell on url, or on the default if that is empty.
@@ -65,8 +81,7 @@ func connect(ctx context.Context, url string) (*shell.Shell, error) {
 	if err != nil {
 		return nil, err
 	}
-	url = cmp.Or(url, os.Getenv("SPANDREL_URL"), "postgres://postgres@"+defaultListen+"/postgres")
-	return shell.Connect(ctx, url, password, os.Stdout, os.Stderr)
+	return shell.Connect(ctx, cmp.Or(url, os.Getenv("SPANDREL_URL")), password, os.Stdout, os.Stderr)
 }
 
 func (s script) run(ctx context.Context, sh *shell.Shell) error {

@@ -12,22 +12,12 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"path/filepath"
-	"slices"
+	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/spandreldb/spandrel/internal/node"
 	"github.com/spandreldb/spandrel/internal/shell"
-)
-
-const (
-	maxNodes   = 9
-	nodeMemory = 256 << 20
-	anyPort    = "127.0.0.1:0"
-	// The data is about to be deleted, so a node has little reason to wait before it stops.
-	stopTimeout = 300 * time.Millisecond
 )
 
 //go:embed sample.sql
@@ -40,7 +30,11 @@ The tables products, stores and sales hold sample data. Try:
     FROM sales x JOIN stores s ON s.id = x.store JOIN products p ON p.id = x.product
     GROUP BY s.city ORDER BY revenue DESC;
   SELECT id, tables, leader, replicas FROM spandrel.ranges;
-  SELECT * FROM spandrel.nodes;
+
+`
+
+const failover = `To see a failover, crash the node that this shell is on with \stop 1, and run those again.
+\nodes shows the nodes, \start 1 brings that one back, and \add adds another.
 
 `
 
@@ -55,49 +49,47 @@ func Run(ctx context.Context, size int) (err error) {
 	uninterrupted, stopWatching := signal.NotifyContext(ctx, syscall.SIGINT)
 	defer stopWatching()
 
-	dir, err := os.MkdirTemp("", "spandrel-demo-")
-	if err != nil {
-		return err
-	}
-	config := node.Config{
+	c := &cluster{base: node.Config{
 		Listen: anyPort, Peer: anyPort, HTTP: anyPort, Memory: nodeMemory,
 		Password: rand.Text(), ClusterKey: rand.Text() + rand.Text(),
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
+	}}
+	if c.dir, err = os.MkdirTemp("", "spandrel-demo-"); err != nil {
+		return err
 	}
-	var nodes []*node.Node
-	defer func() { err = errors.Join(err, stopAll(nodes), os.RemoveAll(dir)) }()
-	var urls []string
-	for i := range size {
-		config.Data = filepath.Join(dir, fmt.Sprint(i+1))
-		n, err := node.Start(uninterrupted, config)
-		if err != nil {
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	defer func() { err = errors.Join(err, c.stopAll(), os.RemoveAll(c.dir)) }()
+	for range size {
+		if _, err := c.add(uninterrupted); err != nil {
 			return err
 		}
-		nodes = append(nodes, n)
-		urls = append(urls, fmt.Sprintf("postgres://postgres:%s@%s/postgres", config.Password, n.SQLAddress()))
-		config.Join = []string{nodes[0].PeerAddress()}
 	}
-	if err := load(uninterrupted, urls[0]); err != nil {
+	if err := load(uninterrupted, c.url(c.members[0])); err != nil {
 		return err
 	}
 
-	fmt.Println("A throw-away Spandrel cluster is running. Any PostgreSQL client can connect to any node:")
-	fmt.Println()
-	for i, url := range urls {
-		fmt.Printf("  node %d  %s\n", i+1, url)
+	fmt.Print("A throw-away Spandrel cluster is running. Any PostgreSQL client can connect to any node:\n\n")
+	for i, m := range c.members {
+		fmt.Printf("  node %d   %s\n", i+1, c.url(m))
 	}
+	// The last node's console stays up through the suggested failover.
+	fmt.Printf("  console  http://postgres:%s@%s/\n", c.base.Password, c.members[size-1].config.HTTP)
 	fmt.Print(suggestions)
 	if !shell.OnTerminal() {
 		fmt.Println("SIGINT or SIGTERM stops it and deletes its data.")
 		<-uninterrupted.Done()
 		return nil
 	}
-	sh, err := shell.Connect(ctx, urls[0], "", os.Stdout, os.Stderr)
+	if size >= 3 {
+		fmt.Print(failover)
+	}
+	sh, err := shell.Connect(ctx, c.url(c.members[0]), "", os.Stdout, os.Stderr)
 	if err != nil {
 		return err
 	}
 	defer sh.Close()
-	return sh.Interact(ctx)
+	sh.Extra = c.commands()
+	return sh.Interact(ctx, "")
 }
 
 func load(ctx context.Context, url string) error {
@@ -109,11 +101,34 @@ func load(ctx context.Context, url string) error {
 	return sh.Run(ctx, "sample data", strings.NewReader(sample))
 }
 
-func stopAll(nodes []*node.Node) (err error) {
-	for _, n := range slices.Backward(nodes) {
-		ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
-		err = errors.Join(err, n.Stop(ctx))
-		cancel()
+func (c *cluster) commands() []shell.Command {
+	onNode := func(outcome string, change func(context.Context, int) error) func(context.Context, *shell.Shell, shell.Call) error {
+		return func(ctx context.Context, sh *shell.Shell, call shell.Call) error {
+			number, _ := strconv.Atoi(strings.Join(call.Args, " ")) // Zero is refused, with the numbers that there are.
+			if err := change(ctx, number); err != nil {
+				return err
+			}
+			fmt.Printf("Node %d %s.\n", number, outcome)
+			sh.Revive(ctx)
+			return nil
+		}
 	}
-	return err
+	return []shell.Command{
+		{Names: `\nodes`, Help: "list the nodes", Run: func(ctx context.Context, sh *shell.Shell, _ shell.Call) error {
+			return sh.Run(ctx, "nodes", strings.NewReader("SELECT id, live, replicas, leaders, sql_address FROM spandrel.nodes ORDER BY id"))
+		}},
+		{Names: `\stop`, Args: "NODE", Help: "crash a node", Run: onNode("has crashed", func(_ context.Context, number int) error { return c.crash(number) })},
+		{Names: `\start`, Args: "NODE", Help: "start it again", Run: onNode("is back", c.start)},
+		{Names: `\add`, Help: "add a node", Run: func(ctx context.Context, sh *shell.Shell, _ shell.Call) error {
+			joining, cancel := context.WithTimeout(ctx, startPatience)
+			defer cancel()
+			m, err := c.add(joining)
+			if err != nil {
+				return fmt.Errorf("cannot add a node: %w", err)
+			}
+			fmt.Printf("Node %d has joined: %s\n", len(c.members), c.url(m))
+			sh.Revive(ctx)
+			return nil
+		}},
+	}
 }

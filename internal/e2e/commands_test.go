@@ -98,8 +98,8 @@ func TestSQLRunsScripts(t *testing.T) {
 	}
 
 	cmd := spandrel(t, "sql", n.URL)
-	cmd.Stdin = strings.NewReader("-- stops at the error\nSELECT * FROM missing;\nDELETE FROM t;\n")
-	refuses(t, cmd, `stdin:2: ERROR: relation "missing" does not exist (SQLSTATE 42P01)`)
+	cmd.Stdin = strings.NewReader("-- stops at the error\nSELECT 1 / 0;\nDELETE FROM t;\n")
+	refuses(t, cmd, `stdin:2: ERROR: division by zero (SQLSTATE 22012)`)
 	expect(t, n, "SELECT count(*) FROM t", "2")
 }
 

@@ -37,7 +37,7 @@ var layers = [][]string{
 	{"sql/plan", "sql/deparse"},
 	{"sql/exec"},
 	{"sql/ddl", "sql/sysview", "sql/copy", "sql/settings"},
-	{"sql/routine", "sql/notify"},
+	{"sql/routine", "sql/notify", "sql/physical"},
 	{"sql"},
 	{"pgwire"},
 	{"internal/node"},

@@ -17,7 +17,7 @@ func splitAll(t *testing.T, text string) []statement {
 	var all []statement
 	var split splitter
 	for in := newScript(strings.NewReader(text)); ; {
-		line, err := in.readLine("")
+		line, err := in.readLine()
 		if errors.Is(err, io.EOF) {
 			return append(all, split.flush()...)
 		} else if err != nil {
@@ -82,14 +82,14 @@ func TestCopyDataEndsAtItsMarker(t *testing.T) {
 	if err != nil || string(data) != "1\ta\n2\tb\n" {
 		t.Fatalf("got %q, %v", data, err)
 	}
-	if next, err := in.readLine(""); err != nil || next != "SELECT 1\n" {
+	if next, err := in.readLine(); err != nil || next != "SELECT 1\n" {
 		t.Fatalf("then %q, %v", next, err)
 	}
 }
 
 func TestTable(t *testing.T) {
 	fields := []pgconn.FieldDescription{{Name: "name"}, {Name: "total", DataTypeOID: pgtype.Int8OID}}
-	got := formatTable(fields, [][][]byte{{[]byte("東京"), []byte("7")}, {[]byte("\x1b[2J"), []byte("12")}})
+	got := style{}.table(fields, [][][]byte{{[]byte("東京"), []byte("7")}, {[]byte("\x1b[2J"), []byte("12")}})
 	want := ` name    | total
 ---------+-------
  東京    |     7

@@ -1,12 +1,17 @@
 package shell
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
-// A statement is the text up to a top-level semicolon.
+// A statement is the text up to a top-level semicolon, or a backslash command.
 type statement struct {
-	text string
-	line int // where it starts in its input
-	copy copyKind
+	// command is the rest of the line from a backslash. If it is one that runs a statement, that is in text.
+	command string
+	text    string
+	line    int // where it starts in its input
+	copy    copyKind
 }
 
 // copyKind says whether a statement moves data through the client.
@@ -40,6 +45,16 @@ func (s *splitter) idle() bool { return s.text.Len() == 0 && s.comments == 0 }
 func (s *splitter) feed(line string, number int) []statement {
 	var done []statement
 	for line != "" {
+		if line[0] == '\\' && s.quote == "" && s.comments == 0 {
+			command := statement{line: number}
+			if slices.Contains([]string{`\g`, `\gx`, `\watch`}, strings.TrimRight(strings.Fields(line)[0], ";")) {
+				command = append(s.flush(), command)[0]
+			} else if s.text.Len() > 0 {
+				s.text.WriteByte('\n')
+			}
+			command.command = line
+			return append(done, command)
+		}
 		n, blank := s.scan(line)
 		token := line[:n]
 		line = line[n:]

@@ -3,69 +3,108 @@ package shell
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/rivo/uniseg"
 )
 
-var rightAligned = []uint32{
-	pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.OIDOID,
-	pgtype.Float4OID, pgtype.Float8OID, pgtype.NumericOID,
+// A cell is the lines of a value.
+type cell []string
+
+func newCell(text string) cell {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return lines
 }
 
-// formatTable lays rows out in aligned columns. NULL is an empty cell.
-func formatTable(fields []pgconn.FieldDescription, rows [][][]byte) string {
-	widths := make([]int, len(fields))
-	cells := func(text func(column int) string) []string {
-		row := make([]string, len(fields))
-		for i := range row {
-			row[i] = printable(text(i))
-			widths[i] = max(widths[i], uniseg.StringWidth(row[i]))
-		}
-		return row
+// table lays a result out in aligned columns.
+func (st style) table(fields []pgconn.FieldDescription, rows [][][]byte) string {
+	names, numbers := make([]cell, len(fields)), make([]bool, len(fields))
+	for i, field := range fields {
+		names[i], numbers[i] = newCell(field.Name), isNumber(field)
 	}
-	table := [][]string{cells(func(i int) string { return fields[i].Name })}
+	var body [][]cell
 	for _, row := range rows {
-		table = append(table, cells(func(i int) string { return string(row[i]) }))
+		cells := make([]cell, len(row))
+		for i, value := range row {
+			if cells[i] = newCell(string(value)); value == nil {
+				cells[i] = newCell(st.null)
+			}
+		}
+		body = append(body, cells)
 	}
 
 	var out strings.Builder
-	for n, row := range table {
-		for i, cell := range row {
-			pad := strings.Repeat(" ", widths[i]-uniseg.StringWidth(cell))
-			if n > 0 && slices.Contains(rightAligned, fields[i].DataTypeOID) {
-				row[i] = pad + cell
-			} else if i < len(row)-1 {
-				row[i] = cell + pad
+	if st.expanded && len(rows) > 0 {
+		widest := slices.Max(widthsOf([][]cell{names}, len(names)))
+		for n, row := range body {
+			fmt.Fprintf(&out, "-[ RECORD %d ]-\n", n+1)
+			for i, value := range row {
+				writeRow(&out, []cell{names[i], value}, []int{widest, widthsOf([][]cell{{value}}, 1)[0]}, []bool{false, false})
 			}
 		}
-		fmt.Fprintf(&out, " %s\n", strings.Join(row, " | "))
-		if n == 0 {
-			for i, width := range widths {
-				row[i] = strings.Repeat("-", width+2)
-			}
-			fmt.Fprintln(&out, strings.Join(row, "+"))
-		}
+		return out.String()
 	}
-	if len(rows) == 1 {
-		return out.String() + "(1 row)\n"
-	}
-	return fmt.Sprintf("%s(%d rows)\n", out.String(), len(rows))
-}
-
-// printable spells out control characters, so that stored text cannot drive the terminal.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			out.WriteRune(r)
+	widths := widthsOf(append([][]cell{names}, body...), len(fields))
+	if !st.bare {
+		writeRow(&out, names, widths, make([]bool, len(fields)))
+		rules := make([]string, len(widths))
+		for i, width := range widths {
+			rules[i] = strings.Repeat("-", width+2)
 		}
+		fmt.Fprintln(&out, strings.Join(rules, "+"))
+	}
+	for _, row := range body {
+		writeRow(&out, row, widths, numbers)
+	}
+	switch {
+	case st.bare:
+	case len(rows) == 1:
+		out.WriteString("(1 row)\n")
+	default:
+		fmt.Fprintf(&out, "(%d rows)\n", len(rows))
 	}
 	return out.String()
+}
+
+func widthsOf(rows [][]cell, columns int) []int {
+	widths := make([]int, columns)
+	for _, row := range rows {
+		for i, lines := range row {
+			for _, line := range lines {
+				widths[i] = max(widths[i], uniseg.StringWidth(line))
+			}
+		}
+	}
+	return widths
+}
+
+// writeRow ends with a + each line of a value that goes on, as psql does.
+func writeRow(out *strings.Builder, row []cell, widths []int, rightAligned []bool) {
+	for n, more := 0, true; more; n++ {
+		more = false
+		for i, lines := range row {
+			text, mark, last := "", " ", i == len(row)-1
+			if n < len(lines) {
+				text = lines[n]
+			}
+			if n+1 < len(lines) {
+				mark, more = "+", true
+			}
+			switch pad := strings.Repeat(" ", widths[i]-uniseg.StringWidth(text)); {
+			case rightAligned[i]:
+				text = pad + text
+			case !last || mark == "+":
+				text += pad
+			}
+			if last {
+				out.WriteString(" " + text + strings.TrimSpace(mark) + "\n")
+			} else {
+				out.WriteString(" " + text + mark + "|")
+			}
+		}
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/clock"
-	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
@@ -102,18 +101,13 @@ func (r *Replica) readCounter(op *wire.Counter, now clock.Timestamp) (*counter, 
 	if !stored.Found {
 		return c, nil
 	}
-	decoder := codec.Decoder(stored.Data)
-	decoder.Version(formatVersion)
-	c.state.Code(decoder)
-	return c, decoder.Err()
+	c.state, err = wire.DecodeCounter(stored.Data)
+	return c, err
 }
 
 func (r *Replica) logCounter(t *tenure, name []byte, c *counter, end wire.SequenceState, now clock.Timestamp) *proposal {
-	encoder := codec.Encoder(nil)
-	encoder.Version(formatVersion)
-	end.Code(encoder)
 	cmd := command{kind: kindWrite, under: t.lease, stamp: now}
-	cmd.prepare.Items = []wire.Item{{Key: name, Value: encoder.Output(), Change: wire.Put}}
+	cmd.prepare.Items = []wire.Item{{Key: name, Value: wire.EncodeCounter(end), Change: wire.Put}}
 	if t.counters == nil {
 		t.counters = map[string]*counter{}
 	}

@@ -106,6 +106,19 @@ func (r *Replica) scan(ctx context.Context, op *wire.Scan) error {
 	return r.env.Engine.Scan(op, part)
 }
 
+func (r *Replica) history(ctx context.Context, op *wire.History) error {
+	var part wire.Span
+	_, _, err := r.enter(ctx, access{key: op.Key(), at: op.To, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
+		part = op.Span.Intersect(r.state.Span)
+		return t.spanBlocker(part, at)
+	}})
+	if err != nil {
+		return err
+	}
+	r.mu.Unlock()
+	return r.env.Engine.History(op, part)
+}
+
 func (r *Replica) refresh(ctx context.Context, op *wire.Refresh) error {
 	var guards []wire.Guard
 	_, _, err := r.enter(ctx, access{key: op.Key(), at: op.At, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {

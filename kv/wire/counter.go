@@ -21,6 +21,25 @@ func (s *SequenceState) Code(c *codec.Coder) {
 	c.Bool(&s.Called)
 }
 
+// counterVersion begins a stored counter.
+const counterVersion = 1
+
+// EncodeCounter returns the value that stores s.
+func EncodeCounter(s SequenceState) []byte {
+	c := codec.Encoder(nil)
+	c.Version(counterVersion)
+	s.Code(c)
+	return c.Output()
+}
+
+// DecodeCounter reads what EncodeCounter wrote.
+func DecodeCounter(data []byte) (s SequenceState, _ error) {
+	c := codec.Decoder(data)
+	c.Version(counterVersion)
+	s.Code(c)
+	return s, c.Err()
+}
+
 // Next returns the state after one more value is handed out, and whether there is one.
 func (q Sequence) Next(s SequenceState) (SequenceState, bool) {
 	next := s.Last + q.Increment

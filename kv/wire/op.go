@@ -53,6 +53,7 @@ const (
 	kindAssign
 	kindMerge
 	kindFence
+	kindHistory
 )
 
 var newOp = [...]func() Op{
@@ -76,6 +77,7 @@ var newOp = [...]func() Op{
 	kindAssign:     func() Op { return new(Assign) },
 	kindMerge:      func() Op { return new(Merge) },
 	kindFence:      func() Op { return new(Fence) },
+	kindHistory:    func() Op { return new(History) },
 }
 
 // Errors that a range answers with. After any but ErrUnknown, the operation had no effect.

@@ -1,0 +1,116 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+var (
+	// DescriptorSpan holds the descriptors.
+	DescriptorSpan = txn.PrefixSpan(objectPrefix)
+	// DataSpan holds all storage.
+	DataSpan = txn.PrefixSpan([]byte{dataPrefix})
+	// TransactionIDKey holds the counter of transaction ids.
+	TransactionIDKey = []byte{0x04}
+	// Counters are those that belong to no sequence. A restored cluster carries them on.
+	Counters = [][]byte{counterKey, TransactionIDKey}
+)
+
+// LastingStorage returns the storage that a backup must hold for a stored descriptor, and whether it is a counter.
+func LastingStorage(descriptor []byte) (ids []StorageID, counter bool, err error) {
+	object, err := decode(descriptor)
+	if r, ok := object.(*Relation); ok && r.Persistence != Temporary {
+		return r.StorageIDs(), r.Sequence != nil, nil
+	}
+	return nil, false, err
+}
+
+// objects lists the stored objects.
+func (s *Snapshot) objects() (all []Object) {
+	s.entries.Scan(func(at slot) bool {
+		if at.data != nil && at.object.Head().OID == at.oid {
+			all = append(all, at.object)
+		}
+		return true
+	})
+	return all
+}
+
+// CheckEmpty fails if the cluster has anything that a new one has not.
+func (v *View) CheckEmpty(ctx context.Context) error {
+	if err := v.Refresh(ctx); err != nil {
+		return err
+	}
+	for _, object := range v.objects() {
+		if h := object.Head(); h.OID >= FirstUserOID {
+			return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "the cluster is not empty: it has the %s %q", object.Noun(), h.Name).
+				WithHint("Restore into a new cluster.")
+		}
+	}
+	return nil
+}
+
+// Import replaces the catalog of an empty cluster by another's descriptors, whose storage has been
+// loaded under the ids that moved gives. Temporary objects are left out, and postgres keeps its password.
+func (v *View) Import(ctx context.Context, descriptors [][]byte, moved map[StorageID]StorageID) error {
+	if err := v.CheckEmpty(ctx); err != nil {
+		return err
+	}
+	objects, temporary := make([]Object, len(descriptors)), map[OID]bool{}
+	for i, descriptor := range descriptors {
+		var err error
+		if objects[i], err = decode(descriptor); err != nil {
+			return err
+		}
+		if schema, ok := objects[i].(*Schema); ok && schema.TempNode != 0 {
+			temporary[schema.OID] = true
+		}
+	}
+	var edits []edit
+	for _, old := range v.objects() {
+		edits = append(edits, v.newEdit(old.Head().OID, nil))
+	}
+	for _, object := range objects {
+		h := object.Head()
+		if temporary[h.OID] || temporary[h.Parent] {
+			continue
+		}
+		switch o := object.(type) {
+		case *Role:
+			if o.OID == PostgresRole {
+				o.Verifier = Get[*Role](v.Snapshot, PostgresRole).Verifier
+			}
+		case *Relation:
+			if err := o.move(moved); err != nil {
+				return err
+			}
+		}
+		data, err := encode(object)
+		if err != nil {
+			return err
+		}
+		edits = append(edits, v.newEdit(h.OID, data))
+	}
+	return v.apply(edits...)
+}
+
+// move makes a descriptor from another cluster one of this.
+func (r *Relation) move(moved map[StorageID]StorageID) error {
+	want := r.StorageIDs()
+	for i, id := range want {
+		want[i] = moved[id]
+	}
+	r.Watch = nil
+	r.Since, r.Storage = 0, moved[r.Storage]
+	for _, x := range r.Indexes {
+		x.Storage = moved[x.Storage]
+	}
+	if !slices.Equal(r.StorageIDs(), want) {
+		return fmt.Errorf("some storage of %q was not restored", r.Name)
+	}
+	return nil
+}
