@@ -17,8 +17,7 @@ import (
 // workerLinger is how long a worker lives, once it is idle.
 const workerLinger = 5 * time.Second
 
-// Serve runs op on this node's replica of a range, or answers with a *wire.Redirect.
-func (s *Store) Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID, op wire.Op) error {
+func (s *Store) serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID, op wire.Op) error {
 	if !s.enter() {
 		return &wire.Redirect{}
 	}
@@ -141,7 +140,7 @@ func (s *Store) work(req rpc.Request) {
 	for {
 		id, op, err := wire.DecodeRequest(req.Body)
 		if err == nil {
-			err = s.serveRemote(s.ctx, req.From, id, op)
+			err = s.Serve(s.ctx, req.From, id, op)
 		}
 		if err != nil && s.ctx.Err() != nil {
 			err = wire.ErrUnknown

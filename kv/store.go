@@ -38,7 +38,7 @@ type Config struct {
 	Fatal   func(error) // ends the process after a failure of the disk
 	// LogEntries bounds each range's Raft log. Zero means the default.
 	LogEntries int
-	// Evaluate, if set, runs the fragments of other nodes' scans.
+	// Evaluate, if set, runs the fragments of scans.
 	Evaluate Evaluator
 	// Prepared, if set, is called when one of several participants has prepared here.
 	Prepared func()

@@ -93,7 +93,7 @@ func (s *Session) plan(st *statement) error {
 	}
 	var plan *exec.Statement
 	stamp, err := s.view.Record(func() (err error) {
-		s.routines.planningCall = st.isCall
+		s.routines.planningCall, s.exec.PlanSeed = st.isCall, s.settings.PlanSeed
 		plan, err = exec.Prepare(s.exec, st.Node, st.options)
 		return err
 	})

@@ -39,6 +39,11 @@ type ScanOptions struct {
 	// Summarizes says that they may also return pairs with no key, which stand for several.
 	// As no write could be laid over those, the fragment is not sent if the transaction has one in the span.
 	Summarizes bool
+	// Parts, unless it is empty, leaves out the keys that are in none of these. They rise, do not overlap, and must not change.
+	Parts []Span
+	// Ahead is how many bytes may be read before they are asked for, by a scan that is expected to go to its end.
+	// With zero, a scan reads a little ahead once it has gone some way.
+	Ahead int
 }
 
 // An Iterator yields a scan's pairs in batches. It holds nothing that needs closing.
@@ -48,7 +53,11 @@ type Iterator struct {
 	view   ScanView
 	at     Timestamp // of its own, unless it follows the transaction's snapshot
 	writes int       // how many of the transaction's writes it sees
-	op     wire.Scan // its Span is what is left
+	left   Span
+	parts  []Span    // those that are left, if it has any
+	op     wire.Scan // the last page
+	ahead  *readAhead
+	budget int // ScanOptions.Ahead
 	merged []Pair
 }
 
@@ -56,21 +65,43 @@ type Iterator struct {
 func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	span = span.Intersect(wire.Everything)
 	bounds := append(append(make([]byte, 0, len(span.Start)+len(span.End)), span.Start...), span.End...)
-	it := &Iterator{txn: t, view: opts.View, writes: t.visibleWrites(), op: wire.Scan{
-		Span:    Span{Start: bounds[:len(span.Start):len(span.Start)], End: bounds[len(span.Start):]},
-		Reverse: opts.Reverse, Past: t.inPast(), Limit: firstPage,
-	}}
-	if !opts.Summarizes || !t.wroteIn(span) {
+	it := &Iterator{txn: t, view: opts.View, writes: t.visibleWrites(), budget: opts.Ahead, op: wire.Scan{Reverse: opts.Reverse, Past: t.inPast(), Limit: firstPage}}
+	it.left, it.parts = narrow(Span{Start: bounds[:len(span.Start):len(span.Start)], End: bounds[len(span.Start):]}, opts.Parts)
+	switch {
+	case !opts.Summarizes:
 		it.op.Fragment = opts.Fragment
+	case !t.wroteIn(span):
+		it.op.Fragment, it.writes = opts.Fragment, 0
 	}
 	if opts.Hint > 0 {
 		it.op.Limit = min(opts.Hint, maxPage)
+	} else if opts.Ahead > 0 {
+		it.op.Limit = maxPage
 	}
 	if opts.View == AtSnapshot && t.options.Isolation == ReadCommitted {
 		it.at = cmp.Or(t.earlierSnapshot(), t.snapshot)
 		t.hasRead = t.hasRead || it.at != 0 // The statement must not move up without the scan.
 	}
 	return it
+}
+
+// narrow returns the parts that lie in span, and the least of span that holds them. With no parts to begin with, that is all of it.
+func narrow(span Span, parts []Span) (Span, []Span) {
+	if len(parts) == 0 || span.Empty() {
+		return span, nil
+	}
+	if parts = span.Overlapping(parts); len(parts) == 0 {
+		return Span{}, nil
+	}
+	return span.Intersect(Span{Start: parts[0].Start, End: parts[len(parts)-1].End}), parts
+}
+
+// beyond returns what a scan has yet to read of span, once it has read a page.
+func beyond(span Span, page *wire.Scan) Span {
+	if page.Reverse {
+		return Span{Start: span.Start, End: page.Rest.End}
+	}
+	return Span{Start: page.Rest.Start, End: span.End}
 }
 
 // wroteIn may say yes for a span in which the transaction has only locks.
@@ -94,7 +125,7 @@ func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
 	if err := it.txn.confirm(ctx); err != nil {
 		return nil, err
 	}
-	for op := &it.op; !op.Span.Empty(); {
+	for op := &it.op; !it.left.Empty(); {
 		if err := it.fetch(ctx); err != nil {
 			return nil, err
 		}
@@ -103,10 +134,10 @@ func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
 				return nil, err
 			}
 		}
-		covered := it.covered()
-		it.note(covered)
-		op.Span, op.Limit = op.Rest, min(4*op.Limit, maxPage)
-		if pairs := it.merge(covered, op.Pairs); len(pairs) > 0 {
+		it.eachCovered(it.note)
+		pairs := it.merge(op.Pairs)
+		it.left, it.parts = narrow(beyond(it.left, op), it.parts)
+		if op.Limit = min(4*op.Limit, maxPage); len(pairs) > 0 {
 			return pairs, nil
 		}
 	}
@@ -119,6 +150,21 @@ func (it *Iterator) covered() Span {
 		return Span{Start: it.op.Rest.End, End: it.op.Span.End}
 	}
 	return Span{Start: it.op.Span.Start, End: it.op.Rest.Start}
+}
+
+// eachCovered visits the spans that the page just fetched stands for, in the scan's order.
+func (it *Iterator) eachCovered(visit func(Span)) {
+	covered := it.covered()
+	if it.parts == nil {
+		visit(covered)
+	}
+	parts := covered.Overlapping(it.parts)
+	for i := range parts {
+		if it.op.Reverse {
+			i = len(parts) - 1 - i
+		}
+		visit(covered.Intersect(parts[i]))
+	}
 }
 
 // follows reports whether the scan moves up with the snapshot, which it may because all that it has read is then checked.
@@ -149,8 +195,7 @@ func (it *Iterator) fetch(ctx context.Context) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		op.At = it.at
-		if err := t.db.client.Do(ctx, op); err != nil {
+		if err := it.read(ctx); err != nil {
 			return err
 		}
 		if t.newest = max(t.newest, op.Newest); !it.follows() || op.Newest <= t.snapshot {
@@ -160,6 +205,25 @@ func (it *Iterator) fetch(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// read fills in op with the page at the start of what is left.
+func (it *Iterator) read(ctx context.Context) error {
+	op := &it.op
+	op.At, op.Span, op.Parts = it.at, it.left, it.parts
+	if it.txn.large != nil && it.writes > 0 {
+		// Staged writes are recalled by span, and may cut a page short.
+		if it.ahead = nil; len(it.parts) > 0 {
+			next := it.parts[0]
+			if op.Reverse {
+				next = it.parts[len(it.parts)-1]
+			}
+			op.Span, op.Parts = it.left.Intersect(next), nil
+		}
+	} else if it.takeAhead(ctx) {
+		return nil
+	}
+	return it.txn.db.client.Do(ctx, op)
 }
 
 func (it *Iterator) note(covered Span) {
@@ -175,8 +239,8 @@ func (it *Iterator) note(covered Span) {
 	}
 }
 
-// merge lays the transaction's writes in covered over the stored pairs.
-func (it *Iterator) merge(covered Span, stored []Pair) []Pair {
+// merge lays the transaction's writes over the stored pairs of a page.
+func (it *Iterator) merge(stored []Pair) []Pair {
 	if it.writes == 0 {
 		return stored
 	}
@@ -185,11 +249,13 @@ func (it *Iterator) merge(covered Span, stored []Pair) []Pair {
 		before = 1
 	}
 	b, merged := &it.txn.buffer, it.merged[:0]
-	b.each(covered, it.op.Reverse, func(r *row) bool {
-		if value, ok := b.visible(r, it.writes); ok {
-			merged, stored = overlay(merged, stored, r.key, value, before)
-		}
-		return true
+	it.eachCovered(func(covered Span) {
+		b.each(covered, it.op.Reverse, func(r *row) bool {
+			if value, ok := b.visible(r, it.writes); ok {
+				merged, stored = overlay(merged, stored, r.key, value, before)
+			}
+			return true
+		})
 	})
 	if len(merged) == 0 {
 		return stored

@@ -152,7 +152,7 @@ func (s Snapshot) Digest(span wire.Span, at clock.Timestamp, rest func() error) 
 	var row []byte
 	var restErr error
 	err := iterate(s.snapshot, span, func(iter *pebble.Iterator) error {
-		return visitForward(iter, at, &skipper{gaps: new(gaps)}, func(key []byte, version clock.Timestamp, stored []byte) bool {
+		_, err := visitForward(iter, at, &skipper{gaps: new(gaps)}, func(key []byte, version clock.Timestamp, stored []byte) bool {
 			if len(stored) > 0 {
 				row = codec.AppendBytes(codec.AppendInt64(codec.AppendBytes(row[:0], key), version), stored)
 				_, _ = hash.Write(row) // A hash takes all that it is given.
@@ -162,6 +162,7 @@ func (s Snapshot) Digest(span wire.Span, at clock.Timestamp, rest func() error) 
 			}
 			return restErr == nil
 		})
+		return err
 	})
 	return hash.Sum64(), errors.Join(err, restErr)
 }

@@ -98,7 +98,7 @@ func (r *Reader) Changed(guard wire.Guard, at clock.Timestamp) (bool, error) {
 		return value.Version > guard.Since, err
 	}
 	changed := false
-	_, err := r.engine.visit(guard.Span, at, min(at, guard.Since), false, func(_ []byte, version clock.Timestamp, _ []byte) bool {
+	_, err := r.engine.visit(guard.Span, []wire.Span{guard.Span}, at, min(at, guard.Since), false, func(_ []byte, version clock.Timestamp, _ []byte) bool {
 		changed = version > guard.Since
 		return !changed
 	})

@@ -20,28 +20,19 @@ const (
 
 // Scan serves op from part, which lies at the end of op.Span that it starts from.
 func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
-	var arena []byte
-	size, keys := 0, 0
+	page := pageMaker{op: op}
 	op.Pairs, op.Newest = op.Pairs[:0], 0
-	skipped, err := e.visit(part, op.At, op.At, op.Reverse, func(key []byte, version clock.Timestamp, stored []byte) bool {
-		op.Newest = max(op.Newest, version)
-		if len(stored) > 0 {
-			n := len(key) + len(stored) - 1
-			if n > cap(arena)-len(arena) {
-				arena = make([]byte, 0, max(n, min(4*(size+n), maxArena)))
-			}
-			start := len(arena)
-			arena = append(append(arena, key...), stored[1:]...)
-			middle, end := start+len(key), len(arena)
-			op.Pairs = append(op.Pairs, wire.Pair{Key: arena[start:middle:middle], Value: arena[middle:end:end], Version: version})
-			size += n
-		}
-		if keys++; len(op.Pairs) < op.Limit && size < maxPageBytes && keys < maxPageKeys {
+	spans := []wire.Span{part}
+	if len(op.Parts) > 0 {
+		spans = part.Overlapping(op.Parts)
+	}
+	skipped, err := e.visit(part, spans, op.At, op.At, op.Reverse, func(key []byte, version clock.Timestamp, stored []byte) bool {
+		switch {
+		case page.add(key, version, stored):
 			return true
-		}
-		if op.Reverse {
+		case op.Reverse:
 			part.Start = bytes.Clone(key)
-		} else {
+		default:
 			part.End = wire.PointSpan(key).End
 		}
 		return false
@@ -55,26 +46,83 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 	return err
 }
 
+type pageMaker struct {
+	op         *wire.Scan
+	arena      []byte
+	size, keys int
+}
+
+// add is a visitor.
+func (p *pageMaker) add(key []byte, version clock.Timestamp, stored []byte) bool {
+	op := p.op
+	op.Newest = max(op.Newest, version)
+	if len(stored) > 0 && op.Reducer != nil {
+		return op.Reducer.Add(wire.Pair{Key: key, Value: stored[1:], Version: version})
+	}
+	if len(stored) > 0 {
+		n := len(key) + len(stored) - 1
+		if n > cap(p.arena)-len(p.arena) {
+			p.arena = make([]byte, 0, max(n, min(4*(p.size+n), maxArena)))
+		}
+		start := len(p.arena)
+		p.arena = append(append(p.arena, key...), stored[1:]...)
+		middle, end := start+len(key), len(p.arena)
+		op.Pairs = append(op.Pairs, wire.Pair{Key: p.arena[start:middle:middle], Value: p.arena[middle:end:end], Version: version})
+		p.size += n
+	}
+	p.keys++
+	return len(op.Pairs) < op.Limit && p.size < maxPageBytes && p.keys < maxPageKeys
+}
+
 // A visitor gets a key's version with its stored value, and says whether to go on. It must copy what it keeps.
 type visitor func(key []byte, version clock.Timestamp, stored []byte) bool
 
-// visit shows f the newest version at or below at of each key in span, deletions included. It may leave
-// out deletions at or below skipUpTo, and returns a time that none of those is above.
-func (e *Engine) visit(span wire.Span, at, skipUpTo clock.Timestamp, reverse bool, f visitor) (clock.Timestamp, error) {
-	skip := skipper{gaps: &e.gaps, upTo: skipUpTo, reverse: reverse}
-	err := iterate(e.db, span, func(iter *pebble.Iterator) error {
-		if reverse {
-			return visitBackward(iter, at, &skip, f)
+// visit shows f the newest version at or below at of each key that is in span and in one of some rising parts,
+// deletions included. It may leave out deletions at or below skipUpTo, and returns a time that none of those is above.
+func (e *Engine) visit(span wire.Span, parts []wire.Span, at, skipUpTo clock.Timestamp, reverse bool, f visitor) (clock.Timestamp, error) {
+	skip, walk := skipper{gaps: &e.gaps, upTo: skipUpTo, reverse: reverse}, visitForward
+	if reverse {
+		walk = visitBackward
+	}
+	err := iterate(e.db, span, func(iter *pebble.Iterator) (err error) {
+		var low, high []byte
+		for i, more := 0, true; i < len(parts) && more && err == nil; i++ {
+			part := parts[i]
+			if reverse {
+				part = parts[len(parts)-1-i]
+			}
+			if part = part.Intersect(span); high == nil && part.IsPoint() {
+				low = appendKey(low[:0], part.Start, at)
+				more, err = visitKey(iter, low, f)
+				continue
+			}
+			if !bytes.Equal(part.Start, span.Start) || !bytes.Equal(part.End, span.End) {
+				low, high = appendKey(low[:0], part.Start, 0), appendKey(high[:0], part.End, 0)
+				iter.SetBounds(low, high)
+			}
+			more, err = walk(iter, at, &skip, f)
+			skip.endRun()
 		}
-		return visitForward(iter, at, &skip, f)
+		return err
 	})
-	if skip.endRun(); skip.long != nil && err == nil {
+	if skip.long != nil && err == nil {
 		err = e.learnGap(wire.Span{Start: skip.long, End: bytes.Clone(span.End)})
 	}
 	return skip.newest, err
 }
 
-func visitForward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f visitor) error {
+// visitKey is quicker than a scan of one key, as it can ask the tables' filters.
+func visitKey(iter *pebble.Iterator, target []byte, f visitor) (bool, error) {
+	if !iter.SeekPrefixGE(target) {
+		return true, iter.Error()
+	}
+	key, version := splitKey(iter.Key())
+	stored, err := iter.ValueAndErr()
+	return err == nil && f(key, version, stored), err
+}
+
+// visitForward reports whether it came to the iterator's end.
+func visitForward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f visitor) (bool, error) {
 	var target []byte
 	for valid := iter.First(); valid; {
 		key, version := splitKey(iter.Key())
@@ -85,7 +133,7 @@ func visitForward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f vi
 		}
 		stored, err := iter.ValueAndErr()
 		if err != nil || !f(key, version, stored) {
-			return err
+			return false, err
 		}
 		if len(stored) > 0 {
 			skip.endRun()
@@ -96,11 +144,11 @@ func visitForward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f vi
 		}
 		valid = iter.NextPrefix()
 	}
-	return nil
+	return true, iter.Error()
 }
 
 // visitBackward meets each key's versions oldest first, and keeps the last one that is old enough.
-func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f visitor) error {
+func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f visitor) (bool, error) {
 	var key, stored, target []byte
 	for valid := iter.Last(); valid; {
 		current, _ := splitKey(iter.Key())
@@ -110,7 +158,7 @@ func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f v
 			jump := steps == stepsPerSeek
 			if jump {
 				if target = appendKey(target[:0], key, at); best != 0 && !iter.SeekGE(target) {
-					return iter.Error()
+					return false, iter.Error()
 				}
 			}
 			current, version := splitKey(iter.Key())
@@ -120,7 +168,7 @@ func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f v
 			if version <= at {
 				value, err := iter.ValueAndErr()
 				if err != nil {
-					return err
+					return false, err
 				}
 				best, stored = version, append(stored[:0], value...)
 			}
@@ -132,7 +180,7 @@ func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f v
 			valid = iter.Prev()
 		}
 		if iter.Error() != nil || best != 0 && !f(key, best, stored) {
-			break
+			return false, iter.Error()
 		}
 		if best == 0 || len(stored) > 0 {
 			skip.endRun()
@@ -141,5 +189,5 @@ func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f v
 			valid = iter.SeekLT(target)
 		}
 	}
-	return iter.Error()
+	return true, iter.Error()
 }

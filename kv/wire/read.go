@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"bytes"
+	"sort"
+
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/lock"
@@ -59,10 +62,27 @@ type Scan struct {
 	Limit int
 	// Fragment, if set, lets the range reply with what its evaluator makes of the pairs.
 	Fragment []byte
+	// Parts, unless it is empty, leaves out the keys of Span that are in none of these. They rise and do not overlap.
+	Parts []Span
+	// Reducer is made from Fragment by the node that serves the scan, and is not sent.
+	Reducer Reducer
 
 	Pairs  []Pair
 	Rest   Span            // what was not covered
 	Newest clock.Timestamp // the newest version met, deletions included
+}
+
+// A Reducer takes the pairs of a scan as they are read, and makes fewer or smaller ones that stand for them.
+type Reducer interface {
+	// Add reports whether the page should go on. It copies what it keeps.
+	Add(p Pair) (more bool)
+	Finish() ([]Pair, error)
+}
+
+// Overlapping returns those of some rising spans that share a key with s.
+func (s Span) Overlapping(spans []Span) []Span {
+	spans = spans[sort.Search(len(spans), func(i int) bool { return bytes.Compare(spans[i].End, s.Start) > 0 }):]
+	return spans[:sort.Search(len(spans), func(i int) bool { return bytes.Compare(spans[i].Start, s.End) >= 0 })]
 }
 
 // Key implements Op.
@@ -82,6 +102,7 @@ func (s *Scan) request(c *codec.Coder) {
 	c.Bool(&s.Past)
 	codec.Uint(c, &s.Limit)
 	c.Bytes(&s.Fragment)
+	codec.List(c, &s.Parts, (*Span).Code)
 }
 
 func (s *Scan) reply(c *codec.Coder) {

@@ -242,7 +242,7 @@ func (b *binder) addWindows(s *scope, rel tree.Rel, order []tree.SortKey) tree.R
 			rel = b.settle(rel, &w.Order[i].Expr)
 		}
 		if keys := w.Keys(); len(keys) > len(sorted) || !tree.EqualKeys(keys, sorted[:len(keys)]) {
-			rel, sorted = &tree.Sort{Input: rel, Keys: keys}, keys
+			rel, sorted = &tree.Sort{Input: rel, Keys: keys, ForWindow: true}, keys
 		}
 		w.Input, rel = rel, w
 	}

@@ -74,9 +74,12 @@ func (a *aggregateCall) read(row Row) (bool, error) {
 // rows of those that it lacks aside, in parts that it groups afterwards.
 type aggregator struct {
 	in    *Instance
-	input operator
+	input cursor
 	keys  eval.List
-	calls []*aggregateCall
+	// streaming says that a group is complete once the first key changes. held is then the row that began the next.
+	streaming bool
+	held      Row
+	calls     []*aggregateCall
 	// sets says which keys each grouping set has. It is nil for a plain GROUP BY.
 	sets [][]bool
 
@@ -92,9 +95,9 @@ type aggregator struct {
 	waiting    []*rows.Store
 	pass       uint64
 
-	started bool
-	at      int
-	out     *buffer
+	started, ended bool
+	at             int
+	out            *buffer
 }
 
 func (in *Instance) aggregate(r *tree.Aggregate, s eval.Scope) (operator, layout) {
@@ -106,7 +109,7 @@ func (in *Instance) aggregate(r *tree.Aggregate, s eval.Scope) (operator, layout
 	in.aggregators[r] = a
 	input, inputColumns := in.compile(r.Input, s)
 	s = s.Over(inputColumns)
-	a.input, a.keys = input, s.CompileList(keys)
+	a.input.input, a.keys, a.streaming = input, s.CompileList(keys), r.Streaming
 	for _, set := range r.Sets {
 		has := make([]bool, len(keys))
 		for _, i := range set {
@@ -138,7 +141,7 @@ func (a *aggregator) Reset() {
 			part.Reset()
 		}
 	}
-	a.waiting, a.aside, a.started = nil, [partitions]*rows.Store{}, false
+	a.waiting, a.aside, a.started, a.ended, a.held = nil, [partitions]*rows.Store{}, false, false, nil
 	a.forget()
 }
 
@@ -175,9 +178,9 @@ func (a *aggregator) readInput() error {
 		if err := a.newGroup(); err != nil {
 			return err
 		}
-		return drain(a.input, func(row Row) error { return a.feed(0, row) })
+		return drain(a.input.input, func(row Row) error { return a.feed(0, row) })
 	}
-	return drain(a.input, func(row Row) error {
+	return drain(a.input.input, func(row Row) error {
 		if a.sets == nil {
 			if err := a.keys.Into(a.key, row); err != nil {
 				return err
@@ -197,6 +200,38 @@ func (a *aggregator) readInput() error {
 		}
 		return err
 	})
+}
+
+// readRun groups the input up to a change of the first key, once it has a batch of groups.
+func (a *aggregator) readRun() error {
+	if !a.started {
+		if err := a.input.open(); err != nil {
+			return err
+		}
+	}
+	for {
+		row, last := a.held, a.key[0]
+		if row == nil {
+			var (
+				ok  bool
+				err error
+			)
+			if row, ok, err = a.input.take(batchSize); !ok {
+				a.ended = true
+				return err
+			}
+		}
+		if err := a.keys.Into(a.key, row); err != nil {
+			return err
+		}
+		if a.held = nil; a.groups.Len() >= batchSize && a.asideTypes[0].CompareIn(last, a.key[0], types.Order{}) != 0 {
+			a.held = row
+			return nil
+		}
+		if err := a.add(row); err != nil {
+			return err
+		}
+	}
 }
 
 // group returns the group of the present key. If there is no room for it, it sets a row or a summary aside, and returns rows.None.
@@ -300,9 +335,12 @@ func (a *aggregator) feedSorted(i int) error {
 
 // nextPass groups the input, or else a part that was set aside.
 func (a *aggregator) nextPass() (err error) {
-	if a.forget(); !a.started {
-		a.started, err = true, a.readInput()
-	} else {
+	switch a.forget(); {
+	case len(a.waiting) == 0 && a.streaming:
+		err = a.readRun()
+	case len(a.waiting) == 0:
+		a.ended, err = true, a.readInput()
+	default:
 		part := a.waiting[len(a.waiting)-1]
 		a.waiting = a.waiting[:len(a.waiting)-1]
 		err = drain(&storeScan{in: a.in, store: part}, a.addSetAside)
@@ -313,7 +351,7 @@ func (a *aggregator) nextPass() (err error) {
 			a.waiting, a.aside[i] = append(a.waiting, part), nil
 		}
 	}
-	a.pass++
+	a.pass, a.started = a.pass+1, true
 	for i, c := range a.calls {
 		if err == nil && c.sorter != nil {
 			err = a.feedSorted(i)
@@ -323,7 +361,7 @@ func (a *aggregator) nextPass() (err error) {
 }
 
 func (a *aggregator) next(limit int) (_ []Row, err error) {
-	for a.at == a.groups.Len() && (!a.started || len(a.waiting) > 0) {
+	for a.at == a.groups.Len() && (!a.ended || len(a.waiting) > 0) {
 		if err := a.nextPass(); err != nil {
 			return nil, err
 		}

@@ -4,7 +4,7 @@
 //   - 1: a Statement never changes, and any session may run it. An Instance belongs to one session,
 //     and runs once at a time.
 //   - 2: an operator is asked for at most so many rows, and computes and locks none beyond them.
-//     So LIMIT spares the effects and errors of the rows that it leaves out.
+//     So LIMIT spares the effects and errors of the rows that it leaves out. Only a gatherer yields more.
 //   - 3: a batch is valid until its operator's next call. The values in it stay valid.
 //   - 4: every loop over rows checks for cancellation.
 //   - 5: after Close, an Instance has nothing charged to the memory budget, and no open file.
@@ -43,6 +43,8 @@ type Session struct {
 	Memory *rows.Budget
 	// Statistics may be nil.
 	Statistics *stats.Keeper
+	// PlanSeed, unless it is zero, makes the planner choose at random among the plans that are right.
+	PlanSeed uint64
 
 	domains map[*types.Type][]domainCheck
 }
@@ -111,7 +113,7 @@ func Prepare(s *Session, node *pg.Node, o Options) (*Statement, error) {
 
 // Plan plans a bound statement, which it takes over.
 func Plan(s *Session, bound *tree.Statement) *Statement {
-	watches, failure := plan.Statement(s.Call, s.Statistics, bound)
+	watches, failure := plan.Statement(s.Call, s.Statistics, s.PlanSeed, bound)
 	st := &Statement{
 		Params: bound.Params, Positions: bound.Positions, Columns: bound.Results, Command: bound.Command,
 		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query, failure: failure, watches: watches,
@@ -133,6 +135,10 @@ type Instance struct {
 	work map[*tree.Column]operator
 	// aggregators connect scans to where their summaries go.
 	aggregators map[*tree.Aggregate]*aggregator
+	// batched connects scans to the joins that aim them.
+	batched map[*tree.Scan]*batchMatcher
+	// sieves has the keys in the tables of the joins that sift.
+	sieves map[*tree.Join]rows.Sieve
 	// counts is set under EXPLAIN ANALYZE.
 	counts map[tree.Rel]*counter
 
@@ -222,6 +228,9 @@ func (in *Instance) Close() {
 func (in *Instance) release() {
 	for _, h := range in.holders {
 		h.Reset()
+	}
+	if in.sieves != nil {
+		clear(in.sieves)
 	}
 }
 

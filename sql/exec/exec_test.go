@@ -22,7 +22,6 @@ func newSession(t *testing.T) *exec.Session {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(c.Close)
 	view, err := c.Connect(t.Context(), "postgres", "postgres")
 	if err != nil {
 		t.Fatal(err)
@@ -105,7 +104,7 @@ func TestEveryLoopCanBeCanceled(t *testing.T) {
 		"SELECT 1 FROM " + endless + " g OFFSET 1000000000000",
 		"SELECT 1 FROM generate_series(1, 900) a, generate_series(1, 900) b, generate_series(1, 900) c, generate_series(1, 900) d WHERE a + b + c + d < 0",
 		"WITH RECURSIVE r AS (SELECT 1 UNION ALL SELECT * FROM r) SELECT count(*) FROM r",
-		"SELECT max(x) FROM (SELECT sum(g) OVER (ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS x FROM generate_series(1, 100000) g) s",
+		"SELECT max(x) FROM (SELECT min(g) OVER (ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS x FROM generate_series(1, 100000) g) s",
 	} {
 		polls := 0
 		s.Call.Interrupted = func() error {

@@ -3,28 +3,20 @@ package exec
 import (
 	"slices"
 
+	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
-	"github.com/spandreldb/spandrel/sql/types"
 )
-
-// A matcher finds the right rows that may pair with each left row.
-type matcher interface {
-	// prepare sees each batch of left rows first.
-	prepare(left []Row) error
-	// begin starts on the left row at place i of that batch.
-	begin(i int, left Row) error
-	// candidate returns its next right row, if there is one.
-	candidate(limit int) (right Row, ok bool, err error)
-}
 
 // A join yields its pairs in the order of its left rows, and then any right rows that had no pair.
 type join struct {
 	in      *Instance
+	kind    tree.JoinKind
 	left    operator
 	matcher matcher
-	// hash is the matcher, if it is of that kind.
+	// hash is the matcher, if it reads the whole right side.
 	hash                *hashMatcher
 	on                  eval.Func
 	keepLeft, keepRight bool
@@ -38,19 +30,26 @@ type join struct {
 	// paired marks the right rows that had a pair, and unpaired is where the search for the others has come to.
 	paired   []bool
 	unpaired int
-	out      *buffer
+	// scratch holds the pair that is being tested, if pairs are not what the join yields.
+	scratch      Row
+	calls        []*aggregateCall
+	accumulators []builtin.Accumulator
+	out          *buffer
 }
 
 func (in *Instance) join(r *tree.Join, s eval.Scope) (operator, layout) {
 	left, leftColumns := in.compile(r.Left, s)
 	j := &join{
-		in: in, left: left, leftWidth: len(leftColumns),
-		keepLeft: r.Kind == tree.Left || r.Kind == tree.Full, keepRight: r.Kind == tree.Right || r.Kind == tree.Full,
+		in: in, kind: r.Kind, left: left, leftWidth: len(leftColumns),
+		keepLeft: r.Kind != tree.Inner && r.Kind != tree.Right && r.Kind != tree.Semi, keepRight: r.Kind == tree.Right || r.Kind == tree.Full,
 	}
-	var rightColumns layout
+	var (
+		rightColumns layout
+		reader       *table.Reader
+	)
 	switch s := s.Over(leftColumns); r.Method {
 	case tree.Hash:
-		j.hash, rightColumns = in.hashMatcher(r, s)
+		j.hash, rightColumns = in.hashMatcher(r, s, s)
 		j.matcher = j.hash
 	case tree.Lateral:
 		m := &lateralMatcher{}
@@ -59,22 +58,37 @@ func (in *Instance) join(r *tree.Join, s eval.Scope) (operator, layout) {
 		j.matcher = m
 	case tree.Lookup:
 		f := in.newFetcher(r.Right.(*tree.Scan), s)
-		j.matcher, rightColumns = &lookupMatcher{fetcher: f, batch: buffer{width: len(f.key)}, found: in.newBuffer(len(f.columns)), count: in.counterOf(r.Right)}, f.columns
+		j.matcher = &lookupMatcher{fetcher: f, batch: buffer{width: len(f.key)}, found: in.newBuffer(len(f.columns)), count: in.counterOf(r.Right)}
+		rightColumns, reader = f.columns, f.reader
+	case tree.Batched:
+		m, columns := in.batchMatcher(r, s)
+		j.matcher, rightColumns, reader = m, columns, m.scan.reader
+	case tree.Merge:
+		j.matcher, rightColumns = in.mergeMatcher(r, s)
+	}
+	if reader != nil && r.Left.Estimated().Rows > batchSize && !tree.Volatile(r.Left) {
+		j.left = &gatherer{input: left, nextSize: reader.NextBatch, out: in.newBuffer(len(leftColumns))}
 	}
 	columns := slices.Concat(leftColumns, rightColumns)
-	j.on, j.out = s.Over(columns).CompileAll(r.On), in.newBuffer(len(columns))
+	s = s.Over(columns)
+	if j.on = s.CompileAll(r.On); r.Kind.LeftOnly() {
+		j.scratch, columns = make(Row, len(columns)), slices.Clip(leftColumns)
+	}
+	for _, c := range r.Calls {
+		j.calls, columns = append(j.calls, in.aggregateCall(c, s, nil)), append(columns, c.Column)
+	}
+	j.out = in.newBuffer(len(columns))
 	return j, columns
 }
 
 func (j *join) open() error {
 	j.batch, j.at, j.active, j.leftDone, j.unpaired = nil, 0, false, false, 0
-	if j.hash != nil {
-		j.hash.ready = false
-	}
-	if j.keepRight {
+	if j.matcher.restart(); j.keepRight || j.hash != nil && j.hash.sifter != nil {
 		if err := j.hash.prepare(nil); err != nil {
 			return err
 		}
+	}
+	if j.keepRight {
 		j.paired = make([]bool, j.hash.table.Len())
 	}
 	return j.left.open()
@@ -86,7 +100,10 @@ func (j *join) next(limit int) (_ []Row, err error) {
 		case j.active:
 			err = j.pair(limit)
 		case j.at < len(j.batch):
-			j.active, j.matched, err = true, false, j.matcher.begin(j.at, j.batch[j.at])
+			if j.active, j.matched, err = true, false, j.matcher.begin(j.at, j.batch[j.at]); err == nil && j.scratch != nil {
+				err = j.decide(j.batch[j.at])
+				j.at, j.active = j.at+1, false
+			}
 		case j.out.n > 0:
 			return j.out.rows(), nil
 		case !j.leftDone:
@@ -154,123 +171,95 @@ func (j *join) nextUnpaired(limit int) ([]Row, error) {
 	return j.out.rows(), j.in.Call.Poll()
 }
 
-// A hashMatcher reads the right side when the first left row comes. Unless that uses outer columns, it does so once in a run.
-type hashMatcher struct {
-	in                  *Instance
-	right               operator
-	leftKeys, rightKeys eval.List
-	table               *rows.Table
-	built               freshness
-	ready               bool
-	// keepNull keeps the right rows that can match nothing.
-	keepNull bool
-
-	entry, key Row
-	// last is the number of the candidate that was returned last, and following that of the next.
-	last, following int
-}
-
-func (in *Instance) hashMatcher(r *tree.Join, s eval.Scope) (*hashMatcher, layout) {
-	right, columns := in.compile(r.Right, s)
-	return &hashMatcher{
-		in: in, right: right, leftKeys: s.CompileList(r.LeftKeys), rightKeys: s.Over(columns).CompileList(r.RightKeys),
-		table: in.newTable(r.KeyTypes, columnTypes(columns)), built: freshnessOf(tree.Free(r.Right)),
-		keepNull: r.Kind == tree.Right || r.Kind == tree.Full,
-		entry:    make(Row, len(r.KeyTypes)+len(columns)), key: make(Row, len(r.KeyTypes)),
-	}, columns
-}
-
-func hasNull(row Row) bool { return slices.ContainsFunc(row, types.Value.IsNull) }
-
-func (m *hashMatcher) prepare([]Row) error {
-	if m.ready {
-		return nil
+// decide goes through the pairs of a left row, as far as a join that yields only that row needs.
+func (j *join) decide(left Row) error {
+	copy(j.scratch, left)
+	j.accumulators = j.accumulators[:0]
+	for _, c := range j.calls {
+		j.accumulators = append(j.accumulators, c.Func.Func.Aggregate.New(c.call))
 	}
-	m.ready = true
-	return m.built.refresh(m.in, func() error {
-		m.table.Reset()
-		return drain(m.right, func(row Row) error {
-			if err := m.rightKeys.Into(m.entry, row); err != nil || !m.keepNull && hasNull(m.entry[:len(m.key)]) {
-				return err
-			}
-			copy(m.entry[len(m.key):], row)
-			return m.table.Add(m.entry)
-		})
-	})
-}
-
-func (m *hashMatcher) begin(_ int, left Row) error {
-	m.following = rows.None
-	if err := m.leftKeys.Into(m.key, left); err != nil || hasNull(m.key) {
-		return err
-	}
-	m.following = m.table.Find(m.key)
-	return nil
-}
-
-func (m *hashMatcher) candidate(int) (Row, bool, error) {
-	if m.following == rows.None {
-		return nil, false, m.table.Err()
-	}
-	m.last, m.following = m.following, m.table.FindNext(m.following, m.key)
-	return m.table.At(m.last)[len(m.key):], true, m.table.Err()
-}
-
-// A lateralMatcher runs the right side for each left row.
-type lateralMatcher struct {
-	cursor
-	pass func(Row)
-}
-
-func (m *lateralMatcher) prepare([]Row) error { return nil }
-
-func (m *lateralMatcher) begin(_ int, left Row) error {
-	m.pass(left)
-	return m.open()
-}
-
-func (m *lateralMatcher) candidate(limit int) (Row, bool, error) { return m.take(limit) }
-
-// A lookupMatcher reads the one right row of each left row of a batch, with one request for each range.
-type lookupMatcher struct {
-	*fetcher
-	batch buffer
-	found *buffer
-	// owners has the place of the left row of each key, and matches the right row of each left row, or nil.
-	owners  []int
-	matches []Row
-	match   Row
-	count   *counter
-}
-
-func (m *lookupMatcher) prepare(left []Row) error {
-	m.batch.n, m.found.n, m.owners = 0, 0, m.owners[:0]
-	m.matches = append(m.matches[:0], make([]Row, len(left))...)
-	for i, row := range left {
-		if ok, err := m.locate(m.key, row); err != nil {
+	for j.kind == tree.Grouped || !j.matched {
+		if more, err := j.tryNext(); err != nil {
 			return err
-		} else if ok {
-			copy(m.batch.add(), m.key)
-			m.owners = append(m.owners, i)
+		} else if !more {
+			break
 		}
 	}
-	err := m.getMany(m.batch.rows(), func(i int) Row {
-		m.matches[m.owners[i]] = m.found.add()
-		return m.matches[m.owners[i]]
-	})
-	if m.count != nil {
-		m.count.loops, m.count.rows = m.count.loops+int64(len(left)), m.count.rows+int64(m.found.n)
+	if j.kind != tree.Grouped && j.matched != (j.kind == tree.Semi) {
+		return nil
 	}
-	return err
-}
-
-func (m *lookupMatcher) begin(i int, _ Row) error {
-	m.match = m.matches[i]
+	out := j.out.add()
+	copy(out, left)
+	for i, c := range j.calls {
+		var err error
+		if out[j.leftWidth+i], err = j.accumulators[i].Result(c.call); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-func (m *lookupMatcher) candidate(int) (Row, bool, error) {
-	match := m.match
-	m.match = nil
-	return match, match != nil, nil
+// tryNext is a step of decide. It reports whether there was a candidate.
+func (j *join) tryNext() (bool, error) {
+	limit := 1
+	if j.kind == tree.Grouped {
+		limit = batchSize
+	}
+	right, ok, err := j.matcher.candidate(limit)
+	if !ok || err != nil {
+		return false, err
+	}
+	copy(j.scratch[j.leftWidth:], right)
+	if j.matched, err = j.on.Holds(j.scratch); err != nil {
+		return false, err
+	}
+	for i := 0; j.matched && i < len(j.calls); i++ {
+		c := j.calls[i]
+		if ok, err = c.read(j.scratch); ok {
+			err = j.accumulators[i].Add(c.call, c.values)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return true, j.in.tick()
+}
+
+// A gatherer yields ever larger batches to a join that reads a table once for each. Its input has no
+// effects, and an error waits for the rows before it, so nobody can tell that it has read too far.
+type gatherer struct {
+	input    operator
+	nextSize func(last int) int
+	size     int
+	err      error
+	out      *buffer
+}
+
+func (g *gatherer) open() error {
+	g.size, g.err = 0, nil
+	return g.input.open()
+}
+
+func (g *gatherer) next(limit int) ([]Row, error) {
+	if g.size == 0 && g.err == nil {
+		if limit == batchSize {
+			g.size = batchSize
+		}
+		return g.input.next(limit)
+	}
+	g.size, g.out.n = g.nextSize(g.size), 0
+	for bytes := 0; g.out.n < g.size && bytes < 4*batchBytes && g.err == nil; {
+		var batch []Row
+		if batch, g.err = g.input.next(min(batchSize, g.size-g.out.n)); g.err != nil || len(batch) == 0 {
+			break
+		}
+		for _, row := range batch {
+			copy(g.out.add(), row)
+			bytes += rows.Size(row)
+		}
+	}
+	if g.out.n == 0 {
+		return nil, g.err
+	}
+	return g.out.rows(), nil
 }

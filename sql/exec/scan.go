@@ -6,6 +6,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/remote"
+	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
@@ -27,7 +28,8 @@ type fetcher struct {
 	prefix eval.List
 	key    Row
 	// keys is the block that row keys are being copied to.
-	keys []byte
+	keys    []byte
+	encoder *remote.Encoder
 }
 
 // newFetcher compiles the path of r over the rows of s.
@@ -48,6 +50,12 @@ func (in *Instance) newFetcher(r *tree.Scan, s eval.Scope) *fetcher {
 	}
 	if !r.Table.Virtual {
 		f.reader = table.NewReader(r.Table, index, f.wanted)
+	}
+	if r.Pushdown != nil {
+		f.encoder = remote.NewEncoder(r, s)
+		if a := r.Pushdown.Aggregate; a != nil {
+			f.reader.Summary = in.aggregators[a].merge
+		}
 	}
 	return f
 }
@@ -97,20 +105,21 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 		return f.at(s.Compile(r.At), out), f.columns
 	case r.Path != nil && r.Path.Searches != nil:
 		return f.search(s, out), f.columns
+	case in.batched[r] != nil:
 	case r.Path != nil && r.Path.Single && listPlace(r.Path) < 0:
 		return &pointScan{fetcher: f, out: out}, f.columns
 	}
-	scan := &rangeScan{fetcher: f, list: -1}
+	scan := &rangeScan{fetcher: f, list: -1, ahead: rows.Account{Budget: in.session.Memory}}
+	if r.Rows >= largeScan || in.batched[r] != nil {
+		in.holders = append(in.holders, &scan.ahead)
+		scan.large = true
+	}
 	if r.Path != nil {
 		scan.list, scan.low, scan.high = listPlace(r.Path), s.Compile(r.Path.Low.Expr), s.Compile(r.Path.High.Expr)
 	}
-	if r.Pushdown != nil {
-		scan.encoder = remote.NewEncoder(r, s)
-		if a := r.Pushdown.Aggregate; a != nil {
-			f.reader.Summary = in.aggregators[a].merge
-		}
-	}
-	if r.Path != nil && r.Path.Single {
+	if m := in.batched[r]; m != nil {
+		m.scan, scan.aimed = scan, true
+	} else if r.Path != nil && r.Path.Single {
 		return &listScan{rangeScan: scan, out: out}, f.columns
 	}
 	return &generator{in: in, start: scan.start, fill: scan.fill, out: out}, f.columns
@@ -198,8 +207,20 @@ type rangeScan struct {
 	list    int
 	choices []types.Value
 	seeking bool
-	encoder *remote.Encoder
+	// spans, unless it is empty, is what to read, all in one scan. aimed says that a join supplies them.
+	spans []txn.Span
+	aimed bool
+	// ahead is charged for what a large scan reads ahead.
+	large bool
+	ahead rows.Account
 }
+
+const (
+	// largeScan is the fewest rows for which ranges are read side by side.
+	largeScan = 5000
+	// A large scan may read ahead by mostAhead bytes, or by a share of the node's memory for queries.
+	mostAhead, aheadShare = 64 << 20, 16
+)
 
 func bound(f eval.Func, b tree.KeyBound) (_ table.Bound, ok bool, _ error) {
 	if f == nil {
@@ -221,7 +242,28 @@ func (s *rangeScan) start() error {
 	if err := s.checkPopulated(); err != nil {
 		return err
 	}
-	s.choices, s.seeking, s.part.Prefix = s.choices[:0], false, s.key
+	if s.seeking = false; s.aimed {
+		return nil
+	}
+	s.spans = s.spans[:0]
+	if s.list >= 0 && !s.Path.Single && s.Table.Partitioning == nil {
+		return s.aim()
+	}
+	return s.choose()
+}
+
+// aim adds the spans that the path names, for the present outer columns.
+func (s *rangeScan) aim() error {
+	err := s.choose()
+	for err == nil && s.advance() {
+		s.spans = append(s.spans, s.part.Span(s.Path.Index.Index))
+	}
+	return err
+}
+
+// choose computes the path.
+func (s *rangeScan) choose() error {
+	s.choices, s.part.Prefix = s.choices[:0], s.key
 	ok, err := s.locate(s.key, nil)
 	if ok && s.Path != nil {
 		if s.part.Low, ok, err = bound(s.low, s.Path.Low); ok {
@@ -259,22 +301,43 @@ func (s *rangeScan) advance() bool {
 	return true
 }
 
+// seek begins the next scan, if there is one. limit rows have been asked for.
+func (s *rangeScan) seek(tx *txn.Txn, limit int) bool {
+	if len(s.spans) == 0 && !s.advance() {
+		return false
+	}
+	options := txn.ScanOptions{Reverse: s.Path != nil && s.Path.Reverse, Fragment: s.fragment(), Summarizes: s.Pushdown != nil && s.Pushdown.Aggregate != nil}
+	s.ahead.Reset()
+	if bytes := int(min(mostAhead, s.ahead.Budget.Limit/aheadShare)); limit < batchSize {
+		options.Hint = limit
+	} else if s.large && (!s.aimed || len(s.spans) >= batchSize/4) && s.ahead.Grow(bytes) {
+		options.Ahead = bytes
+	}
+	if len(s.spans) == 0 {
+		s.reader.Seek(tx, s.part, options)
+	} else {
+		s.reader.SeekAll(tx, s.spans, options)
+		s.spans = nil
+	}
+	return true
+}
+
+func (f *fetcher) fragment() []byte {
+	if f.encoder == nil {
+		return nil
+	}
+	return f.encoder.Encode(f.in.sieves)
+}
+
 func (s *rangeScan) fill(out Row, limit int) (bool, error) {
 	tx := s.in.beginRead()
 	defer endRead(tx)
 	for {
 		if !s.seeking {
-			if s.seeking = s.advance(); !s.seeking {
+			if s.seeking = s.seek(tx, limit); !s.seeking {
+				s.ahead.Reset()
 				return false, nil
 			}
-			options := txn.ScanOptions{Reverse: s.Path != nil && s.Path.Reverse}
-			if limit < batchSize {
-				options.Hint = limit
-			}
-			if s.encoder != nil {
-				options.Fragment, options.Summarizes = s.encoder.Encode(), s.Pushdown.Aggregate != nil
-			}
-			s.reader.Seek(tx, s.part, options)
 		}
 		rowKey, err := s.reader.Next(s.in.session.Ctx, s.whole)
 		if err == nil && rowKey != nil {
@@ -319,7 +382,7 @@ func (f *fetcher) getMany(keys []Row, place func(i int) Row) error {
 	}
 	tx := f.in.beginRead()
 	defer endRead(tx)
-	return f.reader.GetMany(f.in.session.Ctx, tx, keys, f.whole, func(i int, rowKey []byte) error {
+	return f.reader.GetMany(f.in.session.Ctx, tx, keys, f.fragment(), f.whole, func(i int, rowKey []byte) error {
 		f.lay(place(i), f.whole, f.keep(rowKey))
 		return nil
 	})

@@ -41,7 +41,7 @@ func CompileExpr(s *Session, node *pg.Node, o ExprOptions) (*Expr, error) {
 	first := bound.Exprs[0]
 	e := &Expr{Type: first.Type, Typmod: first.Typmod, Volatility: first.Volatility(), in: newInstance(s)}
 	bound.Rel = tree.OneRow()
-	if _, err := plan.Statement(s.Call, nil, bound); err != nil {
+	if _, err := plan.Statement(s.Call, nil, 0, bound); err != nil {
 		return nil, err
 	}
 	e.f = e.in.scope().Over(row).Compile(bound.Exprs[0])

@@ -247,8 +247,10 @@ type sorter struct {
 
 func (in *Instance) sort(r *tree.Sort, s eval.Scope) (operator, layout) {
 	input, columns := in.compile(r.Input, s)
+	sorted := in.newSorter(r.Keys, columnTypes(columns))
+	sorted.Unstable = r.ForWindow
 	return &sorter{
-		Sorter: in.newSorter(r.Keys, columnTypes(columns)), in: in, input: input,
+		Sorter: sorted, in: in, input: input,
 		keys: s.Over(columns).CompileList(tree.KeyExprs(r.Keys)), entry: make(Row, len(r.Keys)+len(columns)),
 	}, columns
 }

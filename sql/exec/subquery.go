@@ -35,10 +35,54 @@ func (in *Instance) subquery(e *tree.Expr, s eval.Scope) eval.Func {
 		}
 		return err
 	}
-	return func(row Row) (types.Value, error) {
+	result := func(row Row) (types.Value, error) {
 		pass(row)
 		err := kept.refresh(in, compute)
 		return value, err
+	}
+	if !kept.correlated || e.Sub.Volatile() || slices.ContainsFunc(free.List, func(c *tree.Column) bool { return c.Type.Category == types.CategoryPseudo }) {
+		return result
+	}
+	return in.remembered(result, s, free.List, e.Type)
+}
+
+// remembered returns a function that calls f once in a run for each set of values of some columns, as far as that proves worth while.
+func (in *Instance) remembered(f eval.Func, s eval.Scope, columns []*tree.Column, t *types.Type) eval.Func {
+	// Each hit earns room for more results.
+	const firstRoom, mostBytes = 1024, 8 << 20
+	var (
+		known, outer, values = in.newTable([]*types.Type{types.Bytea}, []*types.Type{t}), s.CompileList(tree.Refs(columns)), make(Row, len(columns))
+		entry                = make(Row, 2)
+		key                  []byte
+		run                  uint64
+		room, bytes          int
+	)
+	return func(row Row) (types.Value, error) {
+		if run != in.Number {
+			known.Reset()
+			run, room, bytes = in.Number, firstRoom, 0
+			return f(row) // Many are evaluated only once.
+		}
+		if err := outer.Into(values, row); err != nil {
+			return types.Null, err
+		}
+		// Stored forms are compared, since values that are equal, such as 1.0 and 1.00, may give different results.
+		key = key[:0]
+		for i, c := range columns {
+			key = c.Type.AppendFramed(key, values[i])
+		}
+		entry[0] = types.NewBytes(key)
+		if i := known.Find(entry); i != rows.None {
+			room += 2
+			return known.At(i)[1], known.Err()
+		}
+		v, err := f(row)
+		if err != nil || room == 0 || bytes > mostBytes {
+			return v, err
+		}
+		entry[0], entry[1] = entry[0].Clone(), v
+		room, bytes = room-1, bytes+rows.Size(entry)
+		return v, known.Add(entry)
 	}
 }
 

@@ -52,7 +52,7 @@ func (p *planner) repeated(r tree.Rel, times float64) tree.Rel {
 
 // choose plans r, and reports whether its rows come in the goal's order.
 func (p *planner) choose(r tree.Rel, g goal) (planned tree.Rel, ordered bool) {
-	if scan, conditions := filteredScan(r); scan != nil {
+	if scan, conditions := tree.FilteredScan(r); scan != nil {
 		return p.chooseScan(scan, conditions, g)
 	}
 	switch r := r.(type) {
@@ -155,13 +155,16 @@ func (p *planner) chooseLimit(r *tree.Limit) {
 // chooseLock leaves the lock to a scan of one row by its key, which then needs one request for both.
 func (p *planner) chooseLock(r *tree.Lock, g goal) tree.Rel {
 	r.Input, _ = p.choose(r.Input, goal{rows: g.rows})
-	if scan, _ := filteredScan(r.Input); scan != nil && scan.Key == r.Key.Column && scan.Lock == nil && scan.Path != nil && singleRow(scan.Path) {
+	if scan, _ := tree.FilteredScan(r.Input); scan != nil && scan.Key == r.Key.Column && scan.Lock == nil && scan.Path != nil && singleRow(scan.Path) {
 		scan.Lock = &r.RowLock
 		return r.Input
 	}
 	r.Estimate = over(r.Input, rowsOf(r.Input), fetchCost)
 	return r
 }
+
+// leastStreamed is the fewest groups that are yielded as they end, if the rows come in order, rather than summarized by the ranges.
+const leastStreamed = 10_000
 
 func (p *planner) chooseAggregate(r *tree.Aggregate) {
 	if first := p.extreme(r); first != nil {
@@ -174,19 +177,25 @@ func (p *planner) chooseAggregate(r *tree.Aggregate) {
 		keys[i] = k.Expr
 	}
 	r.Estimate = over(r.Input, groupCount(keys, rowsOf(r.Input))*float64(max(1, len(r.Sets))), probeCost)
+	rising := risingColumn(r.Input)
+	if i := slices.IndexFunc(keys, func(e *tree.Expr) bool { return risesAs(e, rising, e.Type.Base()) }); i >= 0 && r.Sets == nil && r.Rows >= leastStreamed {
+		r.Keys[0], r.Keys[i], r.Streaming = r.Keys[i], r.Keys[0], true
+	}
+}
+
+func isExtreme(call *tree.AggregateCall) bool {
+	f := call.Func.Func
+	return f.Schema == "pg_catalog" && (f.Name == "min" || f.Name == "max") && call.Filter == nil && call.Collation.Bytewise()
 }
 
 // extreme returns the one row that decides a lone min or max, if an index leads straight to it.
 func (p *planner) extreme(r *tree.Aggregate) tree.Rel {
-	scan, conditions := filteredScan(r.Input)
-	if scan == nil || len(r.Keys) > 0 || len(r.Calls) != 1 || r.Calls[0].Filter != nil || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
+	scan, conditions := tree.FilteredScan(r.Input)
+	if scan == nil || len(r.Keys) > 0 || len(r.Calls) != 1 || !isExtreme(r.Calls[0]) || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
 		return nil
 	}
 	call := r.Calls[0]
 	f := call.Func.Func
-	if f.Schema != "pg_catalog" || f.Name != "min" && f.Name != "max" || !call.Collation.Bytewise() {
-		return nil
-	}
 	key := tree.SortKey{Expr: call.Args[0]}
 	key.Desc, key.NullsFirst = f.Name == "max", f.Name == "max"
 	conditions = append(slices.Clip(conditions), tree.Test(tree.Not, tree.Test(tree.IsNull, key.Expr)))
@@ -268,7 +277,7 @@ func (p *planner) lookUpList(scan *tree.Scan, conditions []*tree.Expr) *tree.Joi
 		p.subqueries(e, 1)
 		values := &tree.Compute{Estimate: *e.Sub.Rel.Estimated(), Input: e.Sub.Rel, Bindings: bindings(e.Sub.Columns, e.Sub.Exprs)}
 		j := &tree.Join{Left: &tree.Distinct{Estimate: over(values, values.Rows, buildCost), Input: values, Keys: tree.Refs(e.Sub.Columns)}}
-		j.Estimate = estimate(values.Rows*a.Rows, values.Rows*(buildCost+a.repeatCost()))
+		j.Estimate = estimate(values.Rows*a.Rows, requestCost+values.Rows*(buildCost+a.repeatCost(a.method(scan), tree.Inner)))
 		a.attach(j, scan)
 		return j
 	}

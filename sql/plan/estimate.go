@@ -1,23 +1,26 @@
 package plan
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
 )
 
 // Costs, in units of reading one row in a scan.
 const (
 	// requestCost is a request to a range, which may be a hop across the network.
-	requestCost = 60
+	requestCost = 200
 	// fetchCost is reading one row by its key, in a request that it shares with others.
-	fetchCost = 4
+	fetchCost = 6
 	testCost  = 0.1
 	buildCost = 1.5
 	probeCost = 0.5
+	mergeCost = 0.3
 	// compareCost is one comparison of a sort.
 	compareCost = 0.1
 )
@@ -48,7 +51,10 @@ func (p *planner) addStatistics(q *tree.Query) {
 		if !ok {
 			return
 		}
-		if scan.TableRows = scan.Table.EstimateRows(); scan.Table.Virtual || scan.Table.Partitioning != nil {
+		if scan.TableRows = scan.Table.EstimateRows(); p.random != nil {
+			scan.TableRows = math.Pow(10, 6*p.random.Float64())
+		}
+		if scan.Table.Virtual || scan.Table.Partitioning != nil {
 			return
 		}
 		if _, ok := p.watches[scan.Table]; !ok {
@@ -65,6 +71,14 @@ func (p *planner) addStatistics(q *tree.Query) {
 			}
 		}
 	})
+}
+
+// upset returns a cost as it is, unless plans are to be chosen at random.
+func (p *planner) upset(cost float64) float64 {
+	if p.random == nil {
+		return cost
+	}
+	return cost * math.Pow(10, 2*p.random.Float64())
 }
 
 func distributionOf(e *tree.Expr) *tree.Distribution {
@@ -129,7 +143,7 @@ func (p *planner) selectivity(conditions ...*tree.Expr) float64 {
 	var bounded map[*tree.Column]float64
 	for _, e := range conditions {
 		term := p.termShare(e)
-		if test := e.Comparison(); test != builtin.NoComparison && test != builtin.Equal && test != builtin.NotEqual && e.Args[0].Bare().Op == tree.Ref {
+		if test := orderTest(e); test != builtin.NoComparison && test != builtin.Equal && test != builtin.NotEqual && e.Args[0].Bare().Op == tree.Ref {
 			column := e.Args[0].Bare().Column
 			if first, ok := bounded[column]; !ok {
 				if bounded == nil {
@@ -177,8 +191,11 @@ func (p *planner) termShare(e *tree.Expr) float64 {
 		if len(searches(e)) > 0 {
 			return searchShare
 		}
-		return otherShare
+		return p.sampledShare(e, otherShare)
 	case builtin.Equal:
+		if e.Args[0].Bare().Op != tree.Ref {
+			return p.sampledShare(e, equalShare(e.Args[0], e.Args[1]))
+		}
 		return max(equalShare(e.Args[0], e.Args[1]), p.sampledShare(e, 0))
 	case builtin.NotEqual:
 		return max(1-equalShare(e.Args[0], e.Args[1]), rarest)
@@ -186,24 +203,51 @@ func (p *planner) termShare(e *tree.Expr) float64 {
 	return p.sampledShare(e, rangeShare)
 }
 
-// sampledShare tests a comparison of a column with a constant on the column's quantiles. Failing that it returns fallback.
+// sampledShare tests a condition on one column on the column's quantiles. Failing that it returns fallback.
 func (p *planner) sampledShare(e *tree.Expr, fallback float64) float64 {
-	d := distributionOf(e.Args[0])
-	if d == nil || len(d.Quantiles) == 0 || e.KeyType() == nil {
+	if e.Op != tree.Call || len(e.Args) == 0 {
 		return fallback
 	}
-	value := p.guess(e.Args[1])
-	if value == nil {
-		return fallback
+	share, known := p.shares[e]
+	if !known {
+		if p.shares == nil {
+			p.shares = map[*tree.Expr]float64{}
+		}
+		share = p.sample(e)
+		p.shares[e] = share
 	}
-	hits := 0.0
+	return cmp.Or(share, fallback)
+}
+
+// sample is sampledShare that returns zero if it cannot tell.
+func (p *planner) sample(e *tree.Expr) float64 {
+	used := tree.Uses(e).List
+	if len(used) != 1 || used[0].Distribution == nil || len(used[0].Distribution.Quantiles) == 0 || !copyable(e) {
+		return 0
+	}
+	d, hits := used[0].Distribution, 0.0
+	holds := func(v types.Value) (bool, bool) {
+		result := p.guess(substitute(e, []tree.Binding{{Column: used[0], Expr: constantFor(used[0].Ref(), v)}}))
+		return result != nil && result.Value.Bool(), result != nil
+	}
+	if t := e.KeyType(); t != nil && e.Args[0].Bare().Op == tree.Ref {
+		bound := p.guess(e.Args[1])
+		if bound == nil {
+			return 0
+		}
+		holds = func(v types.Value) (bool, bool) {
+			return tree.Holds(e.Comparison(), t.Compare(v, bound.Value, e.Collation)), true
+		}
+	}
 	for _, q := range d.Quantiles {
-		if tree.Holds(e.Comparison(), e.KeyType().Compare(q, value.Value, e.Collation)) {
+		if hit, ok := holds(q); !ok {
+			return 0
+		} else if hit {
 			hits++
 		}
 	}
 	if e.Comparison() == builtin.Equal && hits < 2 {
-		return fallback // One hit may be chance.
+		return 0 // One hit may be chance.
 	}
 	return max(hits, rangeShare) / float64(len(d.Quantiles)) * (1 - d.Nulls + rarest)
 }

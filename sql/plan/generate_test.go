@@ -3,6 +3,7 @@ package plan_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -11,48 +12,104 @@ import (
 // data, and none has an answer that depends on the plan.
 type generator struct {
 	*rand.Rand
+	// literals chooses the integers, so that one shape of statement can be written with others.
+	literals *rand.Rand
+	// large is set for tables of several pages, on which statements must be simple.
+	large bool
 	names int
 }
 
 const tables = 4
 
-// A column is an expression that a statement can use, of the kind "int" or "text".
+// A column is an expression that a statement can use. Any two of a kind can be compared. Only the kinds int and text are computed with.
 type column struct{ name, kind string }
 
 var (
-	tableColumns = []column{{"id", "int"}, {"a", "int"}, {"b", "int"}, {"c", "int"}, {"s", "text"}, {"v", "text"}}
-	// extremes are compared with columns, which many of them do not fit, and never computed with.
-	extremes = []string{"32767", "-32769", "2147483648", "-9223372036854775808", "1.5", "2.0", "2.5::float8", "NULL", "3::int8", "1::int2"}
-	words    = []string{"''", "'a'", "'a '", "'ab'", "'B'", "'b'", "'é'", "NULL::text"}
+	tableColumns = []column{
+		{"id", "int"}, {"a", "int"}, {"b", "int"}, {"c", "int"}, {"s", "text"}, {"v", "text"},
+		{"e", "wide"}, {"n", "wide"}, {"f", "wide"}, {"r", "wide"}, {"d", "moment"}, {"w", "moment"}, {"t", "moment"}, {"p", "padded"},
+	}
+	columnTypes = strings.Split("int NOT NULL,int,int8,int2,text,varchar(4),int8,numeric,float8,float4,date,timestamp,timestamptz,char(3)", ",")
+
+	words = strings.Split("'','a','a ','ab','B','b','é',NULL::text", ",")
+	// New York skips 02:30 on the first of these days.
+	moments = strings.Split("'2024-03-10','2024-03-10 02:30','2024-03-10 03:15','2024-03-11','2024-03-09 23:59:59.999999','infinity','-infinity',NULL", ",")
+	stored  = map[string][]string{
+		"s": words, "v": words, "p": words, "d": moments, "w": moments, "t": moments,
+		"e": strings.Split("0,1,2,-9223372036854775808,9223372036854775807,2147483648,NULL", ","),
+		"n": strings.Split("0,1,1.5,0.1,-1e30,9223372036854775808,'NaN','Infinity',NULL", ","),
+		"f": strings.Split("0,1,1.5,0.1,1e300,'NaN','-Infinity',NULL", ","),
+		"r": strings.Split("0,1,1.5,0.1,3e38,'NaN','Infinity',NULL", ","),
+	}
+	// extremes are compared with columns, which many of them do not fit.
+	extremes = strings.Split("32767,-32769,2147483648,-9223372036854775808,9223372036854775808,1.5,2.0,0.1,2.5::float8,0.1::float8,0.1::float4,"+
+		"1e300::float8,'NaN'::float8,'NaN'::numeric,'-0'::float8,NULL::int,3::int8,1::int2", ",")
 )
 
 func (g *generator) pick(choices ...string) string { return choices[g.IntN(len(choices))] }
 
 func (g *generator) oneIn(n int) bool { return g.IntN(n) == 0 }
 
+func (g *generator) bySize(small, large int) int {
+	if g.large {
+		return large
+	}
+	return small
+}
+
+// number returns an integer between the marks that render looks for.
 func (g *generator) number() string {
 	if g.oneIn(7) {
 		return "NULL::int"
 	}
-	return fmt.Sprintf("(%d)", g.IntN(8)-2)
+	return fmt.Sprintf("(«%d»)", g.literals.IntN(g.bySize(8, 400))-2)
+}
+
+var marked = regexp.MustCompile(`«(.*?)»`)
+
+// render returns a statement with its integers as literals, or else as parameters.
+func render(statement string, parameters bool) (sql string, args [][]byte) {
+	sql = marked.ReplaceAllStringFunc(statement, func(mark string) string {
+		literal := strings.Trim(mark, "«»")
+		if !parameters {
+			return literal
+		}
+		args = append(args, []byte(literal))
+		return fmt.Sprintf("$%d::int", len(args))
+	})
+	return sql, args
+}
+
+func (g *generator) row(id int) string {
+	values := []string{fmt.Sprint(id), g.number(), g.number(), g.number()}
+	for _, c := range tableColumns[len(values):] {
+		values = append(values, g.pick(stored[c.name]...))
+	}
+	return "(" + strings.Join(values, ", ") + ")"
 }
 
 // schema returns the statements that make the tables, and those that add their indexes.
-func (g *generator) schema() (data, indexes []string) {
+func (g *generator) schema() (data, indexes string) {
+	var definitions []string
+	for i, c := range tableColumns {
+		definitions = append(definitions, c.name+" "+columnTypes[i])
+	}
 	for t := range tables {
-		data = append(data, fmt.Sprintf("CREATE TABLE t%d (id int NOT NULL, a int, b int8, c int2, s text, v varchar(4))", t))
-		for id := range g.IntN(14) {
-			data = append(data, fmt.Sprintf("INSERT INTO t%d VALUES (%d, %s, %s, %s, %s, %s)", t, id, g.number(), g.number(), g.number(), g.pick(words...), g.pick(words...)))
+		var rows []string
+		for id := range g.bySize(1, 400) + g.IntN(g.bySize(14, 500)) {
+			rows = append(rows, g.row(id))
 		}
-		indexes = append(indexes, fmt.Sprintf(g.pick("ALTER TABLE t%d ADD PRIMARY KEY (id)", "ALTER TABLE t%d ADD PRIMARY KEY (id)", "CREATE UNIQUE INDEX ON t%d (a DESC, id)"), t))
-		for range 3 {
+		data += fmt.Sprintf("CREATE TABLE t%d (%s); INSERT INTO t%[1]d VALUES %[3]s;", t, strings.Join(definitions, ", "), strings.Join(rows, ", "))
+		indexes += fmt.Sprintf(g.pick("ALTER TABLE t%d ADD PRIMARY KEY (id);", "ALTER TABLE t%d ADD PRIMARY KEY (id);", "CREATE UNIQUE INDEX ON t%d (a DESC, id);"), t)
+		for range 5 {
 			var keys []string
-			for _, i := range g.Perm(len(tableColumns))[:1+g.IntN(3)] {
-				keys = append(keys, tableColumns[i].name+g.pick("", "", " DESC", " NULLS FIRST", " DESC NULLS LAST"))
+			for _, i := range g.Perm([]int{6, 6, len(tableColumns)}[g.IntN(3)])[:1+g.IntN(3)] {
+				keys = append(keys, tableColumns[i].name+g.pick("", "", "", " DESC", " NULLS FIRST", " DESC NULLS LAST"))
 			}
-			indexes = append(indexes, fmt.Sprintf("CREATE INDEX ON t%d (%s)%s", t, strings.Join(keys, ", "), g.pick("", "", "", " WHERE a IS NOT NULL", " WHERE b > 1")))
+			indexes += fmt.Sprintf("CREATE INDEX ON t%d (%s)%s;", t, strings.Join(keys, ", "), g.pick("", "", "", "", " WHERE a IS NOT NULL", " WHERE b > 1"))
 		}
 	}
+	data, _ = render(data, false)
 	return data, indexes
 }
 
@@ -65,20 +122,32 @@ func (g *generator) column(scope []column, kind string) string {
 }
 
 func (g *generator) constant(kind string) string {
-	if kind == "text" {
+	switch kind {
+	case "text":
 		return g.pick(words...) + "::text"
+	case "padded":
+		return g.pick(words...) + g.pick("::char(2)", "::bpchar")
+	case "wide":
+		return "(" + g.pick(extremes...) + ")"
+	case "moment":
+		if g.oneIn(10) {
+			return "'5000000-01-01'::date"
+		}
+		return g.pick(moments...) + g.pick("::date", "::timestamp", "::timestamptz")
 	}
 	return g.number()
 }
 
-func (g *generator) kind() string { return g.pick("int", "int", "int", "text") }
+func (g *generator) kind() string {
+	return g.pick("int", "int", "int", "int", "int", "int", "text", "text", "wide", "moment", g.pick("padded", "int"))
+}
 
 func (g *generator) value(scope []column, kind string, depth int) string {
 	inner := func() string { return g.value(scope, kind, depth-1) }
 	switch choice := g.IntN(14); {
 	case choice == 0:
 		return g.constant(kind)
-	case depth <= 0 || choice > 5:
+	case depth <= 0 || choice > 5 || kind != "int" && kind != "text":
 		return g.column(scope, kind)
 	case choice == 1:
 		return fmt.Sprintf("%s(%s, %s)", g.pick("coalesce", "nullif", "greatest"), inner(), inner())
@@ -86,11 +155,19 @@ func (g *generator) value(scope []column, kind string, depth int) string {
 		return fmt.Sprintf("CASE WHEN %s THEN %s ELSE %s END", g.condition(scope, depth-1), inner(), inner())
 	case choice == 3:
 		from, own := g.source(scope, depth-1)
-		return fmt.Sprintf("(SELECT %s(%s) FROM %s WHERE %s)", g.pick("min", "max"), g.column(own, kind), from, g.link(own, scope, depth-1))
+		return g.scalar(scope, own, from, kind, depth-1)
 	case kind == "text":
 		return fmt.Sprintf("(%s || %s)", inner(), inner())
 	}
 	return fmt.Sprintf("(%s %s %s)", inner(), g.pick("+", "-"), inner())
+}
+
+func (g *generator) scalar(outer, own []column, from, kind string, depth int) string {
+	aggregate := g.pick("min(%s)", "max(%s)", "count(%s)::int", "sum(%s)::int + 1", "count(DISTINCT %s)::int")
+	if kind != "int" {
+		aggregate = g.pick("min(%s)", "max(%s)")
+	}
+	return fmt.Sprintf("(SELECT "+aggregate+" FROM %s WHERE %s)", g.column(own, kind), from, g.link(own, outer, depth))
 }
 
 // link is a condition that mostly ties two scopes together by an equality.
@@ -109,7 +186,7 @@ func (g *generator) link(left, right []column, depth int) string {
 func (g *generator) condition(scope []column, depth int) string {
 	kind, test := g.kind(), g.pick("=", "=", "<", "<=", ">", ">=", "<>")
 	value := func() string { return g.value(scope, kind, depth-1) }
-	choice := g.IntN(16)
+	choice := g.IntN(17)
 	if depth <= 0 {
 		choice = g.IntN(9)
 	}
@@ -123,6 +200,9 @@ func (g *generator) condition(scope []column, depth int) string {
 	case 4:
 		return value() + g.pick(" IS NULL", " IS NOT NULL")
 	case 5:
+		if kind == "moment" {
+			kind = "int" // A list is cast to one type, which a moment may not fit.
+		}
 		return fmt.Sprintf("%s %sIN (%s, %s, %s)", value(), g.pick("", "", "NOT "), g.constant(kind), g.constant(kind), g.constant(kind))
 	case 6:
 		return fmt.Sprintf("%s BETWEEN %s AND %s", value(), g.constant(kind), value())
@@ -133,11 +213,19 @@ func (g *generator) condition(scope []column, depth int) string {
 	case 9, 10, 11, 12:
 		return fmt.Sprintf("%s(%s %s %s)", g.pick("", "", "", "NOT "), g.condition(scope, depth-1), g.pick("AND", "AND", "OR"), g.condition(scope, depth-1))
 	}
+	return g.overSubquery(scope, depth)
+}
+
+func (g *generator) overSubquery(scope []column, depth int) string {
+	kind, test := g.kind(), g.pick("=", "=", "<", ">=", "<>")
+	value := func() string { return g.value(scope, kind, depth-1) }
 	from, own := g.source(scope, depth-1)
-	switch choice {
-	case 13:
+	switch g.IntN(4) {
+	case 0:
+		return g.value(scope, "int", 0) + " " + test + " " + g.scalar(scope, own, from, "int", depth-1)
+	case 1:
 		return fmt.Sprintf("%sEXISTS (SELECT FROM %s WHERE %s)", g.pick("", "NOT "), from, g.link(own, scope, depth-1))
-	case 14:
+	case 2:
 		return fmt.Sprintf("%s %sIN (SELECT %s FROM %s WHERE %s)", value(), g.pick("", "", "NOT "), g.column(own, kind), from, g.condition(own, depth-1))
 	}
 	return fmt.Sprintf("%s %s %s (SELECT %s FROM %s WHERE %s)", value(), test, g.pick("ANY", "ALL"), g.column(own, kind), from, g.link(own, scope, depth-1))
@@ -223,25 +311,59 @@ func (g *generator) direction() string {
 	return g.pick("", "", " DESC", " NULLS FIRST", " DESC NULLS LAST")
 }
 
-// statement returns a statement, and whether the order of its rows is fixed.
-func (g *generator) statement() (sql string, ordered bool) {
+// change returns a statement that writes. The tables keep about their size, and their variety.
+func (g *generator) change() string {
+	name, own := g.alias(tableColumns)
+	table := g.table()
+	if g.oneIn(2) {
+		id := g.IntN(14)
+		return fmt.Sprintf("DELETE FROM %s WHERE id = %d RETURNING *; INSERT INTO %[1]s VALUES %[3]s", table, id, g.row(id))
+	}
+	return fmt.Sprintf("UPDATE %s %s SET %s = coalesce(%s + id, id) %% %d, s = %s WHERE id %% 3 = %d AND %s RETURNING *", table, name, g.pick("a", "b", "c"),
+		g.value(own, "int", 0), g.bySize(6, 400), g.pick(words...), g.IntN(3), g.condition(own, g.bySize(2, 0)))
+}
+
+// pairing returns a query that brings two tables together by an equality.
+func (g *generator) pairing() string {
+	left, outer := g.source(nil, 0)
+	right, inner := g.source(nil, 0)
+	on := g.column(outer, "int") + " = " + g.column(inner, "int") + g.pick("", " AND "+g.condition(inner, 0), " AND "+g.condition(slices.Concat(outer, inner), 0))
+	where, key := g.pick("true", "true", g.condition(outer, 0)), g.column(outer, "int")
+	switch g.IntN(5) {
+	case 0:
+		where += fmt.Sprintf(" AND %sEXISTS (SELECT FROM %s WHERE %s)", g.pick("", "NOT "), right, on)
+	case 1:
+		where += fmt.Sprintf(" AND %s < (SELECT sum(%s) FROM %s WHERE %s)", key, g.column(inner, "int"), right, on)
+	case 2:
+		where += fmt.Sprintf(" AND %s IN (SELECT %s FROM %s WHERE %s)", key, g.column(inner, "int"), right, g.condition(inner, 0))
+	default:
+		left, outer = left+g.pick(" JOIN ", " JOIN ", " LEFT JOIN ")+right+" ON "+on, slices.Concat(outer, inner)
+	}
+	if g.oneIn(3) {
+		return fmt.Sprintf("SELECT %s, count(*), sum(%s), max(%s) FROM %s WHERE %s GROUP BY 1", key, g.column(outer, "int"), g.column(outer, "text"), left, where)
+	}
+	return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s", key, g.column(outer, "text"), left, where)
+}
+
+// selection returns a query, and whether the order of its rows is fixed.
+func (g *generator) selection() (sql string, ordered bool) {
 	g.names = 0
 	name, own := g.alias(tableColumns)
-	switch g.IntN(20) {
-	case 0:
-		return fmt.Sprintf("UPDATE %s %s SET %s = %s %% 6, s = %s WHERE %s RETURNING *", g.table(), name, g.pick("a", "b", "c"), g.value(own, "int", 1), g.pick(words...), g.condition(own, 2)), false
-	case 1, 2, 3, 4:
+	switch choice := g.IntN(20); {
+	case choice >= 5 && (g.large || choice < 8):
+		return g.pairing(), false
+	case choice < 5:
 		keys := g.column(own, g.kind()) + g.direction() + ", " + g.column(own, g.kind()) + g.direction()
 		selected := strings.NewReplacer(" DESC", "", " NULLS FIRST", "", " NULLS LAST", "").Replace(keys)
 		from := g.table() + " " + name
-		if g.oneIn(3) {
+		if g.oneIn(3) && !g.large {
 			other, columns := g.source(nil, 0)
 			from += g.pick(" JOIN ", " LEFT JOIN ") + other + " ON " + g.link(own, columns, 0)
 		}
 		if g.oneIn(2) {
 			keys, selected = keys[:strings.Index(keys, ",")], selected[:strings.Index(selected, ",")]
 		}
-		return fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s%s", selected, from, g.condition(own, 1), keys, g.pick("", " LIMIT 3")), true
+		return fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s%s", selected, from, g.condition(own, g.bySize(1, 0)), keys, g.pick("", " LIMIT 3")), true
 	}
 	return g.query(nil, 1+g.IntN(2)), false
 }

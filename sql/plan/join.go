@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"math"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
@@ -42,19 +43,54 @@ func (a *access) bare(scan *tree.Scan) tree.Rel {
 	return (&access{Estimate: a.Estimate, path: a.path, read: a.read}).build(scan)
 }
 
+// mostBatched is the most rows for each left row that are read in batches. With more, a request for each costs little, and can stop early.
+const mostBatched = 500
+
+// method returns how a join reads an access to scan for its left rows.
+func (a *access) method(scan *tree.Scan) tree.JoinMethod {
+	own := tree.Output(scan)
+	switch {
+	case a.single():
+		return tree.Lookup
+	case a.path == nil || a.read > mostBatched || scan.Table.Partitioning != nil:
+	case slices.ContainsFunc(a.path.Prefix, func(m tree.KeyMatch) bool {
+		return m.Expr != nil && !m.List && len(tree.Uses(m.Expr).List) > 0 && slices.ContainsFunc(a.conditions, func(e *tree.Expr) bool {
+			outside, _ := sides(e, own)
+			return outside == m.Expr
+		})
+	}):
+		return tree.Batched
+	}
+	return tree.Lateral
+}
+
 // repeatCost is the cost of an access for one of many left rows of a join.
-func (a *access) repeatCost() float64 {
-	if a.single() {
+func (a *access) repeatCost(method tree.JoinMethod, kind tree.JoinKind) float64 {
+	switch {
+	case method == tree.Lookup:
 		return a.Cost - requestCost
+	case method == tree.Batched:
+		return a.Cost - requestCost + fetchCost + a.Rows*buildCost
+	case kind == tree.Semi || kind == tree.Anti:
+		return requestCost + (a.Cost-requestCost)/a.Rows
 	}
 	return a.Cost
 }
 
 // attach makes an access the right side of j.
 func (a *access) attach(j *tree.Join, scan *tree.Scan) {
-	j.Right, j.On, j.Method = a.bare(scan), a.residual, tree.Lateral
-	if a.single() {
-		j.Method = tree.Lookup
+	switch j.Method = a.method(scan); j.Method {
+	case tree.Lookup:
+		j.Right, j.On = a.bare(scan), a.residual
+	case tree.Batched:
+		// The rows of a batch's paths come mixed, so the join tests all conditions on left columns again.
+		mixed, joining := *a, usesOuter(tree.Output(scan))
+		_, mixed.residual = partition(a.residual, joining)
+		j.Right = mixed.build(scan)
+		conditions, _ := partition(a.conditions, joining)
+		setKeys(j, conditions)
+	default:
+		j.Right, j.On = a.build(scan), nil
 	}
 }
 
@@ -73,7 +109,7 @@ type member struct {
 func (p *planner) member(r tree.Rel, left *tree.Set) *member {
 	free := tree.Free(r)
 	m := &member{columns: tree.Output(r), lateral: free.Meets(left), kept: len(free.List) == 0}
-	if m.scan, m.conditions = filteredScan(r); m.lateral {
+	if m.scan, m.conditions = tree.FilteredScan(r); m.lateral {
 		m.rel, m.scan = p.repeated(r, lateralRuns), nil
 	} else {
 		m.rel, _ = p.choose(r, goal{})
@@ -87,16 +123,21 @@ type link struct {
 	conditions []*tree.Expr
 	// matches is how many of its rows have the keys of a left row, and passing the share of those that meet the other conditions.
 	matches, passing float64
-	// lookup, if not nil, reads them from its table.
+	// lookup, if not nil, reads them from its table, by the given method.
 	lookup *access
+	method tree.JoinMethod
+	// merges, if not nil, is an equality of the column by which the member's rows rise with mergeKey.
+	merges, mergeKey *tree.Expr
 }
 
 func (p *planner) link(m *member, conditions []*tree.Expr, kind tree.JoinKind) *link {
 	l := &link{member: m, conditions: conditions}
 	var keys, equalities, rest []*tree.Expr
 	for _, e := range conditions {
-		if _, key := sides(e, m.columns); key != nil {
-			keys, equalities = append(keys, key), append(equalities, e)
+		if outside, key := sides(e, m.columns); key != nil {
+			if keys, equalities = append(keys, key), append(equalities, e); risesAs(key, risingColumn(m.rel), e.KeyType()) && kind != tree.Full {
+				l.merges, l.mergeKey = e, outside
+			}
 		} else {
 			rest = append(rest, e)
 		}
@@ -110,9 +151,10 @@ func (p *planner) link(m *member, conditions []*tree.Expr, kind tree.JoinKind) *
 	} else if other := keyedTable(equalities, m.columns); other != nil {
 		l.matches = rowsOf(m.rel) / other.EstimateRows()
 	}
-	if len(m.scan.Indexes) > 0 && len(conditions) > 0 && kind != tree.Full && !slices.ContainsFunc(m.conditions, (*tree.Expr).Volatile) {
-		if a := p.bestAccess(m.scan, slices.Concat(m.conditions, conditions), goal{}); a.path != nil {
-			l.lookup = &a
+	all := slices.Concat(m.conditions, conditions)
+	if (len(m.scan.Indexes) > 0 || kind.LeftOnly()) && len(conditions) > 0 && kind != tree.Full && !slices.ContainsFunc(all, (*tree.Expr).Volatile) {
+		if a := p.bestAccess(m.scan, all, goal{}); a.path != nil || kind.LeftOnly() {
+			l.lookup, l.method = &a, a.method(m.scan)
 		}
 	}
 	return l
@@ -134,20 +176,44 @@ func keyedTable(equalities []*tree.Expr, columns *tree.Set) *catalog.Relation {
 	return table
 }
 
-// A step is a way to join a member to the rows so far.
+// A tactic is a way to join a member to the rows so far.
+type tactic uint8
+
+const (
+	hashMember tactic = iota
+	hashRowsSoFar
+	lookUp
+	merge
+)
+
+// A step is a join of a member to the rows so far.
 type step struct {
 	tree.Estimate
 	*link
-	// looksUp says to read the member's table for each row, and swapped to build the hash table from the rows so far.
-	looksUp, swapped bool
+	tactic tactic
+	// rising, if not nil, is a column by which its rows rise.
+	rising *tree.Column
+}
+
+// joinedRows guesses how many rows a join yields.
+func joinedRows(left, pairsEach float64, kind tree.JoinKind) float64 {
+	// As if pairs fell on the left rows by chance.
+	switch paired := min(pairsEach, 1-math.Exp(-2*pairsEach)); kind {
+	case tree.Inner:
+		return left * pairsEach
+	case tree.Semi:
+		return left * paired
+	case tree.Anti:
+		return left * max(1-paired, otherShare)
+	case tree.Grouped:
+		return left
+	}
+	return left * max(pairsEach, 1)
 }
 
 // bestStep chooses how to join left rows to a member. If inOrder, their order must survive.
-func (p *planner) bestStep(left tree.Estimate, l *link, kind tree.JoinKind, inOrder bool) step {
-	s, right, rows := step{link: l}, *l.rel.Estimated(), left.Rows*l.matches*l.passing
-	if kind != tree.Inner {
-		rows = max(rows, left.Rows)
-	}
+func (p *planner) bestStep(left step, l *link, kind tree.JoinKind, inOrder bool) step {
+	s, right, rows := step{link: l, rising: left.rising}, *l.rel.Estimated(), joinedRows(left.Rows, l.matches*l.passing, kind)
 	if l.lateral {
 		s.Estimate = estimate(rows, left.Cost+left.Rows*(right.Cost+right.Rows*testCost))
 		return s
@@ -156,14 +222,23 @@ func (p *planner) bestStep(left tree.Estimate, l *link, kind tree.JoinKind, inOr
 	if l.kept {
 		build /= p.runs
 	}
-	cost := build + left.Rows*probeCost + pairs
-	if swapped := right.Cost + right.Rows*probeCost + left.Rows*buildCost + pairs; swapped < cost && !inOrder {
-		cost, s.swapped = swapped, true
+	cost := p.upset(build + left.Rows*probeCost + pairs)
+	consider := func(t tactic, its float64) {
+		if its = p.upset(its); its < cost {
+			cost, s.tactic = its, t
+		}
+	}
+	if !inOrder && !kind.LeftOnly() {
+		consider(hashRowsSoFar, right.Cost+right.Rows*probeCost+left.Rows*buildCost+pairs)
 	}
 	if l.lookup != nil {
-		if lookups := requestCost + left.Rows*l.lookup.repeatCost(); lookups < cost {
-			cost, s.swapped, s.looksUp = lookups, false, true
-		}
+		consider(lookUp, requestCost+left.Rows*l.lookup.repeatCost(l.method, kind))
+	}
+	if l.merges != nil && risesAs(l.mergeKey, left.rising, l.merges.KeyType()) {
+		consider(merge, right.Cost+(left.Rows+right.Rows)*mergeCost+pairs)
+	}
+	if s.tactic == hashRowsSoFar {
+		s.rising = nil
 	}
 	s.Estimate = estimate(rows, left.Cost+cost)
 	return s
@@ -181,11 +256,15 @@ func coversKey(scan *tree.Scan, exprs []*tree.Expr) bool {
 func (s *step) build(left tree.Rel, kind tree.JoinKind) *tree.Join {
 	j := &tree.Join{Estimate: s.Estimate, Kind: kind, Left: left, Right: s.member.rel}
 	switch {
-	case s.looksUp:
-		s.lookup.attach(j, s.member.scan)
 	case s.member.lateral:
 		j.Method, j.On = tree.Lateral, s.conditions
-	case s.swapped:
+	case s.tactic == lookUp:
+		s.lookup.attach(j, s.member.scan)
+	case s.tactic == merge:
+		_, others := partition(s.conditions, func(e *tree.Expr) bool { return e == s.merges })
+		j.Method = tree.Merge
+		setKeys(j, append([]*tree.Expr{s.merges}, others...))
+	case s.tactic == hashRowsSoFar:
 		if j.Left, j.Right = j.Right, j.Left; kind == tree.Left {
 			j.Kind = tree.Right
 		}
@@ -202,10 +281,13 @@ func (p *planner) chooseJoin(j *tree.Join, g goal) (tree.Rel, bool) {
 	if j.Kind == tree.Full || !tree.Uses(tree.KeyExprs(g.order)...).Within(columns) {
 		g = goal{}
 	}
+	if j.Kind == tree.Semi || j.Kind == tree.Anti {
+		g.rows /= otherShare
+	}
 	left, ordered := p.choose(j.Left, g)
 	m := p.member(j.Right, columns)
 	m.lateral = m.lateral || j.Method == tree.Lateral
-	wanted := *left.Estimated()
+	wanted := step{Estimate: *left.Estimated(), rising: risingColumn(left)}
 	share := 1.0
 	if ordered || g.order == nil {
 		share = g.share(wanted.Rows)
@@ -213,7 +295,9 @@ func (p *planner) chooseJoin(j *tree.Join, g goal) (tree.Rel, bool) {
 	wanted.Rows *= share
 	s := p.bestStep(wanted, p.link(m, j.On, j.Kind), j.Kind, ordered || sorted(left))
 	s.Rows /= share
-	return s.build(left, j.Kind), ordered
+	planned := s.build(left, j.Kind)
+	planned.Calls = j.Calls
+	return planned, ordered
 }
 
 // sorted reports whether r is a subquery with an order, which people expect a join to keep.

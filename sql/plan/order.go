@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/tree"
 )
 
@@ -21,6 +22,8 @@ type joinGraph struct {
 	// needs has, for each member, those that must come before it.
 	needs []uint64
 	edges []edge
+	// classes take the place of the equalities between columns, so that any two of a class can be joined.
+	classes []*class
 	// near has, for each member, those that it shares a condition with, and links what is known of joining it to some of them.
 	near  []uint64
 	links map[[2]uint64]*link
@@ -57,17 +60,81 @@ func (p *planner) graph(j *tree.Join) *joinGraph {
 	}
 	for _, e := range conditions {
 		members := g.owners(tree.Uses(e))
+		if bits.OnesCount64(members) == 2 && g.equate(e) {
+			continue
+		}
 		if bits.OnesCount64(members) < 2 || e.Volatile() {
 			members = g.all()
 		}
 		g.edges = append(g.edges, edge{e, members})
-		for i := range g.near {
-			if members&(1<<i) != 0 {
-				g.near[i] |= members
-			}
-		}
+		g.bringNear(members)
+	}
+	for _, c := range g.classes {
+		g.bringNear(g.owners(&c.columns))
 	}
 	return g
+}
+
+func (g *joinGraph) bringNear(members uint64) {
+	for i := range g.near {
+		if members&(1<<i) != 0 {
+			g.near[i] |= members
+		}
+	}
+}
+
+// A class is columns of one type that must all be equal. test is one of their equalities.
+type class struct {
+	columns tree.Set
+	test    *tree.Expr
+}
+
+// equate puts the columns of an equality in one class, and reports whether e is of that kind.
+func (g *joinGraph) equate(e *tree.Expr) bool {
+	if e.Comparison() != builtin.Equal || e.KeyType() == nil || e.Args[0].Op != tree.Ref || e.Args[1].Op != tree.Ref || !e.Args[0].Type.Is(e.Args[1].Type) {
+		return false
+	}
+	joined := &class{test: e}
+	pair := tree.SetOf(e.Args[0].Column, e.Args[1].Column)
+	g.classes = slices.DeleteFunc(g.classes, func(c *class) bool {
+		if !c.columns.Meets(pair) {
+			return false
+		}
+		joined.columns.Add(c.columns.List...)
+		return true
+	})
+	joined.columns.Add(pair.List...)
+	g.classes = append(g.classes, joined)
+	return true
+}
+
+// equalities returns those that make the columns of member i equal to those of the class in done.
+func (g *joinGraph) equalities(c *class, done uint64, i int) []*tree.Expr {
+	var (
+		own, earlier []*tree.Column
+		owners       uint64
+		found        []*tree.Expr
+	)
+	for _, column := range c.columns.List {
+		if owner := g.owners(tree.SetOf(column)); owner == 1<<i {
+			own = append(own, column)
+		} else if owner&done != 0 {
+			earlier, owners = append(earlier, column), owners|owner
+		}
+	}
+	if len(own) == 0 || len(earlier) == 0 {
+		return nil
+	}
+	for _, column := range own {
+		found = append(found, c.test.WithArgs(earlier[0].Ref(), column.Ref()))
+	}
+	// Nothing has yet compared the columns of a lone member with one another.
+	if bits.OnesCount64(owners) == 1 {
+		for _, column := range earlier[1:] {
+			found = append(found, c.test.WithArgs(column.Ref(), own[0].Ref()))
+		}
+	}
+	return found
 }
 
 func (g *joinGraph) all() uint64 { return 1<<len(g.members) - 1 }
@@ -86,6 +153,9 @@ func (p *planner) linkTo(g *joinGraph, done uint64, i int) *link {
 	key := [2]uint64{uint64(i), done & g.near[i]}
 	if g.links[key] == nil {
 		var conditions []*tree.Expr
+		for _, c := range g.classes {
+			conditions = append(conditions, g.equalities(c, done, i)...)
+		}
 		for _, e := range g.edges {
 			if e.members&(1<<i) != 0 && e.members&^(done|1<<i) == 0 {
 				conditions = append(conditions, e.condition)
@@ -113,7 +183,7 @@ func (q *sequence) build() tree.Rel {
 
 // start begins a sequence with a share of the rows of member i, as read by rel.
 func start(i int, rel tree.Rel, share float64) *sequence {
-	return &sequence{step: step{Estimate: estimate(rowsOf(rel)*share, costOf(rel)*share)}, done: 1 << i, first: rel}
+	return &sequence{step: step{Estimate: estimate(rowsOf(rel)*share, costOf(rel)*share), rising: risingColumn(rel)}, done: 1 << i, first: rel}
 }
 
 // weight is what a sequence has cost, and about what its rows will cost in the next join.
@@ -131,7 +201,7 @@ func (p *planner) search(g *joinGraph, level []*sequence, inOrder bool) *sequenc
 		places := map[uint64]int{}
 		for _, q := range level {
 			for _, i := range p.candidates(g, q) {
-				longer := &sequence{step: p.bestStep(q.Estimate, p.linkTo(g, q.done, i), tree.Inner, inOrder), done: q.done | 1<<i, before: q}
+				longer := &sequence{step: p.bestStep(q.step, p.linkTo(g, q.done, i), tree.Inner, inOrder), done: q.done | 1<<i, before: q}
 				if place, ok := places[longer.done]; !ok {
 					places[longer.done], next = len(next), append(next, longer)
 				} else if longer.weight() < next[place].weight() {

@@ -38,14 +38,20 @@ func restrictions(e *tree.Expr, own *tree.Set) []restriction {
 		return alternatives(e, own)
 	case e.Op == tree.Call && e.Func.Func.Name == "~~" && isConst(e.Args[1]) && e.Args[1].Type == types.Text:
 		return prefixOf(e)
-	case e.Op != tree.Call && e.Op != tree.Any || e.KeyType() == nil:
+	case e.Op != tree.Call && e.Op != tree.Any || e.KeyType() == nil && orderTest(e) == builtin.NoComparison:
 		return nil
 	}
-	r := restriction{key: e.Args[0].Bare(), value: e.Args[1], test: e.Func.Func.Comparison, list: e.Op == tree.Any, source: e}
+	r := restriction{key: e.Args[0].Bare(), value: e.Args[1], test: max(e.Func.Func.Comparison, orderTest(e)), list: e.Op == tree.Any, source: e}
 	if !r.list && !fixed(r.value) {
 		r.key, r.value, r.test = e.Args[1].Bare(), e.Args[0], mirrored[r.test]
 	}
-	if mirrored[r.test] == builtin.NoComparison || r.list && r.test != builtin.Equal || !fixed(r.value) || !sortsAs(r.key.Type.Base(), e.KeyType()) {
+	if mirrored[r.test] == builtin.NoComparison || r.list && r.test != builtin.Equal || !fixed(r.value) {
+		return nil
+	}
+	if e.Func.Func.Comparison == builtin.NoComparison && copyable(r.value) {
+		return momentBounds(r)
+	}
+	if e.KeyType() == nil || !sortsAs(r.key.Type.Base(), e.KeyType()) {
 		return nil
 	}
 	if !e.Collation.Bytewise() {
@@ -124,9 +130,9 @@ type access struct {
 	tree.Estimate
 	path *tree.Path
 	// read is how many rows the scan yields, before residual is tested.
-	read     float64
-	residual []*tree.Expr
-	ordered  bool
+	read                 float64
+	conditions, residual []*tree.Expr
+	ordered              bool
 }
 
 // bestAccess chooses how to read the rows of scan that meet the conditions.
@@ -145,7 +151,7 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 			continue
 		}
 		a := p.indexAccess(scan, index, conditions, known, g)
-		a.Rows = max(1, min(rows, a.read))
+		a.Rows, a.Cost = max(1, min(rows, a.read)), p.upset(a.Cost)
 		if a.path.Single && !best.single() && a.read <= 1 || g.cost(a.Estimate, a.ordered) < g.cost(best.Estimate, best.ordered) && (!best.single() || a.single()) {
 			best = a
 		}
@@ -155,7 +161,7 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 			best = a
 		}
 	}
-	if !best.single() {
+	if best.conditions = conditions; !best.single() {
 		p.wanted[scan.Table] = true
 	}
 	return best
@@ -218,7 +224,7 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 	if path.Single = len(path.Prefix) == len(index.Keys) && !nulls && table.Probeable(index.Index); path.Single {
 		a.read, a.Cost = seeks, requestCost+seeks*(fetchCost+perRow)
 	} else {
-		a.Cost = seeks*requestCost + a.read*perRow
+		a.Cost = requestCost + (seeks-1)*fetchCost + a.read*perRow
 	}
 	a.ordered = g.order != nil && orient(path, g.order)
 	return a
@@ -275,13 +281,4 @@ func (a *access) build(scan *tree.Scan) tree.Rel {
 		return &chosen
 	}
 	return &tree.Filter{Estimate: a.Estimate, Input: &chosen, Conditions: a.residual}
-}
-
-// filteredScan takes apart a Scan with or without a Filter over it. scan is nil if r is something else.
-func filteredScan(r tree.Rel) (scan *tree.Scan, conditions []*tree.Expr) {
-	if f, ok := r.(*tree.Filter); ok {
-		r, conditions = f.Input, f.Conditions
-	}
-	scan, _ = r.(*tree.Scan)
-	return scan, conditions
 }

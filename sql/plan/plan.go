@@ -9,6 +9,8 @@
 package plan
 
 import (
+	"math/rand/v2"
+
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/plan/stats"
@@ -23,6 +25,7 @@ func passes() []func(*planner, *tree.Query) {
 		(*planner).foldConstants,
 		(*planner).liftComputes,
 		(*planner).pushFilters,
+		(*planner).joinSubqueries,
 		(*planner).pruneColumns,
 		(*planner).addStatistics,
 		(*planner).chooseMethods,
@@ -40,14 +43,22 @@ type planner struct {
 	guessing bool
 	// runs is how often the query being planned is expected to run in one statement.
 	runs float64
+	// shares has the selectivity of the conditions that were tried on a sample.
+	shares map[*tree.Expr]float64
+	// random, if not nil, upsets the estimates.
+	random *rand.Rand
 	// err is the first error. Planning goes on to its end after it, and folds nothing more.
 	err error
 }
 
 // Statement plans s in place. It returns the statistics that the plan rests on, and the
 // error of any constant expression, which PostgreSQL would raise. keeper may be nil.
-func Statement(call *builtin.Context, keeper *stats.Keeper, s *tree.Statement) (watches []stats.Watch, err error) {
+// A seed other than zero upsets the estimates, so that tests can come at one query by many plans.
+func Statement(call *builtin.Context, keeper *stats.Keeper, seed uint64, s *tree.Statement) (watches []stats.Watch, err error) {
 	p := &planner{call: call, keeper: keeper, watches: map[*catalog.Relation]stats.Watch{}, wanted: map[*catalog.Relation]bool{}}
+	if seed != 0 {
+		p.random = rand.New(rand.NewPCG(seed, uint64(s.Named())))
+	}
 	p.query(&s.Query, 1)
 	for r, w := range p.watches {
 		if p.wanted[r] {

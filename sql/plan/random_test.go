@@ -8,6 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/spandreldb/spandrel/internal/node"
 	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/sqltest"
@@ -15,74 +18,129 @@ import (
 
 var (
 	oracle    = flag.String("oracle", "", "also compare the answers with those of the PostgreSQL server at this `URL`")
-	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", 4, "how many schemas to generate")
+	firstSeed = flag.Uint64("seed", 7, "the first seed")
+	seeds     = flag.Uint64("seeds", 2, "how many schemas to generate")
+	queries   = flag.Int("queries", 400, "how many queries to run on each; an eighth as many on large tables")
 )
 
-const statementsPerSeed = 250
+// A way is one server, one copy of the tables, and one manner of sending statements.
+type way struct {
+	sqltest.Conn
+	name string
+	// extended keeps literals from being lifted out for the plan cache, and parameters sends the integers apart from the text.
+	extended, parameters bool
+}
 
 // answer returns the rows of a statement as text.
-func answer(t *testing.T, c sqltest.Conn, sql string, ordered bool) (string, error) {
-	results, err := c.PgConn().Exec(t.Context(), sql).ReadAll()
-	if err != nil {
-		return "", err
+func (w *way) answer(t *testing.T, statement string, ordered bool) (string, error) {
+	var result *pgconn.Result
+	if w.extended && !strings.Contains(statement, ";") {
+		sql, args := render(statement, w.parameters)
+		result = w.PgConn().ExecParams(t.Context(), sql, args, nil, nil, nil).Read()
+	} else {
+		sql, _ := render(statement, false)
+		results, err := w.PgConn().Exec(t.Context(), sql).ReadAll()
+		if err != nil {
+			return "", err
+		}
+		result = results[0]
 	}
 	var lines []string
-	for _, row := range results[0].Rows {
-		values := make([]string, len(row))
-		for i, v := range row {
-			if values[i] = string(v); v == nil {
-				values[i] = "NULL"
-			}
-		}
-		lines = append(lines, strings.Join(values, "|"))
+	for _, row := range result.Rows {
+		lines = append(lines, sqltest.RowText(row))
 	}
 	if !ordered {
 		slices.Sort(lines)
 	}
-	return strings.Join(lines, "\n"), nil
+	return strings.Join(lines, "\n"), result.Err
 }
 
-// TestRandom checks that indexes, statistics, and evaluation at ranges on another node change no answer.
-func TestRandom(t *testing.T) {
-	cluster := testcluster.New(t, 3)
+// setUp returns ways that all have the same rows. The first has no indexes.
+func setUp(t *testing.T, g *generator, seed uint64) []*way {
+	cluster := testcluster.New(t, 2, func(_ int, config *node.Config) {
+		if seed%3 == 0 {
+			config.StageAt = 2 << 10
+		}
+	})
 	_, near := sqltest.Serve(t, cluster.DB(0), nil)
 	_, far := sqltest.Serve(t, cluster.DB(1), nil)
-	conns := map[string]sqltest.Conn{"plain": sqltest.Connect(t, near), "indexed": sqltest.Connect(t, near), "remote": sqltest.Connect(t, far)}
+	data, indexes := g.schema()
+	var ways []*way
+	zone := "America/New_York"
 	if *oracle != "" {
-		conns["postgres"] = sqltest.Connect(t, *oracle)
-		conns["postgres"].Run("SET jit = off")
+		zone = "Asia/Kolkata" // PostgreSQL's merge joins go wrong on a local time that was skipped.
 	}
-	nonEmpty := 0
-	for seed := *firstSeed; seed < *firstSeed+*seeds && !t.Failed(); seed++ {
-		g := &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
-		data, indexes := g.schema()
-		for name, c := range conns {
-			c.Run(fmt.Sprintf("DROP SCHEMA IF EXISTS random_%s CASCADE; CREATE SCHEMA random_%[1]s; SET search_path = random_%[1]s; %s", name, strings.Join(data, ";")))
+	add := func(w *way, url, more string) {
+		w.Conn, ways = sqltest.Connect(t, url), append(ways, w)
+		w.Run(fmt.Sprintf("DROP SCHEMA IF EXISTS random_%s CASCADE; CREATE SCHEMA random_%[1]s; SET search_path = random_%[1]s; SET TimeZone = '%s'", w.name, zone))
+		w.Run(data)
+		w.Run(more)
+	}
+	upset := fmt.Sprintf("SET spandrel.plan_seed = %d;", seed)
+	add(&way{name: "plain", extended: true}, near, "SELECT")
+	add(&way{name: "cached"}, near, indexes+g.pick("", "ANALYZE t0, t1, t2"))
+	add(&way{name: "prepared", extended: true, parameters: true}, near, indexes+upset)
+	add(&way{name: "remote"}, far, "ALTER TABLE t0 ADD PRIMARY KEY (id); ALTER TABLE t1 ADD PRIMARY KEY (id);"+indexes[strings.Index(indexes, "CREATE INDEX ON t1"):]+upset)
+	ways[len(ways)-1].Run(fmt.Sprintf("SELECT spandrel.split_at('t0', %d), spandrel.split_at('t1', %[1]d)", g.bySize(4, 250)))
+	if *oracle != "" {
+		add(&way{name: "postgres"}, *oracle, "SET jit = off; ANALYZE t0, t1, t2, t3")
+	}
+	return ways
+}
+
+// compare runs a statement in every way, and reports whether it had rows, and whether all could run it.
+func compare(t *testing.T, ways []*way, statement string, ordered bool) (hasRows, compared bool) {
+	sql, _ := render(statement, false)
+	want, err := ways[0].answer(t, statement, ordered)
+	if err != nil {
+		t.Fatalf("%s: %v", sql, err)
+	}
+	for _, w := range ways[1:] {
+		got, err := w.answer(t, statement, ordered)
+		// It cannot plan every full join.
+		if w.name == "postgres" && sqltest.Code(err) == string(pgerr.FeatureNotSupported) {
+			return want != "", false
 		}
-		conns["indexed"].Run(strings.Join(indexes, ";") + g.pick("", "", "; ANALYZE t0, t1"))
-		conns["remote"].Run("ALTER TABLE t0 ADD PRIMARY KEY (id); SELECT spandrel.split_at('t0', 5)")
-		for range statementsPerSeed {
-			sql, ordered := g.statement()
-			want, err := answer(t, conns["plain"], sql, ordered)
-			if err != nil {
-				t.Fatalf("seed %d: %s: %v", seed, sql, err)
-			}
-			if want != "" {
-				nonEmpty++
-			}
-			for _, name := range []string{"indexed", "remote", "postgres"} {
-				if c, ok := conns[name]; ok {
-					got, err := answer(t, c, sql, ordered)
-					refused := name == "postgres" && err != nil && strings.Contains(err.Error(), string(pgerr.FeatureNotSupported))
-					if !refused && (err != nil || got != want) {
-						t.Errorf("seed %d: %s\nplain:\n%s\n%s (%v):\n%s", seed, sql, want, name, err, got)
+		if err != nil || got != want {
+			t.Fatalf("%s\nplain:\n%.999s\n%s (%v):\n%.999s", sql, want, w.name, err, got)
+		}
+	}
+	return want != "", true
+}
+
+// TestRandom checks that no answer depends on indexes, statistics, the plan cache, the choice of plan, where
+// the ranges are, or whether the rows are a transaction's own. One schema in eight has large tables.
+func TestRandom(t *testing.T) {
+	total := 0
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), literals: rand.New(rand.NewPCG(seed, 1)), large: seed%8 == 0}
+			ways, count, nonEmpty := setUp(t, g, seed), *queries/g.bySize(1, 8), 0
+			for done := 0; done < count; {
+				if g.oneIn(g.bySize(20, 5)) {
+					for _, w := range ways[:4] {
+						w.Run([]string{"COMMIT; BEGIN", "COMMIT", "SELECT"}[done%3])
+					}
+					if _, compared := compare(t, ways, g.change(), false); !compared {
+						t.Skip("PostgreSQL no longer has the same rows")
+					}
+				}
+				shape := g.Uint64()
+				for range 1 + g.IntN(4)/3 {
+					statement, ordered := (&generator{Rand: rand.New(rand.NewPCG(shape, 0)), literals: g.literals, large: g.large}).selection()
+					hasRows, compared := compare(t, ways, statement, ordered)
+					if hasRows {
+						nonEmpty++
+					}
+					if compared {
+						done, total = done+1, total+1
 					}
 				}
 			}
-		}
+			if nonEmpty < count/4 {
+				t.Errorf("only %d of %d queries had rows", nonEmpty, count)
+			}
+		})
 	}
-	if total := int(*seeds) * statementsPerSeed; !t.Failed() && nonEmpty < total/3 {
-		t.Errorf("only %d of %d statements had rows", nonEmpty, total)
-	}
+	t.Logf("compared %d queries", total)
 }

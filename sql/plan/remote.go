@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -14,33 +15,75 @@ const (
 	leastPushdown = 200
 	// leastReduction is how many rows a group must have, on average, for summaries to pay.
 	leastReduction = 3
+	// mostSifting is the most rows of a hash table whose keys are worth sending to the ranges.
+	mostSifting = 100_000
 )
 
 // pushToRanges says what of the work just above each large scan the ranges can do.
 func (p *planner) pushToRanges(q *tree.Query) {
 	tree.Walk(q.Rel, func(r tree.Rel) {
-		aggregate, _ := r.(*tree.Aggregate)
-		if aggregate != nil {
-			r = aggregate.Input
+		scan, conditions := tree.FilteredScan(r)
+		var aggregate *tree.Aggregate
+		runs := 1.0
+		switch r := r.(type) {
+		case *tree.Aggregate:
+			scan, conditions = tree.FilteredScan(r.Input)
+			aggregate = r
+		case *tree.Join:
+			if r.Method == tree.Lookup || r.Method == tree.Batched {
+				scan, conditions = tree.FilteredScan(r.Right)
+				runs = rowsOf(r.Left)
+			}
+			if scan != nil && r.Method == tree.Lookup {
+				_, conditions = partition(r.On, usesOuter(tree.Output(scan)))
+			}
 		}
-		scan, conditions := filteredScan(r)
-		if scan == nil || scan.Pushdown != nil || !readsStoredRows(scan) || scan.Rows < leastPushdown || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
-			return
-		}
-		own := tree.Output(scan)
-		sent, stay := partition(conditions, func(e *tree.Expr) bool { return portable(e, own) })
-		if aggregate != nil && (len(stay) > 0 || !p.summarizable(aggregate, own)) {
-			aggregate = nil
-		}
-		if aggregate != nil || len(sent) > 0 || len(scan.Wanted()) < len(scan.Columns) {
-			scan.Pushdown = &tree.Pushdown{Conditions: sent, Aggregate: aggregate}
+		if scan != nil && scan.Pushdown == nil && runs*scan.Rows >= leastPushdown {
+			p.pushToScan(scan, conditions, aggregate)
 		}
 	})
+	tree.Walk(q.Rel, sift)
 }
 
-func readsStoredRows(scan *tree.Scan) bool {
-	r := scan.Table
-	return !r.Virtual && r.Partitioning == nil && (scan.Path == nil || !scan.Path.Single && scan.Path.Index.Storage == r.Storage)
+// sift has the ranges leave out the rows that a hash join would drop, if that is many of them.
+func sift(r tree.Rel) {
+	j, ok := r.(*tree.Join)
+	if !ok || j.Method != tree.Hash || j.Kind != tree.Inner && j.Kind != tree.Semi && j.Kind != tree.Right || len(j.LeftKeys) == 0 ||
+		j.Rows > rowsOf(j.Left)/2 || rowsOf(j.Right) > mostSifting || tree.Volatile(j.Left) {
+		return
+	}
+	for below := j.Left; ; below = *tree.Inputs(below)[0] {
+		switch r := below.(type) {
+		case *tree.Filter, *tree.Compute:
+			continue
+		case *tree.Join:
+			if r.Kind != tree.Right && r.Kind != tree.Full {
+				continue
+			}
+		case *tree.Scan:
+			own := tree.Output(r)
+			if key := j.LeftKeys[0]; r.Pushdown != nil && tree.Uses(key).Meets(own) && tree.Uses(key).Within(own) && portable(key, own) && portableType(j.KeyTypes[0]) {
+				r.Pushdown.Sifters, j.Sifts = append(r.Pushdown.Sifters, j), true
+			}
+		}
+		return
+	}
+}
+
+func (p *planner) pushToScan(scan *tree.Scan, conditions []*tree.Expr, aggregate *tree.Aggregate) {
+	r, path, own := scan.Table, scan.Path, tree.Output(scan)
+	secondary := path != nil && path.Index.Storage != r.Storage
+	if r.Virtual || r.Partitioning != nil || path != nil && path.Searches != nil ||
+		secondary && table.Covers(r, path.Index.Index, scan.Wanted()) || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
+		return
+	}
+	sent, stay := partition(conditions, func(e *tree.Expr) bool { return portable(e, own) })
+	if aggregate != nil && (len(stay) > 0 || secondary || path != nil && path.Single || !p.summarizable(aggregate, own)) {
+		aggregate = nil
+	}
+	if aggregate != nil || len(sent) > 0 || len(scan.Wanted()) < len(scan.Columns) {
+		scan.Pushdown = &tree.Pushdown{Conditions: sent, Aggregate: aggregate}
+	}
 }
 
 func portableType(t *types.Type) bool {
@@ -84,7 +127,7 @@ func portable(e *tree.Expr, own *tree.Set) bool {
 }
 
 func (p *planner) summarizable(a *tree.Aggregate, own *tree.Set) bool {
-	possible := a.Sets == nil && a.Rows*leastReduction <= max(rowsOf(a.Input), leastReduction)
+	possible := a.Sets == nil && !a.Streaming && a.Rows*leastReduction <= max(rowsOf(a.Input), leastReduction)
 	tree.EachExpr(a, func(e *tree.Expr) { possible = possible && portable(e, own) })
 	return possible && !slices.ContainsFunc(a.Calls, func(c *tree.AggregateCall) bool {
 		if c.Distinct || len(c.Order) > 0 || !portableFunc(c.Func) || !portableType(c.Func.Result) {

@@ -83,6 +83,7 @@ var table = slices.Concat(clusterSettings, []*Setting{
 	enum("session_replication_role", "origin", "replica", "local").by(Superuser).then(func(v *Values, s string) { v.Replica = s == "replica" }),
 	boolean("row_security", true).then(func(v *Values, s string) { v.RowSecurity = s == "on" }),
 	text("restrict_nonsystem_relation_kind", "").with(list).then(func(v *Values, s string) { v.RestrictViews = strings.Contains(strings.ToLower(s), "view") }),
+	integer("spandrel.plan_seed", 0, 0, math.MaxInt32, "").then(func(v *Values, s string) { v.PlanSeed = uint64(number(s)) }),
 
 	// Other values of these would change results, and are not implemented.
 	boolean("standard_conforming_strings", true).with(reported).only(),

@@ -24,6 +24,7 @@ type Effects struct {
 	Transaction, Defaults Characteristics
 	Optimistic            bool
 	ReadAt                txn.Past
+	PlanSeed              uint64
 
 	StatementTimeout, LockTimeout, TransactionTimeout time.Duration
 	IdleInTransactionTimeout, IdleSessionTimeout      time.Duration

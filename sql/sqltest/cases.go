@@ -224,7 +224,7 @@ func resultLines(result *pgconn.ResultReader, c *testCase) ([]string, error) {
 		header = append(header, fmt.Sprintf("%s:%d", field.Name, field.DataTypeOID))
 	}
 	for result.NextRow() {
-		lines = append(lines, rowText(result.Values()))
+		lines = append(lines, RowText(result.Values()))
 	}
 	tag, err := result.Close()
 	if err != nil {
@@ -242,7 +242,8 @@ func resultLines(result *pgconn.ResultReader, c *testCase) ([]string, error) {
 	return lines, nil
 }
 
-func rowText(values [][]byte) string {
+// RowText returns a row as a case shows it.
+func RowText(values [][]byte) string {
 	row := make([]string, len(values))
 	for i, value := range values {
 		if row[i] = string(value); value == nil {

@@ -85,7 +85,7 @@ func (c Conn) Run(sql string) string {
 	}
 	var lines []string
 	for _, row := range results[len(results)-1].Rows {
-		lines = append(lines, rowText(row))
+		lines = append(lines, RowText(row))
 	}
 	return strings.Join(lines, "\n")
 }

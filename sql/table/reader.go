@@ -33,22 +33,11 @@ type Reader struct {
 	scan  *txn.Iterator
 	pairs []txn.Pair
 	next  int
-}
-
-// A rowBatch holds row keys, and what is stored under them.
-type rowBatch struct {
-	arena  []byte
-	keys   [][]byte
-	values []txn.Value
-}
-
-func (b *rowBatch) reset(n int) {
-	b.arena, b.keys, b.values = b.arena[:0], b.keys[:0], slices.Grow(b.values[:0], n)[:n]
-}
-
-// grown takes an arena that was appended to, and makes a key of the addition.
-func (b *rowBatch) grown(arena []byte) {
-	b.keys, b.arena = append(b.keys, arena[len(b.arena):]), arena
+	// fragment is for the ranges that hold the rows which a secondary index leads to.
+	fragment []byte
+	// unfetched are the entries of a secondary index that follow pairs. The rows of chunk of them are read at a time.
+	unfetched []txn.Pair
+	chunk     int
 }
 
 // NewReader reads r through a scannable index, or in the order it is stored in if x is nil.
@@ -169,8 +158,8 @@ func (r *Reader) LockRow(ctx context.Context, tx *txn.Txn, rowKey []byte, mode t
 }
 
 // GetMany is Get for many keys, with one request for each range. For each row
-// that it finds it fills in row, and calls yield with the key's place in keys.
-func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value, row []types.Value, yield func(i int, rowKey []byte) error) error {
+// that it finds it fills in row, and calls yield with the key's place in keys. A fragment, if not nil, may leave out rows.
+func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value, fragment []byte, row []types.Value, yield func(i int, rowKey []byte) error) error {
 	if r.merger != nil {
 		return r.getEach(ctx, tx, keys, row, yield)
 	}
@@ -183,10 +172,10 @@ func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value,
 			places = append(places, i)
 		}
 	}
-	if err := tx.GetMany(ctx, b.keys, b.values[:len(places)]); err != nil {
-		return err
-	}
 	if r.secondary {
+		if err := b.read(ctx, tx, nil); err != nil {
+			return err
+		}
 		entries, probed := b.keys, places
 		b.keys, places = b.keys[:0], places[:0]
 		for i, place := range probed {
@@ -199,9 +188,9 @@ func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value,
 				places = append(places, place)
 			}
 		}
-		if err := tx.GetMany(ctx, b.keys, b.values[:len(places)]); err != nil {
-			return err
-		}
+	}
+	if err := b.read(ctx, tx, fragment); err != nil {
+		return err
 	}
 	for i, place := range places {
 		if !b.values[i].Found {
@@ -228,7 +217,20 @@ func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
 	if r.index != nil {
 		span = part.Span(r.index)
 	}
-	r.tx, r.scan, r.pairs, r.next = tx, nil, nil, 0
+	r.seek(tx, span, options)
+}
+
+// SeekAll is Seek for the union of some ranges, of an index of a table that is not partitioned.
+func (r *Reader) SeekAll(tx *txn.Txn, spans []txn.Span, options txn.ScanOptions) {
+	options.Parts = disjoint(spans)
+	r.seek(tx, hull(options.Parts), options)
+}
+
+func (r *Reader) seek(tx *txn.Txn, span txn.Span, options txn.ScanOptions) {
+	if r.fragment = nil; r.secondary {
+		r.fragment, options.Fragment = options.Fragment, nil
+	}
+	r.tx, r.scan, r.pairs, r.next, r.unfetched, r.chunk = tx, nil, nil, 0, nil, firstChunk
 	if bytes.Compare(span.Start, span.End) < 0 {
 		r.scan = tx.Scan(span, options)
 	}
@@ -239,10 +241,16 @@ func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, er
 	if r.merger != nil {
 		return r.nextMember(ctx, row)
 	}
-	if r.next == len(r.pairs) {
-		if err := r.fetch(ctx); err != nil || len(r.pairs) == 0 {
-			return nil, err
+	for {
+		if r.next == len(r.pairs) {
+			if err := r.fetch(ctx); err != nil || len(r.pairs) == 0 {
+				return nil, err
+			}
 		}
+		if r.fragment == nil || r.covering || r.batch.values[r.next].Found {
+			break
+		}
+		r.next++
 	}
 	i := r.next
 	r.next++
@@ -265,12 +273,16 @@ func (r *Reader) fetch(ctx context.Context) (err error) {
 	if r.scan == nil {
 		return nil
 	}
-	if r.pairs, err = r.nextPairs(ctx); err != nil || len(r.pairs) == 0 || !r.secondary {
-		return err
+	if r.pairs, r.unfetched = r.unfetched, nil; len(r.pairs) == 0 {
+		if r.pairs, err = r.nextPairs(ctx); err != nil || len(r.pairs) == 0 || !r.secondary {
+			return err
+		}
 	}
 	b := &r.batch
 	if r.covering {
 		b.arena = nil // Decoded values may alias it.
+	} else if len(r.pairs) > r.chunk {
+		r.pairs, r.unfetched = r.pairs[:r.chunk], r.pairs[r.chunk:]
 	}
 	b.reset(len(r.pairs))
 	for _, pair := range r.pairs {
@@ -283,7 +295,9 @@ func (r *Reader) fetch(ctx context.Context) (err error) {
 	if r.covering {
 		return nil
 	}
-	return r.tx.GetMany(ctx, b.keys, b.values)
+	err = b.read(ctx, r.tx, r.fragment)
+	r.chunk = r.NextBatch(r.chunk)
+	return err
 }
 
 // nextPairs returns the scan's next pairs that are not summaries, which come last in a batch.

@@ -136,3 +136,6 @@ func (s *Set) Within(other *Set) bool {
 	}
 	return true
 }
+
+// Named counts the columns that n has made.
+func (n *Namer) Named() int { return n.last }

@@ -66,6 +66,8 @@ type Pushdown struct {
 	Conditions []*Expr
 	// Aggregate, if not nil, takes summaries of groups from the ranges, besides rows.
 	Aggregate *Aggregate
+	// Sifters are the joins above that drop every row whose first key their right side lacks.
+	Sifters []*Join
 }
 
 // Wanted returns the places in the table of the columns that s reads.
@@ -170,7 +172,14 @@ const (
 	Left
 	Right
 	Full
+	// The rest yield no right columns, and each left row at most once.
+	Semi    // if it has a pair
+	Anti    // if it has none
+	Grouped // with the results of Calls over its pairs
 )
+
+// LeftOnly reports whether a join of this kind yields no right columns.
+func (k JoinKind) LeftOnly() bool { return k >= Semi }
 
 // JoinMethod says how a join finds the right rows for a left row.
 type JoinMethod uint8
@@ -183,6 +192,11 @@ const (
 	Lateral
 	// Lookup is Lateral for a Scan of one row by its key. It reads for a batch of left rows at once.
 	Lookup
+	// Batched is Hash with a table for each batch of left rows. The right side is a Scan, perhaps
+	// under a Filter, which reads in one go all that its Path names for any of them.
+	Batched
+	// Merge is for sides that both rise by their first keys.
+	Merge
 )
 
 // Join pairs the rows of two relations.
@@ -196,6 +210,10 @@ type Join struct {
 	// LeftKeys must equal RightKeys, as values of KeyTypes, besides On.
 	LeftKeys, RightKeys []*Expr
 	KeyTypes            []*types.Type
+	// Calls have neither order nor DISTINCT.
+	Calls []*AggregateCall
+	// Sifts says that the join is among the Sifters of a scan.
+	Sifts bool
 }
 
 // Aggregate yields a row for each group.
@@ -209,6 +227,8 @@ type Aggregate struct {
 	Sets      [][]int
 	SetNumber *Column
 	Calls     []*AggregateCall
+	// Streaming says that rows with equal values of the first key arrive together.
+	Streaming bool
 }
 
 // An AggregateCall is a call of an aggregate or of a window function.
@@ -296,11 +316,12 @@ type Edge struct {
 	Limit, Key, Negative *Expr
 }
 
-// Sort orders rows. Ties keep the order in which they came.
+// Sort orders rows. Ties keep the order in which they came, unless it is for a Window.
 type Sort struct {
 	Estimate
-	Input Rel
-	Keys  []SortKey
+	Input     Rel
+	Keys      []SortKey
+	ForWindow bool
 }
 
 // Distinct keeps the first row for each value of its keys.

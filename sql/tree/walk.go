@@ -120,6 +120,9 @@ func MapExprs(r Rel, mapping func(*Expr) *Expr) {
 		f.bindings(r.Bindings)
 	case *Join:
 		f.lists(r.On, r.LeftKeys, r.RightKeys)
+		for _, c := range r.Calls {
+			f.call(c)
+		}
 	case *Aggregate:
 		f.bindings(r.Keys)
 		for _, c := range r.Calls {
@@ -216,8 +219,9 @@ func Output(r Rel) *Set {
 func (s *Set) addOutput(r Rel) {
 	switch r := r.(type) {
 	case *Join:
-		s.addOutput(r.Left)
-		s.addOutput(r.Right)
+		if s.addOutput(r.Left); !r.Kind.LeftOnly() {
+			s.addOutput(r.Right)
+		}
 	case *Filter, *Compute, *Window, *Sort, *Distinct, *Limit, *Lock, *Modify, *With:
 		s.addOutput(*Inputs(r)[0])
 	}
@@ -242,6 +246,10 @@ func (s *Set) addOwn(r Rel) {
 	case *Aggregate:
 		s.addBound(r.Keys)
 		s.Add(r.SetNumber)
+		for _, c := range r.Calls {
+			s.Add(c.Column)
+		}
+	case *Join:
 		for _, c := range r.Calls {
 			s.Add(c.Column)
 		}
@@ -358,4 +366,13 @@ func KeyExprs(keys []SortKey) []*Expr {
 // EqualKeys reports whether two orderings are the same.
 func EqualKeys(a, b []SortKey) bool {
 	return slices.EqualFunc(a, b, func(a, b SortKey) bool { return a.Order == b.Order && Equal(a.Expr, b.Expr) })
+}
+
+// FilteredScan takes apart a Scan with or without a Filter over it. scan is nil if r is something else.
+func FilteredScan(r Rel) (scan *Scan, conditions []*Expr) {
+	if f, ok := r.(*Filter); ok {
+		r, conditions = f.Input, f.Conditions
+	}
+	scan, _ = r.(*Scan)
+	return scan, conditions
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/builtin/library"
 	"github.com/spandreldb/spandrel/sql/catalog"
@@ -16,20 +17,20 @@ import (
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
-	"github.com/spandreldb/spandrel/txn"
 )
 
 // These bound what a range spends on one request.
 const (
-	// requestTime and replyBytes end it after the present page.
+	// requestTime and replyBytes end it after the present row.
 	requestTime = 50 * time.Millisecond
 	replyBytes  = 1 << 20
-	// giveUpTime makes it stop evaluating in the middle of a page.
+	// giveUpTime interrupts a function.
 	giveUpTime = 500 * time.Millisecond
 	// groupBytes bounds the keys of its groups. The rows of any more are sent.
-	groupBytes = 256 << 10
-	// clockEvery is how many rows pass between looks at the clock.
-	clockEvery = 16
+	groupBytes = 1 << 20
+	// clockEvery is how many bytes of rows pass between looks at the clock.
+	clockEvery = 8 << 10
+	arenaSize  = 64 << 10
 )
 
 var functions = sync.OnceValue(func() *builtin.Registry { return library.Registry() })
@@ -43,14 +44,20 @@ type aggregate struct {
 	takes  bool
 }
 
+// A stage decodes the columns at some places, which no earlier one has, and then tests a condition, if it has one.
+type stage struct {
+	places    []int
+	condition eval.Func
+}
+
 type evaluation struct {
 	fragment
 	began time.Time
-	// stored describes the columns of the table that are read, which are at places.
-	stored    []*catalog.Column
-	places    []int
-	row       rows.Row
-	condition eval.Func
+	limit int
+	// stored describes the columns of the table that are read.
+	stored []*catalog.Column
+	row    rows.Row
+	stages []stage
 
 	keyExprs     eval.List
 	keyTypes     []*types.Type
@@ -60,33 +67,26 @@ type evaluation struct {
 	accumulators []builtin.Partial
 	keyBytes     int
 
-	out   []txn.Pair
+	out   []wire.Pair
 	arena []byte
-	bytes int
+	// sent counts the bytes of out, and unclocked those read since the last look at the clock.
+	sent, unclocked int
+	err             error
 }
 
-// Evaluate runs a fragment over the pages of stored rows that next returns, until there are no
-// more or it has enough: limit pairs, or what its bounds allow. It returns the rows that may meet the
-// conditions, cut down to the wanted columns, and a pair with no key for each group that it summarized.
-func Evaluate(data []byte, limit int, next func() []txn.Pair) (out []txn.Pair, err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("evaluating a fragment: %v", r)
-		}
-	}()
-	e := &evaluation{began: time.Now()}
-	if err := e.compile(data); err != nil {
-		return nil, err
+// Evaluate returns what runs a fragment over stored rows, until it has limit pairs or what its bounds allow. That yields
+// the rows that may meet the conditions, cut down to the wanted columns, and then a pair with no key for each group that it summarized.
+func Evaluate(data []byte, limit int) (_ wire.Reducer, err error) {
+	defer survive(&err)
+	e := &evaluation{began: time.Now(), limit: limit}
+	return e, e.compile(data)
+}
+
+// survive keeps a fault from ending the node. The gateway then evaluates the rows, and there it ends only a session.
+func survive(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("evaluating a fragment: %v", r)
 	}
-	for page := next(); page != nil; page = next() {
-		if err := e.add(page); err != nil {
-			return nil, err
-		}
-		if len(e.out) >= limit || e.bytes >= replyBytes || time.Since(e.began) >= requestTime {
-			break
-		}
-	}
-	return e.finish(), nil
 }
 
 func (e *evaluation) overdue() error {
@@ -111,19 +111,48 @@ func (e *evaluation) compile(data []byte) error {
 		if col.hasMissing {
 			e.stored[col.place].Missing = append([]byte{}, col.missing...)
 		}
-		e.places, b.columns = append(e.places, col.place), append(b.columns, s.Layout[col.place])
+		b.columns = append(b.columns, s.Layout[col.place])
 	}
 	conditions, keys, calls := b.list(e.conditions), b.list(e.keys), b.list(e.calls)
 	if b.err != nil {
 		return b.err
 	}
-	e.row, e.condition, e.keyExprs, e.key = make(rows.Row, len(e.stored)), s.CompileAll(conditions), s.CompileList(keys), make(rows.Row, len(keys))
+	decoded := &tree.Set{}
+	addStage := func(columns []*tree.Column, condition eval.Func) {
+		next := stage{condition: condition}
+		for _, c := range columns {
+			if !decoded.Has(c) {
+				decoded.Add(c)
+				next.places = append(next.places, slices.Index(s.Layout, c))
+			}
+		}
+		e.stages = append(e.stages, next)
+	}
+	for _, condition := range conditions {
+		addStage(tree.Uses(condition).List, s.Compile(condition))
+	}
+	for _, sifting := range e.sieves {
+		key, t := b.expr(&sifting.key), b.typeOf(sifting.oid)
+		if b.err != nil {
+			return b.err
+		}
+		value := s.Compile(key)
+		addStage(tree.Uses(key).List, func(row rows.Row) (types.Value, error) {
+			v, err := value(row)
+			return types.NewBool(err == nil && rows.Sieve(sifting.bits).MayHave(t, v)), err
+		})
+	}
+	addStage(b.columns, nil)
+	e.row, e.keyExprs, e.key = make(rows.Row, len(e.stored)), s.CompileList(keys), make(rows.Row, len(keys))
 	for _, key := range keys {
 		e.keyTypes = append(e.keyTypes, key.Type)
 	}
 	e.groups = rows.NewTable(&rows.Budget{Limit: types.MaxSize}, e.keyTypes, len(keys))
 	for _, call := range calls {
 		args, filter := call.Args[:len(call.Args)-1], call.Args[len(call.Args)-1]
+		if filter.Op == tree.Const && filter.Value.Bool() {
+			filter = nil
+		}
 		e.aggregates = append(e.aggregates, aggregate{
 			f: call.Func.Func, call: call.Func.Call(s.Call, call.Collation), args: s.CompileList(args), filter: s.Compile(filter), values: make(rows.Row, len(args)),
 		})
@@ -131,35 +160,54 @@ func (e *evaluation) compile(data []byte) error {
 	return nil
 }
 
-func (e *evaluation) add(page []txn.Pair) error {
-	for i, pair := range page {
-		if i%clockEvery == 0 {
-			if err := e.overdue(); err != nil {
-				return err
-			}
-		}
-		if err := table.DecodeRow(e.stored, e.places, pair.Value, e.row); err != nil {
-			return err
-		}
-		meets, failure := e.condition.Holds(e.row)
-		if !meets && failure == nil {
-			continue
-		}
-		if meets && e.summarize {
-			if taken, err := e.count(); err != nil {
-				return err
-			} else if taken {
-				continue
-			}
-		}
-		start := len(e.arena)
-		var err error
-		if e.arena, err = table.AppendProjection(e.arena, pair.Value, e.kept); err != nil {
-			return err
-		}
-		pair.Value = e.arena[start:]
-		e.out, e.bytes = append(e.out, pair), e.bytes+len(pair.Key)+len(pair.Value)
+// Add implements wire.Reducer.
+func (e *evaluation) Add(pair wire.Pair) (more bool) {
+	defer survive(&e.err)
+	if e.err = e.add(pair); e.err != nil || len(e.out) >= e.limit || e.sent >= replyBytes {
+		return false
 	}
+	if e.unclocked += len(pair.Key) + len(pair.Value); e.unclocked < clockEvery {
+		return true
+	}
+	e.unclocked = 0
+	return time.Since(e.began) < requestTime
+}
+
+func (e *evaluation) add(pair wire.Pair) error {
+	for i := range e.stages {
+		s := &e.stages[i]
+		if len(s.places) > 0 {
+			if err := table.DecodeRow(e.stored, s.places, pair.Value, e.row); err != nil {
+				return err
+			}
+		}
+		if meets, failure := s.condition.Holds(e.row); failure != nil {
+			return e.send(pair)
+		} else if !meets {
+			return nil
+		}
+	}
+	if e.summarize {
+		if taken, err := e.count(); taken || err != nil {
+			return err
+		}
+	}
+	return e.send(pair)
+}
+
+func (e *evaluation) send(pair wire.Pair) (err error) {
+	if most := len(pair.Key) + len(pair.Value); most > cap(e.arena)-len(e.arena) {
+		e.arena = make([]byte, 0, max(most, min(4*(e.sent+most), arenaSize)))
+	}
+	start, middle := len(e.arena), len(e.arena)+len(pair.Key)
+	if e.arena, err = table.AppendProjection(append(e.arena, pair.Key...), pair.Value, e.kept); err != nil {
+		return err
+	}
+	if len(e.out) == cap(e.out) {
+		e.out = slices.Grow(e.out, min(7*len(e.out)+1, e.limit-len(e.out)))
+	}
+	pair.Key, pair.Value = e.arena[start:middle:middle], slices.Clip(e.arena[middle:])
+	e.out, e.sent = append(e.out, pair), e.sent+len(e.arena)-start
 	return nil
 }
 
@@ -185,6 +233,9 @@ func (e *evaluation) count() (bool, error) {
 		for _, a := range e.aggregates {
 			e.accumulators = append(e.accumulators, a.f.Aggregate.New(a.call).(builtin.Partial))
 		}
+		for i, v := range e.key {
+			e.key[i] = v.Clone()
+		}
 		if err := e.groups.Add(e.key); err != nil {
 			return false, err
 		}
@@ -199,7 +250,12 @@ func (e *evaluation) count() (bool, error) {
 	return true, nil
 }
 
-func (e *evaluation) finish() []txn.Pair {
+// Finish implements wire.Reducer.
+func (e *evaluation) Finish() (_ []wire.Pair, err error) {
+	defer survive(&err)
+	if e.err != nil {
+		return nil, e.err
+	}
 	for group := range e.groups.Len() {
 		var summary []byte
 		for i, v := range e.groups.At(group) {
@@ -209,7 +265,7 @@ func (e *evaluation) finish() []txn.Pair {
 		for i, a := range e.aggregates {
 			summary = codec.AppendBytes(summary, e.accumulators[group*len(e.aggregates)+i].AppendState(a.call, nil))
 		}
-		e.out = append(e.out, txn.Pair{Value: summary})
+		e.out = append(e.out, wire.Pair{Value: summary})
 	}
-	return e.out
+	return e.out, nil
 }

@@ -4,7 +4,7 @@
 //   - 1: a fragment only saves work. The gateway still tests every row that it gets, and a range
 //     that cannot run a fragment sends its rows as they are.
 //   - 2: a range raises no SQL error. It sends the row that caused one, and the gateway raises it in its turn.
-//   - 3: each row is either sent, counted in one summary, or known not to meet the conditions.
+//   - 3: each row is either sent, counted in one summary, or known not to meet the conditions or to have no pair in a join.
 //   - 4: a fragment has only built-in types and immutable functions, and no setting changes its result.
 package remote
 
@@ -14,6 +14,7 @@ import (
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -26,10 +27,24 @@ type fragment struct {
 	kept       []int
 	columns    []column
 	conditions []expr
+	sieves     []sieve
 	summarize  bool
 	keys       []expr
 	// calls are aggregates, whose last argument is their filter.
 	calls []expr
+}
+
+// A sieve has the values that a key may have, as values of a type.
+type sieve struct {
+	key  expr
+	oid  types.OID
+	bits []byte
+}
+
+func (s *sieve) code(c *codec.Coder) {
+	s.key.code(c)
+	codec.Uint(c, &s.oid)
+	c.Bytes(&s.bits)
 }
 
 // A column is one that the expressions read.
@@ -58,6 +73,7 @@ func (f *fragment) code(c *codec.Coder) {
 	codec.List(c, &f.kept, func(place *int, c *codec.Coder) { codec.Uint(c, place) })
 	codec.List(c, &f.columns, (*column).code)
 	codec.List(c, &f.conditions, (*expr).code)
+	codec.List(c, &f.sieves, (*sieve).code)
 	c.Bool(&f.summarize)
 	codec.List(c, &f.keys, (*expr).code)
 	codec.List(c, &f.calls, (*expr).code)
@@ -102,6 +118,11 @@ func NewEncoder(scan *tree.Scan, s eval.Scope) *Encoder {
 	e := &Encoder{scan: scan, own: tree.Output(scan), scope: s}
 	f := &e.fragment
 	f.kept, f.conditions = scan.Wanted(), e.list(scan.Pushdown.Conditions)
+	f.sieves = make([]sieve, len(scan.Pushdown.Sifters))
+	for i, j := range scan.Pushdown.Sifters {
+		f.sieves[i].oid = j.KeyTypes[0].OID
+		e.fill(&f.sieves[i].key, j.LeftKeys[0])
+	}
 	if a := scan.Pushdown.Aggregate; a != nil {
 		f.summarize, f.keys, f.calls = true, make([]expr, len(a.Keys)), make([]expr, len(a.Calls))
 		for i, k := range a.Keys {
@@ -163,9 +184,12 @@ func (e *Encoder) column(c *tree.Column) int {
 	return len(f.columns) - 1
 }
 
-// Encode returns the fragment for the present parameters and outer columns.
+// Encode returns the fragment for the present parameters and outer columns, and the present sieves of joins.
 // It is nil if a constant cannot be computed, which is an error only if a row comes to need it.
-func (e *Encoder) Encode() []byte {
+func (e *Encoder) Encode(sieves map[*tree.Join]rows.Sieve) []byte {
+	for i, j := range e.scan.Pushdown.Sifters {
+		e.fragment.sieves[i].bits = sieves[j]
+	}
 	for _, h := range e.holes {
 		v, err := h.value(nil)
 		if err != nil {

@@ -76,8 +76,12 @@ func TestWorkStaysWithTheData(t *testing.T) {
 		c.Want("SELECT count(*), min(n) FROM t", "10000|-5")
 		c.Want("SELECT id FROM t WHERE n % 4000 = 7 ORDER BY id", "0\n4007")
 		c.Run("ROLLBACK")
-		c.WantError("SELECT sum(1 / (id - 7000)) FROM t", "22012")
-		c.WantError("SELECT id FROM t WHERE 1 / (id - 7000) > 5", "22012")
+		if code := c.Try("SELECT sum(1 / (id - 7000)) FROM t"); code != "22012" {
+			t.Errorf("got %q for a division by zero", code)
+		}
+		if code := c.Try("SELECT id FROM t WHERE 1 / (id - 7000) > 5"); code != "22012" {
+			t.Errorf("got %q for a division by zero", code)
+		}
 		c.Want("SELECT id FROM t WHERE 1 / (id - 7000) = 0 ORDER BY id LIMIT 1", "1")
 	}
 }

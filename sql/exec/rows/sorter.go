@@ -2,6 +2,7 @@ package rows
 
 import (
 	"container/heap"
+	"math/bits"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/types"
@@ -16,10 +17,12 @@ const (
 	leastTrim = 256
 )
 
-// A Sorter orders rows by their first values. Ties keep the order in which they were added.
+// A Sorter orders rows by their first values. Ties keep the order in which they were added, unless it is Unstable.
 type Sorter struct {
 	// Bound, if not zero, says that only so many rows will be read.
 	Bound int
+	// Unstable leaves ties where quicksort does.
+	Unstable bool
 
 	orders []types.Order
 	poll   func() error
@@ -82,18 +85,23 @@ func (s *Sorter) sort() (err error) {
 		list[i] = numbered{row, i}
 	}
 	count := 0
-	slices.SortFunc(list, func(a, b numbered) int {
+	compare := func(a, b numbered) int {
 		if count++; count%pollEvery == 0 && err == nil {
 			err = s.poll()
 		}
 		if err != nil {
 			return 0 // Equal rows end the sort soonest.
 		}
-		if c := s.compare(a.row, b.row); c != 0 {
+		if c := s.compare(a.row, b.row); c != 0 || s.Unstable {
 			return c
 		}
 		return a.age - b.age
-	})
+	}
+	if s.Unstable {
+		quicksort(list, compare, 2*bits.Len(uint(len(list))))
+	} else {
+		slices.SortFunc(list, compare)
+	}
 	for i := range list {
 		s.memory.rows[i] = list[i].row
 	}

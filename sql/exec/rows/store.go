@@ -120,7 +120,7 @@ func (s *Store) keep(row Row) bool {
 		return false
 	}
 	if len(s.block) < len(row) {
-		s.block = make([]types.Value, len(row)*min(max(len(s.rows), firstBlock), lastBlock))
+		s.block = make([]types.Value, len(row)*min(max(cap(s.rows), firstBlock), lastBlock))
 	}
 	kept := s.block[:len(row):len(row)]
 	if copy(kept, row); len(s.rows) >= mostShared && size > headerSize+valueSize*len(row) {
@@ -172,4 +172,12 @@ func (s *Store) Reset() {
 	}
 	s.account.Reset()
 	s.rows, s.block, s.spill, s.err = nil, nil, nil, nil
+}
+
+// Clear is Reset that keeps some room, for a store that is filled again and again.
+func (s *Store) Clear() {
+	list, block := s.rows[:0], s.block
+	if s.Reset(); cap(list) <= lastBlock {
+		s.rows, s.block = list, block
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
@@ -152,7 +153,9 @@ func (d *describer) fill(n *node, r tree.Rel) {
 		for _, k := range r.Keys {
 			keys = append(keys, k.Expr)
 		}
-		if n.kind = "Aggregate"; len(keys) > 0 {
+		if n.kind = "Aggregate"; r.Streaming {
+			n.title = "GroupAggregate"
+		} else if len(keys) > 0 {
 			n.title = "HashAggregate"
 		}
 		n.note("Group Key", d.list(keys))
@@ -195,10 +198,13 @@ func (d *describer) fill(n *node, r tree.Rel) {
 }
 
 func (d *describer) join(n *node, r *tree.Join) {
-	method, kind := "Nested Loop", [...]string{"Inner", "Left", "Right", "Full"}[r.Kind]
-	if r.Method == tree.Lookup {
+	method, kind := "Nested Loop", [...]string{"Inner", "Left", "Right", "Full", "Semi", "Anti", "Grouped"}[r.Kind]
+	switch {
+	case r.Method == tree.Lookup, r.Method == tree.Batched:
 		method = "Lookup"
-	} else if len(r.LeftKeys) > 0 {
+	case r.Method == tree.Merge:
+		method = "Merge"
+	case len(r.LeftKeys) > 0:
 		method = "Hash"
 	}
 	if n.kind, n.labels = method, []fact{{"Join Type", kind}}; method != "Nested Loop" {
@@ -211,7 +217,7 @@ func (d *describer) join(n *node, r *tree.Join) {
 	for i, left := range r.LeftKeys {
 		keys = append(keys, "("+d.expr(left)+" = "+d.expr(r.RightKeys[i])+")")
 	}
-	n.note("Hash Cond", strings.Join(keys, " AND "))
+	n.note(method+" Cond", strings.Join(keys, " AND "))
 	n.note("Join Filter", d.conditions(r.On))
 }
 
@@ -221,6 +227,9 @@ func (d *describer) scan(n *node, r *tree.Scan) {
 	storage := r.Table.Storage
 	if path := r.Path; path != nil {
 		n.kind, n.labels, storage = "Index Scan", append(n.labels, fact{"Index Name", path.Index.Name}), path.Index.Storage
+		if storage != r.Table.Storage && path.Searches == nil && table.Covers(r.Table, path.Index.Index, r.Wanted()) {
+			n.kind = "Index Only Scan"
+		}
 		if n.title = n.kind; path.Reverse {
 			n.title += " Backward"
 		}
@@ -237,6 +246,9 @@ func (d *describer) scan(n *node, r *tree.Scan) {
 		work := "columns"
 		if len(r.Pushdown.Conditions) > 0 {
 			work += ", filter"
+		}
+		if len(r.Pushdown.Sifters) > 0 {
+			work += ", join keys"
 		}
 		if r.Pushdown.Aggregate != nil {
 			work += ", partial aggregate"

@@ -15,7 +15,7 @@ const (
 	sampleValues, sampleRows = 150_000, 10_000
 	// largestValue is the most bytes of a value that is compared with others. A larger one is taken to be unique.
 	largestValue = 256
-	quantiles    = 50
+	quantiles    = 200
 )
 
 // A sampler keeps an even sample of the rows that it is shown.
