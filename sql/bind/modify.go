@@ -156,6 +156,9 @@ func (t *target) onConflict(parent *scope, n *pg.OnConflictClause) *tree.Conflic
 	if slices.ContainsFunc(c.Arbiters, func(x *catalog.Index) bool { return x.Deferrable }) {
 		t.fail(nowhere, pgerr.ObjectNotInPrerequisiteState, "ON CONFLICT does not support deferrable unique constraints as arbiters")
 	}
+	if n.Infer == nil {
+		c.Arbiters = nil // A partition may have unique indexes of its own.
+	}
 	return c
 }
 

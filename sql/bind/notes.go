@@ -17,6 +17,8 @@ type Notes struct {
 	Casts map[*tree.Expr]*types.Type
 	Funcs map[*pg.FuncCall]*builtin.Func
 	Types map[*pg.TypeName]*types.Type
+	// Relations has each that is read or changed.
+	Relations map[*pg.RangeVar]*catalog.Relation
 	// Sources has the elements of FROM, and Roots the rows that a lone expression sees.
 	Sources map[*pg.Node]*Source
 	Roots   []*Source
@@ -48,7 +50,8 @@ type Origin struct {
 // NewNotes returns empty notes, for an Env.
 func NewNotes() *Notes {
 	return &Notes{
-		Exprs: map[*pg.Node]*tree.Expr{}, Casts: map[*tree.Expr]*types.Type{}, Funcs: map[*pg.FuncCall]*builtin.Func{},
+		Relations: map[*pg.RangeVar]*catalog.Relation{},
+		Exprs:     map[*pg.Node]*tree.Expr{}, Casts: map[*tree.Expr]*types.Type{}, Funcs: map[*pg.FuncCall]*builtin.Func{},
 		Types: map[*pg.TypeName]*types.Type{}, Sources: map[*pg.Node]*Source{}, Origins: map[*tree.Expr]Origin{},
 		Stars: map[*pg.Node][]*tree.Expr{}, Outputs: map[*pg.SelectStmt][]string{}, Terms: map[*pg.Node]int{}, Using: map[*pg.JoinExpr][]string{},
 		Calls: map[*pg.RangeFunction][]TableFunction{},

@@ -22,6 +22,9 @@ func (b *binder) open(n *pg.RangeVar, mode txn.ObjectMode) *catalog.Relation {
 		err = catalog.UndefinedRelation(name)
 	}
 	b.check(n.Location, err)
+	if b.noting() {
+		b.Notes.Relations[n] = r
+	}
 	if r.Kind == catalog.KindComposite {
 		b.fail(n.Location, pgerr.WrongObjectType, "cannot open relation %q", r.Name)
 	}

@@ -207,6 +207,9 @@ func (v *View) Commit(ctx context.Context) error {
 	if err != nil && !errors.Is(err, txn.ErrOutcomeUnknown) {
 		v.catalog.abandon(v.allocated)
 	}
+	if v.TempSchema() == nil && (err == nil || errors.Is(err, txn.ErrOutcomeUnknown)) {
+		v.leaveTempSchema()
+	}
 	if err == nil {
 		// Settings and messages read the view between transactions. If this fails, the next statement tries again.
 		defer func() { _ = v.Refresh(ctx) }()

@@ -156,12 +156,17 @@ func (v *View) ensureTempSchema(ctx context.Context) (*Schema, error) {
 	}
 	name := tempAlias + "_" + strconv.Itoa(int(oid))
 	s := &Schema{Header: Header{OID: oid, Name: name, Parent: v.scope.database, Owner: PostgresRole}, TempNode: v.catalog.db.NodeID()}
-	v.presence.UnlockObject(presenceIn(v.scope.temp), txn.AccessShare)
+	v.leaveTempSchema()
 	if err := v.presence.LockObject(ctx, presenceIn(oid), txn.AccessShare, txn.Block); err != nil {
 		return nil, err
 	}
 	v.scope.temp = oid
 	return s, v.Put(ctx, s)
+}
+
+func (v *View) leaveTempSchema() {
+	v.presence.UnlockObject(presenceIn(v.scope.temp), txn.AccessShare)
+	v.scope.temp = 0
 }
 
 // FindType returns the type that a name means, or nil.

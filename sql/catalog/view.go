@@ -163,6 +163,10 @@ func (v *View) Refresh(ctx context.Context) error {
 }
 
 func (v *View) rebase(base *Snapshot) error {
+	if temp := v.scope.temp; temp != 0 && v.base.Object(temp) != nil && base.Object(temp) == nil {
+		// Another node has taken the session for dead. Its names must not quietly come to mean other tables.
+		return txn.ErrLocksLost
+	}
 	if len(v.edits) == 0 {
 		v.base, v.Snapshot = base, base
 		return nil

@@ -7,7 +7,6 @@
 package copy
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -120,7 +119,7 @@ func NewOptions(stmt *pg.CopyStmt, columns []Column) (*Options, error) {
 		}
 	}
 	var valid bool
-	if o.Freeze, valid = settings.ParseBool(cmp.Or(g.text("freeze", "false"), "true")); !valid {
+	if o.Freeze, valid = settings.ParseBool(g.text("freeze", "false")); !valid {
 		return nil, pgerr.New(pgerr.SyntaxError, "freeze requires a Boolean value")
 	}
 	for _, read := range []func(given) error{o.readHeader, o.readMarkers, o.readForced, o.readErrorHandling, o.readEncoding} {

@@ -51,7 +51,7 @@ func (s *Session) createFunction(ctx context.Context, n *pg.CreateFunctionStmt, 
 	if err := s.defineResult(f, n.ReturnType); err != nil {
 		return err
 	}
-	if err := defineBody(f, n); err != nil {
+	if err := s.defineBody(ctx, f, n); err != nil {
 		return err
 	}
 	if err := s.storeFunction(ctx, f, n.Replace); err != nil {
@@ -232,7 +232,7 @@ func decides(input, output *types.Type) bool {
 	return builtin.IsPolymorphic(input) && family(input) == family(output) && (ranged(input) || !ranged(output))
 }
 
-func defineBody(f *catalog.Function, n *pg.CreateFunctionStmt) (err error) {
+func (s *Session) defineBody(ctx context.Context, f *catalog.Function, n *pg.CreateFunctionStmt) error {
 	quoted := slices.ContainsFunc(n.Options, func(o *pg.Node) bool { return o.GetDefElem().Defname == "as" })
 	if f.SQLBody = n.SqlBody != nil; f.SQLBody && f.Language == "" {
 		f.Language = "sql"
@@ -259,8 +259,8 @@ func defineBody(f *catalog.Function, n *pg.CreateFunctionStmt) (err error) {
 	if f.Returns = n.SqlBody.GetReturnStmt() != nil; !f.Returns {
 		statements = n.SqlBody.GetList().Items[0].GetList().GetItems()
 	}
-	parsed := &pg.ParseResult{}
-	for _, statement := range statements {
+	statements = slices.Clone(statements)
+	for i, statement := range statements {
 		if r := statement.GetReturnStmt(); r != nil {
 			statement = &pg.Node{Node: &pg.Node_SelectStmt{SelectStmt: &pg.SelectStmt{
 				Op: pg.SetOperation_SETOP_NONE, LimitOption: pg.LimitOption_LIMIT_OPTION_DEFAULT, TargetList: []*pg.Node{pg.MakeResTargetNodeWithVal(r.Returnval, -1)},
@@ -269,15 +269,12 @@ func defineBody(f *catalog.Function, n *pg.CreateFunctionStmt) (err error) {
 		if statement.GetSelectStmt() == nil && statement.GetInsertStmt() == nil && statement.GetUpdateStmt() == nil && statement.GetDeleteStmt() == nil && statement.GetMergeStmt() == nil {
 			return pgerr.Unsupported("%s in an unquoted SQL function body", statementName(statement))
 		}
-		parsed.Stmts = append(parsed.Stmts, &pg.RawStmt{Stmt: statement})
+		statements[i] = statement
 	}
-	// The grammar's own printer checks that the tree is of its version.
-	empty, err := pg.Parse("")
-	if err != nil {
-		return err
+	body, err := s.sql.Body(ctx, f, statements)
+	if err == nil {
+		f.Body, f.Uses = body.SQL, body.Uses
 	}
-	parsed.Version = empty.Version
-	f.Body, err = pg.Deparse(parsed)
 	return err
 }
 
@@ -310,7 +307,7 @@ func (s *Session) supersede(ctx context.Context, f *catalog.Function) error {
 			return invalidFunction("cannot remove parameter defaults from existing function")
 		}
 	}
-	f.Header = old.Header
+	f.Header, f.Uses = old.Header, slices.DeleteFunc(f.Uses, func(ref catalog.Ref) bool { return ref.OID == old.OID })
 	return nil
 }
 

@@ -173,7 +173,7 @@ func (s *Session) reserveFor(ctx context.Context, object catalog.Object, schema 
 
 // renaming runs a change of names, and rewrites the stored SQL that uses them.
 func (s *Session) renaming(ctx context.Context, ref catalog.Ref, change func() error) error {
-	renamed := []catalog.Ref{ref}
+	renamed, column := []catalog.Ref{ref}, ref.Column
 	for _, child := range s.view.Children(ref.OID) {
 		renamed = append(renamed, catalog.Ref{OID: child.Head().OID})
 	}
@@ -183,7 +183,11 @@ func (s *Session) renaming(ctx context.Context, ref catalog.Ref, change func() e
 	var users []catalog.Object
 	for _, ref := range renamed {
 		for _, d := range s.view.Dependents(ref) {
-			users = append(users, s.view.Object(d.By.OID))
+			user := s.view.Object(d.By.OID)
+			if f, ok := user.(*catalog.Function); ok && f.SQLBody && slices.Contains(f.Uses, d.On) && (column == 0 || d.On.Column == column) {
+				return pgerr.Unsupported("renaming or moving what the unquoted body of %s %s uses", f.Noun(), f.Name).WithHint("Drop it first, and create it again.")
+			}
+			users = append(users, user)
 		}
 	}
 	return s.reprinting(ctx, users, change)

@@ -3,6 +3,7 @@ package sysview
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/builtin/extension"
@@ -76,9 +77,18 @@ func describeBuiltin(f *builtin.Func) *catalog.Function {
 }
 
 func describeSupport(i int) *catalog.Function {
+	name, args := supportFunctions()[i], []*types.Type{types.Internal}
+	if stem, ok := strings.CutSuffix(name, "in"); ok {
+		args = []*types.Type{types.CString}
+		switch stem {
+		case "enum_":
+			args = append(args, types.Oid)
+		case "array_", "record_", "domain_", "range_", "multirange_":
+			args = append(args, types.Oid, types.Int4)
+		}
+	}
 	return describeBuiltin(&builtin.Func{
-		OID: catalog.OID(firstSupportOID + i), Name: supportFunctions()[i], Kind: builtin.KindFunction, Volatility: builtin.Stable,
-		Args: []*types.Type{types.Internal}, Result: types.Internal, Strict: true,
+		OID: catalog.OID(firstSupportOID + i), Name: name, Kind: builtin.KindFunction, Volatility: builtin.Stable, Args: args, Result: types.Internal, Strict: true,
 	})
 }
 
