@@ -79,7 +79,8 @@ func TestMalformedStartupEndsTheConnection(t *testing.T) {
 		"\x00\x00\x00\x0c\x00\x03\x00\x00user":    "08P01",
 		"\x00\x00\x00\x08\x04\xd2\x16\x2fsmuggle": "08P01",
 	} {
-		conn, err := net.Dial(pgconn.NetworkAddress(config.Host, config.Port))
+		network, address := pgconn.NetworkAddress(config.Host, config.Port)
+		conn, err := net.Dial(network, address)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -190,4 +191,27 @@ func TestNotificationsReachAnIdleClientInCommitOrder(t *testing.T) {
 			t.Fatalf("got %v (%v), want %s", n, err, want)
 		}
 	}
+}
+
+// A brokenListener gives its connections an address that panics when a statement reads it.
+type brokenListener struct{ net.Listener }
+
+type brokenConn struct{ net.Conn }
+
+func (l brokenListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return brokenConn{conn}, err
+}
+
+func (brokenConn) LocalAddr() net.Addr { return (*net.TCPAddr)(nil) }
+
+func TestAPanicEndsOnlyItsStatement(t *testing.T) {
+	_, url := sqltest.Serve(t, testcluster.DB(t), func(l net.Listener) net.Listener { return brokenListener{l} })
+	conn := sqltest.Connect(t, url)
+	conn.Run("CREATE TABLE t AS SELECT 1 n")
+	if code := conn.Try("BEGIN; UPDATE t SET n = 2; UPDATE t SET n = inet_server_port()"); code != "XX000" {
+		t.Errorf("got %q", code)
+	}
+	sqltest.Connect(t, url).Want("UPDATE t SET n = n + 10 RETURNING n", "11")
+	conn.Want("COMMIT; TABLE t", "11")
 }

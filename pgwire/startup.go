@@ -125,6 +125,7 @@ func (c *conn) startupPacket() (fields, error) {
 
 func (c *conn) readOptions(packet *fields, version uint32) (sql.ConnectOptions, error) {
 	options := sql.ConnectOptions{Address: c.socket.RemoteAddr(), ServerAddress: c.socket.LocalAddr()}
+	_, options.Uncounted = c.socket.(piped)
 	var unknown []string
 	for name := packet.string(); name != ""; name = packet.string() {
 		name, value := strings.Clone(name), strings.Clone(packet.string())

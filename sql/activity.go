@@ -16,6 +16,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/sql/usage"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -81,7 +82,7 @@ func (s *Session) sighting() sighting {
 	address, _ := netip.ParseAddrPort(s.address.String()) // One that is not of TCP is not shown.
 	return sighting{
 		s.key.Process, s.store.ID(), s.login, s.database, byte(a.status.Load()), s.connected, a.transactionStart.Load(), a.queryStart,
-		a.application, strings.ToValidUTF8(string(a.query), ""), address, s.tables.Meter.Read(),
+		a.application, usage.Redact(strings.ToValidUTF8(string(a.query), "")), address, s.tables.Meter.Read(),
 	}
 }
 

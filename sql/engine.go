@@ -32,6 +32,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/sysview"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/datetime"
+	"github.com/spandreldb/spandrel/sql/usage"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -42,6 +43,8 @@ type Config struct {
 	InitialPassword string
 	// MaxConnections bounds the sessions on this node. Zero means DefaultMaxConnections.
 	MaxConnections int
+	// SlowStatement is the default of log_min_duration_statement. Zero means none.
+	SlowStatement time.Duration
 	// Memory is the bytes that all sorts, joins and aggregates share before they spill. Zero means 256 MiB.
 	Memory int64
 	// TempDir takes what they spill, and the rows of large cursors. It defaults to the system's.
@@ -64,6 +67,7 @@ type Engine struct {
 	notifications *notify.Hub
 	memory        *rows.Budget
 	statistics    *stats.Keeper
+	usage         *usage.Recorder
 	started       int64
 
 	// ctx ends when the engine closes. It governs the waits that a client must not cancel.
@@ -84,7 +88,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan report{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
 	e.statistics = stats.NewKeeper(db, config.Logger)
-	e.functions = library.Registry(sysview.Declare, declareFunctions, physical.Declare)
+	e.functions = library.Registry(sysview.Declare, declareFunctions, declareUsage, physical.Declare)
 	var verifier string
 	var err error
 	if config.InitialPassword != "" {
@@ -98,6 +102,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 
 	e.ctx, e.close = context.WithCancelCause(context.Background())
 	e.notifications = notify.NewHub(db, config.Logger, func(hint []byte) { db.Signal(append(newSignal(signalNotify), hint...)) })
+	e.usage = usage.NewRecorder(e.ctx, db)
 	db.OnSignal(e.receive)
 	e.sweeping.Go(e.sweep)
 	return e, nil
@@ -153,6 +158,8 @@ type ConnectOptions struct {
 	User, Database         string
 	Settings               []Setting
 	Address, ServerAddress net.Addr
+	// Uncounted keeps the session out of the statistics, as it is there to show them.
+	Uncounted bool
 }
 
 // Connect starts a session, which the caller must Close.

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/usage"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -49,6 +50,8 @@ func translate(err error) *pgerr.Error {
 func (s *Session) Abort(err error) *pgerr.Error {
 	s.interrupts.disarm(&s.interrupts.timer)
 	if errors.Is(err, txn.ErrSerialization) && s.retry() {
+		s.timing.entry = nil
+		s.timing.count(usage.Retry)
 		return nil
 	}
 	if errors.Is(err, context.Canceled) && s.Interrupted() != nil {
@@ -64,6 +67,8 @@ func (s *Session) Abort(err error) *pgerr.Error {
 	}
 	s.fail()
 	report := *translate(err)
+	s.stopTiming(&report)
+	s.timing.count(usage.Failure)
 	if report.Code == pgerr.InternalError {
 		s.engine.config.Logger.Error("a statement failed with an internal error", "error", err)
 	}

@@ -51,6 +51,7 @@ type Session struct {
 	advisory   advisoryLocks
 	interrupts interrupts
 	activity   activity
+	timing     timing
 }
 
 // An identity is what never changes about a session.
@@ -94,6 +95,9 @@ func newSession(e *Engine, client Client, view *catalog.View, options ConnectOpt
 	s.routines.Runtime = routine.NewRuntime(routineHost{s})
 	s.mailbox = e.notifications.Open(uint32(s.database), &s.key.Process, s.mailArrived)
 	s.plans.steers = s.steersPlan
+	if !options.Uncounted {
+		s.timing.meter = e.usage.NewMeter()
+	}
 	s.renewContext()
 	return s
 }
@@ -154,6 +158,7 @@ func (s *Session) resume(text string) {
 
 // Ready ends a request, and returns the status of the transaction as the protocol spells it.
 func (s *Session) Ready() byte {
+	s.stopTiming(nil)
 	s.request = request{}
 	status := s.tx.state.status()
 	s.activity.status.Store(uint32(status))

@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -23,6 +24,7 @@ func (s *Session) applyStartupSettings(asked []Setting) error {
 		{Name: settings.SessionAuthorization.Name, Value: role.Name},
 		{Name: settings.IsSuperuser.Name, Value: strconv.FormatBool(role.Superuser)},
 		{Name: settings.MaxConnections.Name, Value: strconv.Itoa(s.engine.config.MaxConnections)},
+		{Name: settings.SlowStatement.Name, Value: strconv.FormatInt(cmp.Or(s.engine.config.SlowStatement, -time.Millisecond).Milliseconds(), 10)},
 	}, s.view.Database().Settings)
 	for _, database := range []catalog.OID{0, s.database} {
 		for _, setting := range role.Settings {

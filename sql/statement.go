@@ -8,6 +8,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/exec"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/sql/usage"
 )
 
 // A class says what a statement needs around it in order to run.
@@ -60,6 +61,7 @@ type statement struct {
 
 	plan  *exec.Statement
 	stamp *catalog.Stamp
+	usage *usage.Entry
 	spare *exec.Instance // an executor of plan that is not in use
 }
 
@@ -250,6 +252,7 @@ func (s *Session) within(c class, run func() error) error {
 // The statement is started by open, which is called again if it restarts.
 func (s *Session) submit(p *portal, limit int64, open func() error) (suspended bool, err error) {
 	s.arm(&s.interrupts.timer, s.settings.StatementTimeout, errStatementTimeout)
+	s.startTiming(p)
 	var sent int64
 	p.busy = true
 	switch st := p.statement; {
@@ -289,6 +292,9 @@ func (s *Session) submit(p *portal, limit int64, open func() error) (suspended b
 		if err := s.Interrupted(); err != nil && s.tx.state != idle {
 			return false, err
 		}
+	}
+	if s.timing.rows = max(sent, p.tag.Rows); limit > 0 {
+		s.stopTiming(nil) // The client may now pause, without ending its request.
 	}
 	s.tx.statements++
 	return limit > 0 && sent == limit, s.publish()

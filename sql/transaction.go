@@ -11,6 +11,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/table"
+	"github.com/spandreldb/spandrel/sql/usage"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -158,6 +159,7 @@ func (s *Session) commit() error {
 		s.rollback()
 		return err
 	}
+	s.timing.count(usage.Commit)
 	s.mailbox.Committed(s.engine.ctx)
 	s.portals.commit()
 	s.settings.Commit()

@@ -42,6 +42,8 @@ var sessionViews = []struct {
 		progressRows(copyProgress)},
 	{"spandrel.schema_changes", "pid int4, datid oid, datname name, relid oid, index_name name, phase text, rows_done int8, rows_total int8, query text",
 		progressRows(schemaProgress)},
+	{"pg_stat_statements", statementColumns, (*Session).statementRows},
+	{"spandrel.throughput", throughputColumns, (*Session).throughputRows},
 }
 
 func systemRelations() []*catalog.Relation {

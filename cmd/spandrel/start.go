@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -56,6 +57,7 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "the PEM `file` of the certificate for clients (default one signed by DIR/ca.crt)")
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the PEM `file` of its private key")
 	flags.StringSliceVar(&config.TLSNames, "tls-names", nil, "more `hosts` for the generated certificate, such as a load balancer's")
+	flags.DurationVar(&config.SlowStatement, "log-slow", 0, "log the statements that take this `long`, as 500ms (default none)")
 	format := flags.String("log-format", "text", "`text` or json")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
 
@@ -71,6 +73,9 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 		}
 		if config.ClusterKey, err = secret(clusterKeyVariable); err != nil {
 			return err
+		}
+		if config.SlowStatement < 0 || config.SlowStatement > 24*time.Hour {
+			return errors.New("--log-slow must be from 0 to 24h")
 		}
 		if config.MaxConnections < 1 {
 			return errors.New("--max-connections must be at least 1")

@@ -118,3 +118,22 @@ func TestOperatorsCertificateIsReloaded(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestSlowStatementsAreLoggedWithoutTheirValues(t *testing.T) {
+	n := newCluster(t, 1).Nodes[0]
+	n.Command = append(n.Command, "--log-format", "json", "--log-slow", "1h", "--max-connections", "2")
+	start(t, n)
+	conn := connect(t, n.URL)
+	must(t, conn.Exec(t.Context(), "SELECT 'quick' AS unlogged; SET log_min_duration_statement = 0; ALTER ROLE postgres PASSWORD 'sesame'; ROLLBACK").Close())
+	if log := logOf(t, n); !strings.Contains(log, `"statement":"ALTER ROLE postgres PASSWORD $1"`) || strings.Contains(log, "sesame") || strings.Contains(log, "unlogged") {
+		t.Errorf("the log is:\n%s", log)
+	}
+	eventually(t, "room for a second session", func() bool {
+		second, err := pgconn.Connect(t.Context(), n.URL)
+		if err == nil {
+			t.Cleanup(func() { _ = second.Conn().Close() })
+		}
+		return err == nil
+	})
+	refuses(t, spandrel(t, "sql", n.URL, "-c", "SELECT 1"), "53300")
+}

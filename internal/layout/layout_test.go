@@ -37,9 +37,10 @@ var layers = [][]string{
 	{"sql/plan", "sql/deparse"},
 	{"sql/exec"},
 	{"sql/ddl", "sql/sysview", "sql/copy", "sql/settings"},
-	{"sql/routine", "sql/notify", "sql/physical"},
+	{"sql/routine", "sql/notify", "sql/physical", "sql/usage"},
 	{"sql"},
 	{"pgwire"},
+	{"internal/console"},
 	{"internal/node"},
 	{"internal", "sql/sqltest"}, // the shell, the demo, the fault harness and test support
 	{"cmd"},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"runtime/debug"
 	"time"
@@ -35,6 +36,7 @@ type Config struct {
 	// TLSCert and TLSKey are the operator's PEM files. Without them a certificate is made, for TLSNames too.
 	TLSCert, TLSKey string
 	TLSNames        []string
+	SlowStatement   time.Duration // the least that is logged; zero logs none
 	MaxConnections  int
 	Memory          int64 // for caches and queries; zero is a quarter of the machine or cgroup
 	Logger          *slog.Logger
@@ -67,6 +69,18 @@ func (c *Config) setDefaults() error {
 		return fmt.Errorf("--memory must be at least %d MiB", minMemory>>20)
 	}
 	return nil
+}
+
+// reachable returns an address at which others can reach a listener, which may listen on all.
+func (c *Config) reachable(listening string) string {
+	_, port, _ := net.SplitHostPort(listening) // A listener's address has one.
+	name, _ := os.Hostname()                   // Without it, the address stays as it is.
+	for _, address := range []string{listening, c.Advertise, c.Peer, name + ":"} {
+		if host, _, _ := net.SplitHostPort(address); host != "" && !net.ParseIP(host).IsUnspecified() {
+			return net.JoinHostPort(host, port)
+		}
+	}
+	return listening
 }
 
 // fatal ends the process after a failure of the disk, since what was written is then unknown.

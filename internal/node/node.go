@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"sync/atomic"
 	"time"
 
+	"github.com/spandreldb/spandrel/internal/console"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/pgwire"
 	"github.com/spandreldb/spandrel/sql"
@@ -23,7 +23,6 @@ const (
 	// drainLimit is how long open transactions may go on after Stop, and leaveLimit how long the handover may take.
 	drainLimit = 5 * time.Second
 	leaveLimit = 3 * time.Second
-	probeLimit = time.Second
 )
 
 // A Node is a running server.
@@ -31,7 +30,7 @@ type Node struct {
 	config      Config
 	sqlListener net.Listener
 	webListener net.Listener
-	web         *http.Server
+	web         *console.Server
 	storage     *Storage
 	engine      *sql.Engine
 	server      *pgwire.Server
@@ -65,7 +64,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 		return fmt.Errorf("cannot serve HTTP: %w", err)
 	}
 	config.TLSNames = config.hosts() // before --listen loses its name
-	config.Listen = n.SQLAddress()
+	config.Listen = config.reachable(n.SQLAddress())
 	n.serveWeb()
 	if err := config.findSecrets(!used && len(config.Join) == 0); err != nil {
 		return err
@@ -96,7 +95,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 
 func (n *Node) startEngine(ctx context.Context) (err error) {
 	config := sql.Config{Memory: queryMemory(n.config), TempDir: filepath.Join(n.config.Data, "temp"), Logger: n.config.Logger}
-	config.MaxConnections = n.config.MaxConnections
+	config.MaxConnections, config.SlowStatement = n.config.MaxConnections, n.config.SlowStatement
 	if n.storage.Cluster.Founder() {
 		config.InitialPassword = n.config.Password
 	}
@@ -110,27 +109,6 @@ func (n *Node) startEngine(ctx context.Context) (err error) {
 		}
 		n.config.Logger.Info("waiting for a majority of the cluster")
 	}
-}
-
-// serveWeb answers /healthz while the process runs, and /readyz while it can begin a transaction.
-func (n *Node) serveWeb() {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), probeLimit)
-		defer cancel()
-		if !n.ready.Load() {
-			http.Error(w, "starting or stopping", http.StatusServiceUnavailable)
-		} else if _, _, err := n.storage.Cluster.Snapshot(ctx); err != nil {
-			http.Error(w, system.ErrNoQuorum.Error(), http.StatusServiceUnavailable)
-		}
-	})
-	n.web = &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	go func() {
-		if err := n.web.Serve(n.webListener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
-			n.config.Logger.Error("no longer serving HTTP", "error", err)
-		}
-	}()
 }
 
 // HeapLimit returns the soft limit for the Go heap of a process that runs this node alone.

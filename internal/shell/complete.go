@@ -18,13 +18,14 @@ var keywords = strings.Fields(`add all alter analyze and as asc begin between by
 
 const namesQuery = `SELECT c.oid::regclass::text, quote_ident(a.attname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 	JOIN pg_attribute a ON a.attrelid = c.oid WHERE c.relkind IN ('r', 'p', 'v', 'm') AND a.attnum > 0 AND NOT a.attisdropped
-	AND (` + ownSchemas + ` OR n.nspname = 'spandrel' OR c.relname IN ('pg_stat_activity', 'pg_stat_statements', 'pg_locks', 'pg_settings'))`
+	AND (` + ownSchemas + ` OR c.relname IN ('pg_stat_activity', 'pg_stat_statements', 'pg_locks', 'pg_settings'))`
 
 func (s *Shell) loadNames(ctx context.Context) map[string][]string {
 	if s.names == nil {
 		for _, row := range s.lookUp(ctx, namesQuery) {
 			if s.names == nil {
-				s.names = map[string][]string{}
+				// The catalog does not list these.
+				s.names = map[string][]string{"spandrel.nodes": nil, "spandrel.ranges": nil, "spandrel.throughput": nil}
 			}
 			if relation, column := string(row[0]), string(row[1]); printable(relation+column) == relation+column {
 				s.names[relation] = append(s.names[relation], column)

@@ -104,7 +104,7 @@ func (r *Relation) move(moved map[StorageID]StorageID) error {
 	for i, id := range want {
 		want[i] = moved[id]
 	}
-	r.Watch = nil
+	r.Abandon()
 	r.Since, r.Storage = 0, moved[r.Storage]
 	for _, x := range r.Indexes {
 		x.Storage = moved[x.Storage]

@@ -47,12 +47,13 @@ var (
 	SessionAuthorization = text("session_authorization", "").with(reported | keptByResetAll).then(func(v *Values, s string) { v.SessionUser = s })
 	Role                 = text("role", "none").with(keptByResetAll).then(func(v *Values, s string) { v.Role = s })
 	IsSuperuser          = boolean("is_superuser", false).with(reported | keptByResetAll).by(Internal)
+	SlowStatement        = integer("log_min_duration_statement", -1, -1, math.MaxInt32, "ms").by(Superuser).then(func(v *Values, s string) { v.SlowStatement = time.Duration(number(s)) * time.Millisecond })
 	MaxConnections       = integer("max_connections", 0, 0, math.MaxInt32, "").with(keptByResetAll).by(Internal)
 )
 
 var table = slices.Concat(clusterSettings, []*Setting{
 	TransactionIsolation, TransactionReadOnly, TransactionDeferrable, Locking, text("spandrel.read_at", "").checked(readAt),
-	SessionAuthorization, Role, IsSuperuser, MaxConnections,
+	SessionAuthorization, Role, IsSuperuser, MaxConnections, SlowStatement,
 
 	isolation("default_transaction_isolation", func(v *Values) *Characteristics { return &v.Defaults }),
 	flagOf("default_transaction_read_only", func(v *Values) *bool { return &v.Defaults.ReadOnly }).with(reported),
@@ -137,7 +138,6 @@ var table = slices.Concat(clusterSettings, []*Setting{
 	enum("track_functions", "none", "pl", "all").by(Superuser),
 	text("log_min_messages", "warning").by(Superuser),
 	text("log_min_error_statement", "error").by(Superuser),
-	integer("log_min_duration_statement", -1, -1, math.MaxInt32, "ms").by(Superuser),
 	integer("deadlock_timeout", 1000, 1, math.MaxInt32, "ms").by(Superuser),
 	integer("client_connection_check_interval", 0, 0, math.MaxInt32, "ms"),
 	integer("tcp_user_timeout", 0, 0, math.MaxInt32, "ms"),

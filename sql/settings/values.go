@@ -29,6 +29,8 @@ type Effects struct {
 	StatementTimeout, LockTimeout, TransactionTimeout time.Duration
 	IdleInTransactionTimeout, IdleSessionTimeout      time.Duration
 
+	SlowStatement time.Duration // negative if none is logged
+
 	SearchPath                 []string // with "$user" as it was written
 	SessionUser, Role          string   // Role is "none" unless it was set
 	ApplicationName            string

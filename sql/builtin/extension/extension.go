@@ -37,6 +37,7 @@ func namespace(name, digit string) string {
 
 // Available lists the extensions.
 var Available = []Extension{
+	{"pg_stat_statements", "1.11", "statistics of statements, which are kept whether or not it is installed", ""},
 	{"pgcrypto", "1.3", "digests and random values",
 		function("digest(text, text) RETURNS bytea", "IMMUTABLE", "spandrel.digest($1, $2)") +
 			function("digest(bytea, text) RETURNS bytea", "IMMUTABLE", "spandrel.digest($1, $2)") +
