@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/place"
@@ -71,14 +72,16 @@ func (r *report) code(c *codec.Coder) {
 }
 
 func (s *Store) report(rpc.Request) ([]byte, error) {
-	replicas, usages, now := s.Replicas(), *s.upkeep.usages.Load(), s.env.Clock.Now()
+	// What was placed before a node joined must make room for it.
+	pinnedPast := max(s.env.Clock.Now(), clock.Timestamp(s.upkeep.grown.Load()).Add(scatterStay))
+	replicas, usages := s.Replicas(), *s.upkeep.usages.Load()
 	own := report{true, s.config.Cluster.Uncertainty(), make([]RangeInfo, len(replicas))}
 	for i, r := range replicas {
 		status, u := r.Status(), usages[r.ID()]
 		span := wire.Span{Start: status.Route.Start, End: status.Route.End}
 		info := RangeInfo{ID: r.ID(), Span: span, generation: status.Route.Generation, damaged: s.isDamaged(span), Range: place.Range{
 			Voters: status.Voters(), Readers: status.Readers(), Rule: status.Rule, Bytes: status.Bytes, Load: u.load,
-			Pinned: status.Stay > now || u.led < freshRounds, InUse: u.inUse > 0, Cold: u.cold >= coldRounds, Kept: status.Kept,
+			Pinned: status.Stay > pinnedPast || u.led < freshRounds, InUse: u.inUse > 0, Cold: u.cold >= coldRounds, Kept: status.Kept,
 		}}
 		slices.Sort(info.Voters)
 		if slices.Sort(info.Readers); status.Leading {

@@ -21,6 +21,14 @@ var table = txn.PrefixSpan([]byte("t"))
 
 var rounds = flag.Int("rounds", 4, "how many faults the test of merges inflicts")
 
+// The tests mostly wait, so more can run at once than there are cores.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
 func rowKey(i int) []byte { return fmt.Appendf(nil, "t%05d", i) }
 
 func must(t *testing.T, err error) {

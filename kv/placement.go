@@ -12,6 +12,7 @@ import (
 
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/place"
+	"github.com/spandreldb/spandrel/kv/route"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
 )
@@ -196,20 +197,20 @@ func (s *Store) SetDuty(ctx context.Context, id rpc.NodeID, duty system.Duty) er
 }
 
 func (s *Store) checkRemoval(ctx context.Context, id rpc.NodeID, nodes []place.Node) error {
-	ranges, err := s.Ranges(ctx)
+	var retry route.Backoff
+	ranges, err := s.rangesOver(ctx, wire.Everything)
+	for ; errors.Is(err, wire.ErrTryAgain); ranges, err = s.rangesOver(ctx, wire.Everything) {
+		if retry.Wait(ctx) != nil && ctx.Err() == nil {
+			return fmt.Errorf("%w: a range has no leader, and may need the replica on node %d; bring the nodes that are down back first", ErrNode, id)
+		}
+	}
 	if err != nil {
 		return err
 	}
 	voters, _, _ := s.config.Cluster.Replicas()
 	checked := map[place.Rule]bool{}
 	for _, r := range append(placesOf(ranges), place.Range{Voters: voters}) {
-		if !slices.Contains(r.Voters, id) {
-			continue
-		}
-		if live := slices.DeleteFunc(slices.Clone(r.Voters), func(n rpc.NodeID) bool { return !s.config.Cluster.Endpoint().Alive(n) }); len(live) <= len(r.Voters)/2 {
-			return fmt.Errorf("%w: a range of node %d has lost its majority; bring back one of nodes %v", ErrNode, id, r.Voters)
-		}
-		if checked[r.Rule] {
+		if !slices.Contains(r.Voters, id) || checked[r.Rule] {
 			continue
 		}
 		checked[r.Rule] = true

@@ -141,3 +141,21 @@ func TestARangeThatManyNodesReadSplits(t *testing.T) {
 		t.Fatalf("the right half is %+v", right)
 	}
 }
+
+func TestANewNodeGetsItsShareOfWhatWasScattered(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, 4)
+	db := c.DB(3)
+	must(t, db.SetDuty(t.Context(), 4, txn.Draining))
+	for i := range 11 {
+		must(t, db.SplitAt(t.Context(), rowKey(i)))
+	}
+	must(t, db.Scatter(t.Context(), wire.Everything))
+	scattered := db.Now()
+	c.Eventually("some rounds have passed", func() bool { return closedAt(c, 0, 0, scattered.Add(2*time.Second)) })
+	must(t, db.SetDuty(t.Context(), 4, txn.Active))
+	c.Eventually("the new node has its share", func() bool {
+		nodes, err := db.Nodes(t.Context())
+		return err == nil && nodes[3].Replicas >= 8 && nodes[3].Leaders >= 2
+	})
+}

@@ -122,7 +122,7 @@ func setAside(config Config, damage error) error {
 	if err := config.FS.Rename(from, to); err != nil {
 		return errors.Join(damage, err)
 	}
-	config.Logger.Error("the data is damaged: starting without it, as the other nodes will send it again", "kept in", to, "error", damage)
+	config.Logger.Error("the data is damaged: starting without it, as the other nodes will send it again", "kept", to, "error", damage.Error())
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/route"
+	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
@@ -31,6 +32,20 @@ func (s *Store) Scatter(ctx context.Context, span wire.Span) error {
 		}
 		return 0, nil
 	})
+}
+
+// noteGrowth returns the chore that notes a time just before the number of active nodes last rose.
+func (s *Store) noteGrowth() func() {
+	var known int
+	var counted clock.Timestamp
+	return func() {
+		cluster, now := s.config.Cluster, s.env.Clock.Now()
+		active := len(slices.DeleteFunc(cluster.AllNodes(), func(n system.Node) bool { return cluster.Duty(n.ID) != system.Active }))
+		if active > known {
+			s.upkeep.grown.Store(int64(counted))
+		}
+		known, counted = active, now
+	}
 }
 
 // persist repeats try, which plans afresh each time, until it ends with another answer than ErrTryAgain or has gained nothing for a minute.

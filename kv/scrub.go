@@ -59,6 +59,7 @@ func (s *Store) compareReplicas() func() {
 	return func() {
 		interval, before := uint64(s.config.Cluster.Setting(system.ScrubInterval)), last
 		if last = uint64(s.config.Cluster.Passed()); before == 0 {
+			s.upkeep.started.Store(int64(last))
 			return
 		}
 		for _, r := range s.Replicas() {
@@ -92,7 +93,8 @@ type comparison struct {
 
 // check sends this replica's digest to all of the range's replicas. It is called from Apply, and takes only a snapshot there.
 func (s *Store) check(r *replica.Replica, c replica.Check) {
-	if !s.enter() {
+	// A check that is replayed after a crash may find tables that later entries had ingested.
+	if started := s.upkeep.started.Load(); started == 0 || int64(c.At) < started || !s.enter() {
 		return
 	}
 	snapshot, nodes := s.env.Engine.Snapshot(), r.Status().Route.Nodes

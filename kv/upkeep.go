@@ -24,6 +24,8 @@ type upkeep struct {
 	zones     atomic.Pointer[[]Zone] // nil while they are unknown
 	usages    atomic.Pointer[usages] // of the ranges that this node leads; replaced, never changed
 	silences  silences
+	// These are times: soon after this process began, and when it last heard of a new node.
+	started, grown atomic.Int64
 
 	sheds     int                          // counts runs of shedReplicas
 	published map[raftgroup.GroupID]uint64 // generations
@@ -78,6 +80,7 @@ func (s *Store) startUpkeep(log, data *disk.Watched) {
 		{s.closeTimestamps, 1, newSignal()},
 		{s.followDemand, 1, newSignal()},
 		{s.splitLarge(), 1, newSignal()},
+		{s.noteGrowth(), 1, newSignal()},
 		{s.fetchZones, 1, newSignal()},
 		{(&placer{Store: s}).round, 1, newSignal()},
 		{(&collection{Store: s, last: time.Now()}).round, 1, newSignal()},

@@ -15,8 +15,10 @@ import (
 )
 
 const (
-	// staleAfter is how long others wait for a live gateway to finish an attempt, plus perByte for its size.
+	// staleAfter is how long others wait for a live gateway to finish an attempt, plus so much for its size. Recovery
+	// refuses participants that are still on their way, so too short a wait would abort every attempt.
 	staleAfter = time.Second
+	perPart    = 10 * time.Millisecond
 	perByte    = 200 * time.Nanosecond
 )
 
@@ -177,7 +179,7 @@ func (t *Txn) attempt(ctx context.Context, parts []*wire.Prepare) (Timestamp, er
 	for _, part := range parts {
 		part.Attempt, part.Anchors = id, anchors
 		part.Ceiling = min(part.Ceiling, id.At.Add(attemptLife))
-		part.StaleAt = id.At.Add(staleAfter + time.Duration(t.buffer.size)*perByte)
+		part.StaleAt = id.At.Add(staleAfter + time.Duration(len(parts))*perPart + time.Duration(t.buffer.size)*perByte)
 	}
 
 	var v *verdict

@@ -59,7 +59,7 @@ type progress struct {
 // The ranges say what a node holds even if it is down.
 const progressQuery = `SELECT concat_ws(' ',
 	coalesce((SELECT state FROM spandrel.nodes WHERE id = $1::int4), 'removed'),
-	count(*) FILTER (WHERE $1::int4 = ANY (replicas)), count(*) FILTER (WHERE leader = $1::int4),
+	count(*) FILTER (WHERE $1::int4 = ANY (replicas || read_replicas)), count(*) FILTER (WHERE leader = $1::int4),
 	(SELECT count(*) FROM spandrel.nodes WHERE live AND state = 'active'))
 FROM spandrel.ranges`
 

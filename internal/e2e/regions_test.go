@@ -43,6 +43,7 @@ func startRegions(t *testing.T, flags ...string) (nodes []*localcluster.Node, cu
 	until(t, c.Nodes[0], `SELECT count(*) > 1 AND bool_and(CASE WHEN 'near' = ANY (tables) THEN replicas = '{1,2,3}' ELSE replicas @> '{4,5}' END)
 		FROM spandrel.ranges`)
 	cutOff("")
+	time.Sleep(40 * time.Second) // The bounds from before the links were slow loosen by 1 ms a second.
 	return c.Nodes[:len(regionOf)], cutOff
 }
 

@@ -62,7 +62,7 @@ func script(t *testing.T, text string) string {
 }
 
 // underLoad runs f while pgbench runs through each of the nodes, and returns the longest transaction.
-func underLoad(t *testing.T, nodes []*localcluster.Node, f func()) (longest time.Duration) {
+func underLoad(t *testing.T, nodes []*localcluster.Node, f func(), args ...string) (longest time.Duration) {
 	var done atomic.Bool
 	var clients sync.WaitGroup
 	var mu sync.Mutex
@@ -74,7 +74,7 @@ func underLoad(t *testing.T, nodes []*localcluster.Node, f func()) (longest time
 	for _, n := range nodes {
 		clients.Go(func() {
 			for !done.Load() && !t.Failed() {
-				latencies := runBench(t, n, 3, "-c", "2")
+				latencies := runBench(t, n, 3, append([]string{"-c", "2"}, args...)...)
 				mu.Lock()
 				longest = max(longest, slices.Max(latencies))
 				mu.Unlock()
@@ -166,7 +166,8 @@ func TestUpkeepHealsLossAndDamage(t *testing.T) {
 	underLoad(t, c.Nodes[2:], func() {
 		localcluster.Kill(lost)
 		t.Log("three live replicas after", until(t, via, "SELECT bool_and(cardinality(replicas) = 3 AND 1 <> ALL (replicas)) FROM spandrel.ranges"))
-
+	}, "--max-tries", "5") // A transaction whose locks died with the node may fail with 40001.
+	underLoad(t, c.Nodes[2:], func() {
 		must(t, damaged.Signal(syscall.SIGTERM))
 		must(t, damaged.Wait(bounded(t)))
 		flipped, err := faultnode.FlipByte(damaged.Dir, rand.New(rand.NewPCG(1, 2)))
@@ -216,11 +217,21 @@ func TestUpkeepIdleRanges(t *testing.T) {
 
 	began := time.Now()
 	localcluster.Kill(c.Nodes[0])
+	var writers sync.WaitGroup
+	for id := 1; id <= ranges; id += ranges / 20 {
+		writers.Go(func() {
+			if _, err := via.Query(bounded(t), fmt.Sprint("UPDATE t SET n = 1 WHERE id = ", id)); err != nil {
+				t.Error(err)
+			}
+		})
+	}
 	until(t, via, "SELECT count(leader) = count(*) FROM spandrel.ranges")
-	led := time.Since(began)
-	query(t, via, "UPDATE t SET n = 1")
-	t.Logf("after a kill, all ranges had leaders within %v, and one statement had written to all after %v", led, time.Since(began))
-	expect(t, via, "SELECT sum(n) FROM t", fmt.Sprint(ranges))
+	writers.Wait()
+	t.Log("after a kill, all ranges had leaders and 20 had been written within", time.Since(began))
+	began = time.Now()
+	query(t, via, "UPDATE t SET n = n + 1")
+	t.Log("one statement wrote to all ranges in", time.Since(began))
+	expect(t, via, "SELECT sum(n) FROM t", fmt.Sprint(ranges+20))
 }
 
 func TestUpkeepCostOfNineNodes(t *testing.T) {
@@ -229,13 +240,17 @@ func TestUpkeepCostOfNineNodes(t *testing.T) {
 		c := startCluster(t, size)
 		first := c.Nodes[0]
 		query(t, first, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(0, 8999), 0")
-		query(t, first, "SELECT spandrel.split_at('t', i) FROM generate_series(1000, 8000, 1000) i; SELECT spandrel.scatter('t')")
 		update := script(t, "\\set id random(0, 8999)\nUPDATE t SET n = n + 1 WHERE id = :id\n")
-		runBench(t, first, 2, "-c", "16", "-f", update)
-		before, _ := usage(t, c.Nodes...)
-		done := len(runBench(t, first, 10, "-c", "16", "-f", update))
-		after, _ := usage(t, c.Nodes...)
-		t.Logf("%d nodes: %d transactions, each taking %v of CPU", size, done, (after-before)/time.Duration(done))
+		measure := func(layout string) {
+			runBench(t, first, 3, "-c", "32", "-f", update)
+			before, _ := usage(t, c.Nodes...)
+			done := len(runBench(t, first, 5, "-c", "32", "-f", update))
+			after, _ := usage(t, c.Nodes...)
+			t.Logf("%d nodes, %s: %d transactions, each taking %v of CPU", size, layout, done, (after-before)/time.Duration(done))
+		}
+		measure("one range")
+		query(t, first, "SELECT spandrel.split_at('t', i) FROM generate_series(1000, 8000, 1000) i; SELECT spandrel.scatter('t')")
+		measure("nine ranges")
 		localcluster.Kill(c.Nodes...)
 	}
 }
@@ -264,11 +279,11 @@ func TestUpkeepCollects(t *testing.T) {
 	t.Log("behind 300,000 deleted rows a job takes", median(runBench(t, n, 3, "-c", "2", "-f", job)))
 
 	query(t, n, "ALTER SYSTEM SET spandrel.history_retention = '2s'")
-	query(t, n, "CREATE TABLE t (id int PRIMARY KEY, v bytea); INSERT INTO t SELECT generate_series(1, 10000)")
+	query(t, n, "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 10000)")
 	var sizes []int64
 	for range 10 {
 		for range 4 {
-			query(t, n, "UPDATE t SET v = (SELECT string_agg(uuid_send(gen_random_uuid()), '') FROM generate_series(id, id + 31))")
+			query(t, n, "UPDATE t SET v = (SELECT string_agg(gen_random_uuid()::text, '') FROM generate_series(id, id + 13))")
 			time.Sleep(time.Second)
 		}
 		sizes = append(sizes, megabytesIn(t, filepath.Join(n.Dir, "data")))
@@ -277,4 +292,10 @@ func TestUpkeepCollects(t *testing.T) {
 	if last := sizes[len(sizes)-1]; last > 150 {
 		t.Errorf("%d MB are left of 200 MB of updates", last)
 	}
+
+	query(t, n, "ALTER SYSTEM SET spandrel.range_max_size = '1MB'")
+	until(t, n, "SELECT count(*) > 5 FROM spandrel.ranges")
+	query(t, n, "DROP TABLE t, queue")
+	t.Log("after a drop, the ranges are merged into one within", until(t, n, "SELECT count(*) = 1 FROM spandrel.ranges"))
+	t.Log("the data then takes these MB:", megabytesIn(t, filepath.Join(n.Dir, "data")))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
@@ -43,7 +44,7 @@ func (e *Engine) noteDamage(path string, least, greatest []byte, err error) {
 		span = wire.Span{Start: prefix(least), End: wire.PointSpan(prefix(greatest)).End}
 	}
 	if e.Distrust(span) {
-		e.config.Logger.Error("a table file is damaged", "file", path, "error", err)
+		e.config.Logger.Error("a table file is damaged", "file", path, "error", strings.SplitN(err.Error(), "\n", 2)[0])
 	}
 }
 

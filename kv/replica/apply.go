@@ -156,7 +156,7 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 		a.next.Frozen, a.next.Generation, a.next.Lease.Number = false, a.next.Generation+1, a.next.Lease.Number+1
 	case kindYield:
 		a.next.Lease.Number++
-		a.next.Lease.Expiry, a.next.Stay, a.bequest = cmd.stamp, cmd.yield.stay, slices.Clone(cmd.yield.locks)
+		a.next.Lease.Expiry, a.next.Pin, a.bequest = cmd.stamp, cmd.yield.pin, slices.Clone(cmd.yield.locks)
 		if a.next.Frozen = cmd.yield.freeze; len(cmd.yield.splitAt) > 0 {
 			r.applySplit(&cmd.yield)
 		} else if cmd.yield.merge.Right != 0 {

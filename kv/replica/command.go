@@ -52,7 +52,7 @@ type command struct {
 
 type yield struct {
 	locks []lock.Held[string]
-	stay  clock.Timestamp
+	pin   pin
 
 	splitAt    []byte // empty unless it splits
 	right      raftgroup.GroupID
@@ -108,7 +108,7 @@ func (y *yield) code(c *codec.Coder) {
 		c.Text(&y.locks[i].Key)
 		y.locks[i].Code(c)
 	}
-	codec.Int64(c, &y.stay)
+	y.pin.code(c)
 	c.Bytes(&y.splitAt)
 	codec.Uint(c, &y.right)
 	codec.Int64(c, &y.rightBytes)

@@ -111,8 +111,8 @@ func (r *Replica) merge(ctx context.Context, op *wire.Merge) error {
 		r.mu.Unlock()
 		return ErrNotServing
 	}
-	if y.stay = r.state.Stay; op.Force {
-		y.stay = 0
+	if !op.Force {
+		y.pin = r.state.Pin
 	}
 	if err := r.yield(t, y, nil); err != nil || r.Span().Contains(op.At) {
 		return err
@@ -130,7 +130,7 @@ func (r *Replica) freeze(ctx context.Context, left *state, force bool) (state, y
 		r.mu.Unlock()
 		return state{}, yield{}, err
 	}
-	if err := r.yield(t, yield{stay: r.state.Stay, freeze: true}, nil); err != nil {
+	if err := r.yield(t, yield{pin: r.state.Pin, freeze: true}, nil); err != nil {
 		return state{}, yield{}, cannotMerge(err.Error())
 	}
 	r.mu.Lock()
@@ -193,7 +193,7 @@ func (r *Replica) fence(ctx context.Context, op *wire.Fence) error {
 	if err != nil {
 		return err
 	}
-	if err := r.yield(t, yield{stay: r.state.Stay}, nil); err != nil {
+	if err := r.yield(t, yield{pin: r.state.Pin}, nil); err != nil {
 		return err
 	}
 	op.Next = r.current().Next

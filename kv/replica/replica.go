@@ -142,7 +142,7 @@ type Status struct {
 	Peers        []raftgroup.Peer
 	Leading      bool
 	Bytes        int64
-	Stay         clock.Timestamp // until when its leader was placed by hand
+	Stay         clock.Timestamp // until when it was chosen by hand to lead
 	Rule         place.Rule
 	Next         raftgroup.GroupID
 	Kept, Frozen bool
@@ -156,7 +156,7 @@ func (r *Replica) Status() Status {
 	defer r.mu.Unlock()
 	return Status{
 		Route: r.route(), Peers: r.state.Position.Peers, Leading: r.term != 0,
-		Bytes: r.state.Bytes, Stay: r.state.Stay, HasOutcomes: r.state.NewestOutcome != 0,
+		Bytes: r.state.Bytes, Stay: r.state.Pin.on(r.env.Self), HasOutcomes: r.state.NewestOutcome != 0,
 		Rule: r.state.Rule, Next: r.state.Next, Kept: r.state.Kept, Frozen: r.state.Frozen,
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -23,7 +24,7 @@ type state struct {
 	Generation uint64 // rises with each change of Span or of the peers
 	Lease      lease
 	Bytes      int64
-	Stay       clock.Timestamp
+	Pin        pin
 	// NewestOutcome is the latest attempt whose outcome is kept, or zero once all are forgotten.
 	NewestOutcome clock.Timestamp
 	Stages        stages
@@ -31,6 +32,25 @@ type state struct {
 	Next          raftgroup.GroupID // the range that begins where this one ends
 	Kept          bool              // its start was chosen by hand
 	Frozen        bool              // it serves nobody, as it may have been merged away
+}
+
+// A pin says that a node was chosen by hand to lead, until some time.
+type pin struct {
+	node  rpc.NodeID
+	until clock.Timestamp
+}
+
+func (p *pin) code(c *codec.Coder) {
+	codec.Uint(c, &p.node)
+	codec.Int64(c, &p.until)
+}
+
+// on returns until when the pin holds on a node. An election overrides it.
+func (p pin) on(node rpc.NodeID) clock.Timestamp {
+	if node != p.node {
+		return 0
+	}
+	return p.until
 }
 
 // A lease lets its holder serve reads below Expiry, and stamp writes above Start (R1).
@@ -52,7 +72,7 @@ func (s *state) code(c *codec.Coder) {
 	codec.Uint(c, &s.Generation)
 	s.Lease.code(c)
 	codec.Int64(c, &s.Bytes)
-	codec.Int64(c, &s.Stay)
+	s.Pin.code(c)
 	codec.Int64(c, &s.NewestOutcome)
 	codec.List(c, (*[]stage)(&s.Stages), (*stage).code)
 	s.Rule.Code(c)

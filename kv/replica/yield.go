@@ -48,7 +48,7 @@ func (r *Replica) split(ctx context.Context, op *wire.Split) error {
 	if bytes.Equal(op.At, r.state.Span.Start) {
 		return r.keep(ctx, t, op)
 	}
-	return r.yield(t, yield{stay: r.state.Stay, splitAt: op.At, right: right, rightBytes: size, keep: op.Keep}, nil)
+	return r.yield(t, yield{pin: r.state.Pin, splitAt: op.At, right: right, rightBytes: size, keep: op.Keep}, nil)
 }
 
 // keep serves a split at the range's own start. The replica is locked, and is unlocked on return.
@@ -68,7 +68,7 @@ func (r *Replica) move(ctx context.Context, op *wire.Move) error {
 	if err != nil {
 		return err
 	}
-	return r.yield(t, yield{stay: op.Stay}, func() error {
+	return r.yield(t, yield{pin: pin{op.To, op.Stay}}, func() error {
 		if op.To == r.env.Self {
 			return nil
 		}
