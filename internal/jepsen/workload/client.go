@@ -124,6 +124,7 @@ const (
 	completionUnknown   = "40003"
 	uniqueViolation     = "23505"
 	foreignKeyViolation = "23503"
+	lockNotAvailable    = "55P03"
 	duplicateTable      = "42P07"
 )
 

@@ -21,7 +21,8 @@ func newLarge(o Options) Test {
 	}
 	read := request[int]{f: "read"}
 	return model[int]{
-		schema: schema,
+		schema:   schema,
+		refusals: []string{lockNotAvailable},
 		next: func(_ int, rng *rand.Rand) request[int] {
 			if rng.IntN(8) > 0 {
 				return read
@@ -34,7 +35,11 @@ func newLarge(o Options) Test {
 				return commonCount(s)
 			}
 			err = s.transact(func() error {
-				for _, sql := range []string{"UPDATE @ SET n = n + 1", "SAVEPOINT s", "DELETE FROM @ WHERE id % 3 > 0", "ROLLBACK TO s"} {
+				for _, sql := range []string{
+					// Over a slow link each increment takes many seconds, and a queue of them would pass for a hang.
+					"SET LOCAL lock_timeout = '2s'",
+					"UPDATE @ SET n = n + 1", "SAVEPOINT s", "DELETE FROM @ WHERE id % 3 > 0", "ROLLBACK TO s",
+				} {
 					if _, err := s.exec(sql); err != nil {
 						return err
 					}
