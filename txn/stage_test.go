@@ -417,3 +417,52 @@ func TestReadersSeeAStageWholeOrNotAtAll(t *testing.T) {
 	stop()
 	w.must(<-reader)
 }
+
+// Batches and steps of this size travel as table files, which reach the disk ahead of the ranges' state.
+func TestAStageOfTablesReplacesCachedRows(t *testing.T) {
+	w := newStagingWorld(t)
+	const rows = 900
+	key := func(i int) string { return fmt.Sprintf("%c%03d", 'a'+i%3, i) }
+	w.store("a000=old b001=old c002=old")
+	before := w.begin(eager, repeatable)
+	before.sees("a000", "old")
+	before.sees("b001", "old")
+	before.sees("c005", absent)
+
+	c, value := w.begin(buffering, repeatable), strings.Repeat("v", 8<<10)
+	for i := range rows {
+		w.must(c.set(key(i) + "=" + value))
+	}
+	point := c.Savepoint()
+	for i := range rows {
+		w.must(c.set(key(i) + "=+undone"))
+	}
+	c.RollbackTo(point)
+	w.must(c.setAndCommit("b001=-"))
+	before.sees("c002", "old")
+	before.Rollback()
+
+	check := func() {
+		w.must(w.DB(1).Run(t.Context(), func(tx *txn.Txn) error {
+			for i := range rows {
+				if got, err := tx.Get(t.Context(), []byte(key(i))); err != nil {
+					return err
+				} else if got.Found != (i != 1) || got.Found && string(got.Data) != value {
+					return fmt.Errorf("%s holds %.20q", key(i), got.Data)
+				}
+			}
+			return nil
+		}))
+	}
+	check()
+	w.awaitNoStages()
+	w.CutPower(0, 1, 2)
+	for i := range 3 {
+		w.Start(i)
+	}
+	w.Eventually("the cluster serves", func() bool {
+		return w.DB(1).Run(t.Context(), func(tx *txn.Txn) error { return tx.Delete(t.Context(), []byte("z")) }) == nil
+	})
+	check()
+	w.awaitNoStages()
+}

@@ -67,11 +67,11 @@ func (c *cache) current(s *shard, hash uint64, key []byte) (wire.Value, bool) {
 	return value, ok
 }
 
-// forgetAbsences follows a change that did not go through update, and that only added keys.
-func (c *cache) forgetAbsences() {
-	for commit := c.commits.Add(1); ; {
+// forgetAbsences follows a change that added keys without going through update. It counts as a commit.
+func (c *cache) forgetAbsences() (commit uint64) {
+	for commit = c.commits.Add(1); ; {
 		if last := c.ingested.Load(); last > commit || c.ingested.CompareAndSwap(last, commit) {
-			return
+			return commit
 		}
 	}
 }
@@ -101,6 +101,14 @@ func (c *cache) update(key []byte, value wire.Value, commit uint64) {
 	if old, ok := s.find(hash, key); ok && old.Version < value.Version {
 		c.store(s, hash, key, value)
 	}
+}
+
+// drop is update for a write whose value is not at hand.
+func (c *cache) drop(key []byte, commit uint64) {
+	s, hash := c.lock(key)
+	defer s.mu.Unlock()
+	s.lastWrite = max(s.lastWrite, commit)
+	delete(s.index, hash)
 }
 
 // reset forgets everything, after a change that did not go through update.

@@ -13,39 +13,89 @@ import (
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
-// BuildTable returns a table file that puts the sorted items at the given version. The work of
-// encoding and compressing them is then done once, and not by each replica in each compaction.
-func (e *Engine) BuildTable(items []wire.Item, version clock.Timestamp) ([]byte, error) {
-	var (
-		file       objstorage.MemObj
-		key, value []byte
-		err        error
-	)
-	table := sstable.NewWriter(&file, e.options.MakeWriterOptions(0, e.db.TableFormat()))
-	for i := 0; i < len(items) && err == nil; i++ {
-		key, value = appendKey(key[:0], items[i].Key, version), append(append(value[:0], liveTag), items[i].Value...)
-		err = table.Set(key, value)
-	}
-	err = errors.Join(err, table.Close())
-	return file.Data(), err
+// MinTable is the least Size that is worth a file of its own, and the syncs that come with it.
+const MinTable = 256 << 10
+
+// Tables are files that a leader builds and every replica ingests. The work of encoding and compressing
+// their rows is then done once, and not by each replica in each flush and compaction.
+type Tables [][]byte
+
+// BuildTables is Batch.Write for sorted items that all change their keys.
+func (e *Engine) BuildTables(items []wire.Item, version clock.Timestamp) (Tables, error) {
+	var key, value []byte
+	return e.buildTables(items, func(table *sstable.Writer, item *wire.Item) error {
+		if key, value = appendKey(key[:0], item.Key, version), value[:0]; item.Change == wire.Put {
+			value = append(append(value, liveTag), item.Value...)
+		}
+		return table.Set(key, value)
+	})
 }
 
-// Ingest adds what BuildTable made, durably, and so perhaps ahead of earlier batches.
-// Its keys must have no older versions.
-func (e *Engine) Ingest(table []byte) error {
-	path := e.stagingPath()
-	file, err := e.options.FS.Create(path, vfs.WriteCategoryUnspecified)
-	if err != nil {
+// BuildShelfTables is Batch.Shelve for sorted items.
+func (e *Engine) BuildShelfTables(shelf Shelf, items []wire.Item, batch uint64) (Tables, error) {
+	var key []byte
+	return e.buildTables(items, func(table *sstable.Writer, item *wire.Item) error {
+		key = shelf.appendKey(key[:0], item.Key, batch)
+		return table.Set(key, item.Value)
+	})
+}
+
+func (e *Engine) buildTables(items []wire.Item, add func(*sstable.Writer, *wire.Item) error) (tables Tables, err error) {
+	for len(items) > 0 && err == nil {
+		var file objstorage.MemObj
+		table, n := sstable.NewWriter(&file, e.options.MakeWriterOptions(0, e.db.TableFormat())), runLength(items)
+		for i := 0; i < n && err == nil; i++ {
+			err = add(table, &items[i])
+		}
+		err = errors.Join(err, table.Close())
+		tables, items = append(tables, file.Data()), items[n:]
+	}
+	return tables, err
+}
+
+// runLength ends a file where the keys jump, as from a table's rows to its index. A file that spanned the
+// jump would overlap those of every later batch, and be compacted with them.
+func runLength(items []wire.Item) int {
+	first, size := items[0].Key, 0
+	for i := 1; i < len(items); i++ {
+		last := items[i-1].Key
+		if size += len(last) + len(items[i-1].Value); size >= MinTable && sharedPrefix(last, items[i].Key)+1 < sharedPrefix(first, last) {
+			return i
+		}
+	}
+	return len(items)
+}
+
+func sharedPrefix(a, b []byte) (n int) {
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+// Ingest adds tables, durably, and so perhaps ahead of earlier batches.
+// replaced must have each of their keys that may have an older version.
+func (e *Engine) Ingest(tables Tables, replaced []wire.Item) error {
+	var paths []string
+	for _, table := range tables {
+		path := e.stagingPath()
+		file, err := e.options.FS.Create(path, vfs.WriteCategoryUnspecified)
+		if err != nil {
+			return err
+		}
+		_, err = file.Write(bytes.Clone(table)) // A file may scribble on what it is given.
+		if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+			return err
+		}
+		paths = append(paths, path)
+	}
+	if err := e.db.Ingest(context.Background(), paths); err != nil {
 		return err
 	}
-	_, err = file.Write(bytes.Clone(table)) // A file may scribble on what it is given.
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
+	commit := e.cache.forgetAbsences()
+	for i := range replaced {
+		e.cache.drop(replaced[i].Key, commit)
 	}
-	if err := e.db.Ingest(context.Background(), []string{path}); err != nil {
-		return err
-	}
-	e.cache.forgetAbsences()
 	e.gaps.reset()
 	return nil
 }

@@ -239,8 +239,8 @@ func TestIngestEndsCachedAbsences(t *testing.T) {
 	stale := e.Reader()
 	_, err := stale.Get(key, 9)
 	must(t, err)
-	table, err := e.BuildTable([]wire.Item{{Key: []byte("j"), Change: wire.Put}, {Key: key, Value: []byte("v"), Change: wire.Put}}, 1)
-	must(t, errors.Join(err, e.Ingest(table)))
+	table, err := e.BuildTables([]wire.Item{{Key: []byte("j"), Change: wire.Put}, {Key: key, Value: []byte("v"), Change: wire.Put}}, 1)
+	must(t, errors.Join(err, e.Ingest(table, nil)))
 	// A reader from before the table must not bring the absence back.
 	_, err = stale.Get(key, 9)
 	must(t, errors.Join(err, stale.Close()))

@@ -131,10 +131,7 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 		}
 		r.logOutcome(participant, cmd.stamp)
 	case kindWrite:
-		a.next.writeVersions(a.batch, cmd.prepare.Items, cmd.stamp)
-	case kindIngest:
-		r.check(r.env.Engine.Ingest(cmd.table))
-		a.next.Bytes += cmd.size
+		r.applyCarried(cmd)
 	case kindStage:
 		r.applyStage(cmd)
 	case kindPublish:

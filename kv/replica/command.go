@@ -6,6 +6,7 @@ import (
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/lock"
+	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/place"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
@@ -19,7 +20,6 @@ const (
 	kindPrepare                    // prepare one of several
 	kindResolve                    // log a participant's outcome, or refuse it
 	kindWrite                      // write outside any transaction
-	kindIngest                     // add a table file to storage that nobody sees
 	kindStage                      // shelve a batch of a large transaction
 	kindPublish                    // turn some of a committed stage into versions
 	kindUnstage                    // remove a stage, and so refuse its transaction if that has not committed
@@ -43,10 +43,10 @@ type command struct {
 	settled []wire.Attempt // for each gateway, the attempt before which all are settled
 	yield   yield
 	batch   uint64
-	step    int // about how many bytes to publish
+	covered wire.Span // what it publishes of a stage
 	trim    trim
-	table   []byte
-	size    int64 // of the table's versions
+	tables  mvcc.Tables
+	size    int64 // of the tables' versions
 	rule    place.Rule
 }
 
@@ -78,16 +78,15 @@ func (cmd *command) code(c *codec.Coder) {
 		cmd.prepare.Code(c)
 	case kindResolve:
 		cmd.prepare.Participant.Code(c)
-	case kindWrite:
-		wire.CodeItems(c, &cmd.prepare.Items)
-	case kindIngest:
-		c.Bytes(&cmd.table)
-		codec.Int64(c, &cmd.size)
 	case kindStage, kindPublish, kindUnstage:
 		wire.CodeSeal(c, &cmd.prepare.Seal)
-		wire.CodeItems(c, &cmd.prepare.Items)
 		codec.Uint(c, &cmd.batch)
-		codec.Uint(c, &cmd.step)
+		cmd.covered.Code(c)
+		fallthrough
+	case kindWrite:
+		wire.CodeItems(c, &cmd.prepare.Items)
+		c.ByteList((*[][]byte)(&cmd.tables))
+		codec.Int64(c, &cmd.size)
 	case kindTrim:
 		cmd.trim.code(c)
 	case kindForget:
@@ -119,7 +118,10 @@ func (y *yield) code(c *codec.Coder) {
 
 func (cmd *command) encode() []byte {
 	const perCommand, perItem = 96, 16
-	size := perCommand + len(cmd.prepare.Anchor) + len(cmd.table)
+	size := perCommand + len(cmd.prepare.Anchor)
+	for _, table := range cmd.tables {
+		size += perItem + len(table)
+	}
 	for i := range cmd.prepare.Items {
 		size += perItem + len(cmd.prepare.Items[i].Key) + len(cmd.prepare.Items[i].Value)
 	}

@@ -10,9 +10,6 @@ import (
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
-// minTable is the least batch that is worth a file of its own, and the syncs that come with it.
-const minTable = 256 << 10
-
 // load needs no locks and no intent: one loader fills the storage, a batch at a time (T9).
 // It waits out earlier leases, whose holders would serve the storage without the batch.
 func (r *Replica) load(ctx context.Context, op *wire.Load) error {
@@ -30,15 +27,31 @@ func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 	if op.Duplicate, err = r.env.Engine.FirstTaken(items, op.Batch); err != nil || op.Duplicate != nil {
 		return err
 	}
-	size := mvcc.Size(items)
-	if size < minTable {
-		return r.submit(ctx, t, &command{kind: kindWrite, stamp: op.Batch, prepare: wire.Prepare{Items: items}})
-	}
-	table, err := r.env.Engine.BuildTable(items, op.Batch)
-	if err != nil {
+	cmd := &command{kind: kindWrite, stamp: op.Batch}
+	if err := r.carry(cmd, items); err != nil {
 		return err
 	}
-	return r.submit(ctx, t, &command{kind: kindIngest, table: table, size: size})
+	return r.submit(ctx, t, cmd)
+}
+
+// carry gives cmd the versions of sorted items at its stamp: as they are, or as tables if they are many.
+func (r *Replica) carry(cmd *command, items []wire.Item) (err error) {
+	if cmd.size = mvcc.Size(items); cmd.size < mvcc.MinTable {
+		cmd.prepare.Items = items
+		return nil
+	}
+	cmd.tables, err = r.env.Engine.BuildTables(items, cmd.stamp)
+	return err
+}
+
+// applyCarried writes what carry put in cmd. Beside tables, its items only name the keys that had versions before.
+func (r *Replica) applyCarried(cmd *command) {
+	if a := &r.apply; len(cmd.tables) == 0 {
+		a.next.writeVersions(a.batch, cmd.prepare.Items, cmd.stamp)
+	} else {
+		r.check(r.env.Engine.Ingest(cmd.tables, cmd.prepare.Items))
+		a.next.Bytes += cmd.size
+	}
 }
 
 // pace holds a bulk writer back while compaction or a follower lags, so that small transactions

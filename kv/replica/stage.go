@@ -22,7 +22,8 @@ const (
 	shelfTable = 'g'
 	// The ranges of one commit share publishBytes for the steps that they have in flight.
 	publishBytes     = 16 << 20
-	minStep, maxStep = 32 << 10, 1 << 20
+	minStep, maxStep = 32 << 10, 8 << 20
+	maxRecall        = 1 << 20
 	// keyCost is what a key counts for in a step or a page, on top of its bytes.
 	keyCost = 64
 )
@@ -130,9 +131,18 @@ func (r *Replica) stageBatch(ctx context.Context, op *wire.StageBatch) error {
 		err = ErrNotServing // After a merge, the gateway must learn all the keys that the stage is for.
 	} else if err == nil {
 		cmd.under = t.lease
-		encoded = cmd.encode()
+		encoded, err = r.encodeStage(cmd)
 	}
 	return r.proposeIntent(ctx, t, in, encoded, err)
+}
+
+// encodeStage turns a large batch into tables, and keeps of its items only the first and the last.
+func (r *Replica) encodeStage(cmd command) (_ []byte, err error) {
+	if items := cmd.prepare.Items; mvcc.Size(items) >= mvcc.MinTable {
+		cmd.tables, err = r.env.Engine.BuildShelfTables(shelfOf(cmd.prepare.Seal.ID), items, cmd.batch)
+		cmd.prepare.Items = []wire.Item{{Key: items[0].Key}, {Key: items[len(items)-1].Key}}
+	}
+	return cmd.encode(), err
 }
 
 func (r *Replica) applyStage(cmd *command) {
@@ -144,7 +154,11 @@ func (r *Replica) applyStage(cmd *command) {
 	s.Stage = given
 	if s.After = cmd.batch; len(items) > 0 {
 		s.bounds = s.bounds.Join(wire.Span{Start: bytes.Clone(items[0].Key), End: wire.PointSpan(items[len(items)-1].Key).End})
-		a.batch.Shelve(shelfOf(s.ID), items, cmd.batch)
+		if len(cmd.tables) > 0 {
+			r.check(r.env.Engine.Ingest(cmd.tables, nil))
+		} else {
+			a.batch.Shelve(shelfOf(s.ID), items, cmd.batch)
+		}
 	}
 	a.next.Stages = append(a.next.Stages.without(s.ID), s)
 }
@@ -159,8 +173,9 @@ func (r *Replica) applyUnstage(id wire.Attempt) {
 // publish turns a committed participant's stage into versions, a step at a time.
 // Its intent hides the keys that are still to come, here and after a failover.
 func (r *Replica) publish(ctx context.Context, t *tenure, in *intent, commitAt clock.Timestamp) error {
-	cmd := command{stamp: commitAt, prepare: wire.Prepare{Seal: in.Seal}, step: min(max(publishBytes/len(in.Anchors), minStep), maxStep)}
+	step := min(max(publishBytes/len(in.Anchors), minStep), maxStep)
 	for {
+		cmd := command{stamp: commitAt, prepare: wire.Prepare{Seal: in.Seal}}
 		r.mu.Lock()
 		s, span, ours := r.state.Stages.find(in.Seal.ID), r.state.Span, r.tenure == t
 		in.wake()
@@ -171,7 +186,9 @@ func (r *Replica) publish(ctx context.Context, t *tenure, in *intent, commitAt c
 		case s.After == 0:
 			return nil
 		case s.bounds.Overlaps(span):
-			cmd.kind = kindPublish
+			if err := r.nextStep(&cmd, s.bounds.Intersect(span), step); err != nil {
+				return err
+			}
 		default:
 			cmd.kind = kindUnstage // Only now: lockHolder relies on empty bounds coming first.
 		}
@@ -181,21 +198,37 @@ func (r *Replica) publish(ctx context.Context, t *tenure, in *intent, commitAt c
 	}
 }
 
-// applyPublish reads the shelf from the engine, which has all of it: the prepare was in an earlier entry.
-func (r *Replica) applyPublish(cmd *command) {
-	a, seal := &r.apply, cmd.prepare.Seal
-	s := a.next.Stages.find(seal.ID)
-	if s.After == 0 {
-		return
+// nextStep has cmd publish about step bytes from the start of rest.
+func (r *Replica) nextStep(cmd *command, rest wire.Span, step int) error {
+	page := wire.Recall{Stage: cmd.prepare.Seal.Stage, Before: math.MaxInt, Span: rest, Limit: math.MaxInt}
+	if err := r.recallPage(&page, step); err != nil {
+		return err
 	}
-	page := wire.Recall{Stage: seal.Stage, Before: math.MaxInt, Span: s.bounds.Intersect(a.next.Span), Limit: math.MaxInt}
-	r.check(r.recallPage(&page, cmd.step))
 	items := make([]wire.Item, len(page.Found))
 	for i, found := range page.Found {
 		items[i] = wire.Item{Key: found.Key, Value: found.Value, Change: found.Change}
 	}
-	a.next.writeVersions(a.batch, items, cmd.stamp)
-	s.bounds = wire.Span{Start: page.Covered.End, End: page.Span.End}
+	cmd.kind, cmd.covered = kindPublish, page.Covered
+	if err := r.carry(cmd, items); err != nil || len(cmd.tables) == 0 {
+		return err
+	}
+	for i := range items {
+		items[i].Value = nil
+	}
+	cmd.prepare.Items = items
+	return nil
+}
+
+// applyPublish skips a step that is not the next: the gateway and a recovery may both be publishing.
+func (r *Replica) applyPublish(cmd *command) {
+	a := &r.apply
+	s := a.next.Stages.find(cmd.prepare.Seal.ID)
+	rest := s.bounds.Intersect(a.next.Span)
+	if s.After == 0 || !bytes.Equal(rest.Start, cmd.covered.Start) {
+		return
+	}
+	r.applyCarried(cmd)
+	s.bounds = wire.Span{Start: bytes.Clone(cmd.covered.End), End: rest.End}
 	a.next.Stages = append(a.next.Stages.without(s.ID), s)
 }
 
@@ -220,7 +253,7 @@ func (r *Replica) recall(ctx context.Context, op *wire.Recall) error {
 		page.Covered, err = span, r.recallKeys(&page, bounds)
 	} else {
 		page.Span = op.Span.Intersect(span)
-		err = r.recallPage(&page, maxStep)
+		err = r.recallPage(&page, maxRecall)
 	}
 	if err != nil {
 		return err
