@@ -129,6 +129,9 @@ func (s *Session) describeCommand(st *statement) (d Description, err error) {
 }
 
 func (s *Session) runPrepare(st *statement, stmt *pg.PrepareStmt) error {
+	if err := s.view.CheckUnrestricted("execute PREPARE"); err != nil {
+		return err
+	}
 	params := make([]*types.Type, len(stmt.Argtypes))
 	for i, name := range stmt.Argtypes {
 		t, _, err := s.view.ResolveType(name.GetTypeName())

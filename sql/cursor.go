@@ -23,6 +23,9 @@ func (s *Session) declare(st *statement, stmt *pg.DeclareCursorStmt, args []type
 	if stmt.Options&cursorScroll != 0 && stmt.Options&cursorNoScroll != 0 {
 		return pgerr.New(pgerr.InvalidCursorDefinition, "cannot specify both SCROLL and NO SCROLL")
 	}
+	if err := s.view.CheckUnrestricted("create a cursor WITH HOLD"); err != nil && stmt.Options&cursorHold != 0 {
+		return err
+	}
 	query := st.inner(stmt.Query)
 	if query.options.Cursor = true; query.class != classQuery {
 		return pgerr.New(pgerr.SyntaxError, "SELECT ... INTO is not allowed here")

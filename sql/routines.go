@@ -127,6 +127,7 @@ func (s *Session) runDo(stmt *pg.DoStmt) error {
 	if !ok {
 		return pgerr.New(pgerr.SyntaxError, "no inline code specified")
 	}
+	s.tx.hasRead = true
 	if err := s.view.Refresh(s.Context()); err != nil {
 		return err
 	}

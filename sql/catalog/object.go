@@ -1,6 +1,11 @@
 package catalog
 
-import "github.com/spandreldb/spandrel/sql/types"
+import (
+	"cmp"
+
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
+)
 
 // An OID identifies an object, or a part of one such as an index.
 type OID = types.OID
@@ -80,6 +85,26 @@ type Database struct {
 	Settings        []Setting `json:",omitzero"`
 	// DefaultACLs are the grants that new objects begin with.
 	DefaultACLs []DefaultACL `json:",omitzero"`
+	// Languages are those on which something has been granted or revoked.
+	Languages []*Language `json:",omitzero"`
+}
+
+// A Language is one that users write routines in. It is stored as a part of its database.
+type Language struct{ Header }
+
+// Noun implements Object.
+func (*Language) Noun() string { return "language" }
+
+// LanguageOIDs has the languages of pg_language.
+var LanguageOIDs = map[string]OID{"internal": 12, "sql": 14, "plpgsql": 13500}
+
+// Language returns a language as it is in a database.
+func (d *Database) Language(name string) (*Language, error) {
+	if LanguageOIDs[name] == 0 {
+		return nil, pgerr.New(pgerr.UndefinedObject, "language %q does not exist", name)
+	}
+	standard := &Language{Header{OID: LanguageOIDs[name], Name: name, Owner: PostgresRole}}
+	return cmp.Or(find(d.Languages, func(l *Language) bool { return l.Name == name }), standard), nil
 }
 
 // Noun implements Object.

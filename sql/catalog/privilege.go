@@ -97,6 +97,9 @@ func RolesOf(object Object) []OID {
 			roles = append(roles, d.Role)
 			mention(d.ACL)
 		}
+		for _, l := range o.Languages {
+			mention(l.ACL)
+		}
 	case *Relation:
 		for _, c := range o.Columns {
 			mention(c.ACL)
@@ -192,6 +195,15 @@ func (v *View) Check(object Object, anyOf Privilege) error {
 		return nil
 	}
 	return denied(object)
+}
+
+// CheckLanguage fails unless the current user may write routines in a language.
+func (v *View) CheckLanguage(name string) error {
+	l, err := v.Database().Language(name)
+	if err != nil {
+		return err
+	}
+	return v.Check(l, Usage)
 }
 
 // CheckColumns fails unless a role has a privilege on a relation, or on each of the columns

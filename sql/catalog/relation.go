@@ -385,6 +385,8 @@ type Constraint struct {
 	InitiallyDeferred bool `json:",omitzero"`
 	NotValid          bool `json:",omitzero"`
 	NoInherit         bool `json:",omitzero"`
+	// Triggers are the OIDs under which pg_trigger shows how a foreign key or a deferrable key is enforced.
+	Triggers []OID `json:",omitzero"`
 	// Pending marks a constraint that is NotValid only while the statement that adds it checks the existing rows (S3).
 	Pending bool `json:",omitzero"`
 	// Parent is the constraint of the partitioned table that this one copies.

@@ -144,6 +144,9 @@ func (v *View) CreationSchema(ctx context.Context, name string) (*Schema, error)
 }
 
 func (v *View) ensureTempSchema(ctx context.Context) (*Schema, error) {
+	if err := v.CheckUnrestricted("create a temporary object"); err != nil {
+		return nil, err
+	}
 	if d := v.Database(); !v.Allowed(v.User(), d, CreateTemp) {
 		return nil, pgerr.New(pgerr.InsufficientPrivilege, "permission denied to create temporary tables in database %q", d.Name)
 	}

@@ -28,13 +28,13 @@ const (
 // transaction's own changes, and moves on at each statement and each lock.
 type View struct {
 	*Snapshot
-	catalog  *Catalog
-	presence *txn.Session
-	scope    Scope
-	path     []string // as set; scope.path holds it in one piece
-	acting   int
-	stored   int // counts the stored texts being read
-	session  OID // the session user
+	catalog             *Catalog
+	presence            *txn.Session
+	scope               Scope
+	path                []string // as set; scope.path holds it in one piece
+	acting, maintaining int
+	stored              int // counts the stored texts being read
+	session             OID // the session user
 
 	tx        *txn.Txn
 	base      *Snapshot // what the edits are applied to
@@ -136,6 +136,21 @@ func (v *View) ActAs(role OID) (stop func()) {
 	user := v.scope.user
 	v.scope.user, v.acting = role, v.acting+1
 	return func() { v.scope.user, v.acting = user, v.acting-1 }
+}
+
+// Maintain is ActAs for running an owner's code on behalf of another, as an index build does. That code may leave nothing in the session.
+func (v *View) Maintain(owner OID) (stop func()) {
+	stopActing := v.ActAs(owner)
+	v.maintaining++
+	return func() { stopActing(); v.maintaining-- }
+}
+
+// CheckUnrestricted refuses an action while Maintain is in force.
+func (v *View) CheckUnrestricted(action string) error {
+	if v.maintaining > 0 {
+		return pgerr.New(pgerr.InsufficientPrivilege, "cannot %s within security-restricted operation", action)
+	}
+	return nil
 }
 
 // Acting reports whether ActAs is in force.

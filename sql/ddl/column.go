@@ -124,6 +124,10 @@ func (s *Session) defineColumn(ctx context.Context, t *draft, def *pg.ColumnDef,
 		if err != nil {
 			return err
 		}
+		if slices.Contains(later.refined, c) {
+			return pgerr.New(pgerr.DuplicateColumn, "column %q specified more than once", c.Name)
+		}
+		later.refined = append(later.refined, c)
 		return s.constrainColumn(ctx, t, c, def.Constraints, false, later)
 	}
 	c := &catalog.Column{Name: def.Colname, Type: serialTypes[strings.Join(catalog.Strings(def.TypeName.Names), ".")], Typmod: types.NoTypmod}

@@ -70,7 +70,17 @@ func (s *Session) appendConstraint(ctx context.Context, t *draft, c *catalog.Con
 	if t.Constraint(c.Name) != nil {
 		return duplicateConstraint(t.Relation, c.Name)
 	}
-	t.Constraints = append(t.Constraints, c)
+	t.Constraints, c.Triggers = append(t.Constraints, c), nil
+	if c.References != nil {
+		c.Triggers = make([]catalog.OID, 4)
+	} else if c.Deferrable {
+		c.Triggers = make([]catalog.OID, 1)
+	}
+	for i := range c.Triggers {
+		if err := s.newOIDs(ctx, &c.Triggers[i]); err != nil {
+			return err
+		}
+	}
 	return s.newOIDs(ctx, &c.OID)
 }
 

@@ -151,6 +151,7 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 type additions struct {
 	// inherits says that the columns are those of a partitioned table.
 	inherits    bool
+	refined     []*catalog.Column // those of them that the definition adds to
 	defaults    []pendingDefault
 	constraints []*pg.Constraint
 	copies      []func() error

@@ -54,6 +54,11 @@ func (s *Session) createFunction(ctx context.Context, n *pg.CreateFunctionStmt, 
 	if err := s.defineBody(ctx, f, n); err != nil {
 		return err
 	}
+	if extension == 0 {
+		if err := s.view.CheckLanguage(f.Language); err != nil {
+			return err
+		}
+	}
 	if err := s.storeFunction(ctx, f, n.Replace); err != nil {
 		return err
 	}

@@ -130,6 +130,9 @@ func (s *Session) grant(ctx context.Context, n *pg.GrantStmt) (tag string, err e
 	if err != nil {
 		return "", err
 	}
+	if n.Objtype == pg.ObjectType_OBJECT_LANGUAGE {
+		return tag, update(ctx, s, s.view.Database(), func(d *catalog.Database) error { return s.grantOnLanguages(d, g) })
+	}
 	for _, node := range n.Objects {
 		objects, err := s.grantTargets(ctx, n, node)
 		if err != nil {
@@ -142,6 +145,25 @@ func (s *Session) grant(ctx context.Context, n *pg.GrantStmt) (tag string, err e
 		}
 	}
 	return tag, nil
+}
+
+func (s *Session) grantOnLanguages(d *catalog.Database, g grant) error {
+	for _, name := range catalog.Strings(g.Objects) {
+		if name == "c" || name == "internal" {
+			return pgerr.New(pgerr.WrongObjectType, "language %q is not trusted", name)
+		}
+		l, err := d.Language(name)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(d.Languages, l) {
+			d.Languages = append(d.Languages, l)
+		}
+		if err := s.grantOn(l, g); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Session) grantTargets(ctx context.Context, n *pg.GrantStmt, node *pg.Node) ([]catalog.Object, error) {

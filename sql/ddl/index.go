@@ -267,7 +267,7 @@ func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (er
 		return err
 	}
 	// An index's expressions run with its owner's privileges, and not those of whoever builds it.
-	defer s.view.ActAs(t.Owner)()
+	defer s.view.Maintain(t.Owner)()
 	t.Rows, err = s.tables.BuildIndex(ctx, t.Relation, x)
 	t.Analyzed = t.Analyzed || t.Rows > 0
 	return err

@@ -124,7 +124,7 @@ func (s *Session) buildOnline(ctx context.Context, r *catalog.Relation, indexes 
 			}
 		}
 	}
-	defer s.view.ActAs(r.Owner)()
+	defer s.view.Maintain(r.Owner)()
 	build, err := s.tables.NewBuild(ctx, r, indexes)
 	if err != nil {
 		return 0, err

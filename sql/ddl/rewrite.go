@@ -46,7 +46,7 @@ func (s *Session) validate(ctx context.Context, t *draft, columns []*catalog.Col
 	if t.empty {
 		return nil
 	}
-	defer s.view.ActAs(t.Owner)()
+	defer s.view.Maintain(t.Owner)()
 	s.tables.Meter.Start(table.Validating, t.Relation, "")
 	valid, err := s.validator(ctx, t.Relation, columns, constraints)
 	if err != nil {
@@ -66,7 +66,7 @@ func (s *Session) rewrite(ctx context.Context, t *draft, stored []*catalog.Colum
 	if t.Storage == 0 {
 		return nil
 	}
-	defer s.view.ActAs(t.Owner)()
+	defer s.view.Maintain(t.Owner)()
 	s.tables.Meter.Start(table.Rewriting, t.Relation, "")
 	old := *t.Relation
 	old.Columns, old.Indexes = stored, nil

@@ -483,6 +483,9 @@ func (s *Session) forgetRoles(object catalog.Object, roles []catalog.OID) {
 		if o.OID != s.view.Database().OID {
 			return
 		}
+		for _, l := range o.Languages {
+			strip(&l.ACL)
+		}
 		for i := range o.DefaultACLs {
 			strip(&o.DefaultACLs[i].ACL)
 		}

@@ -259,7 +259,7 @@ func (s *Session) refresh(ctx context.Context, n *pg.RefreshMatViewStmt) error {
 		if err != nil {
 			return err
 		}
-		defer s.view.ActAs(r.Owner)()
+		defer s.view.Maintain(r.Owner)()
 		before := s.view.RelationByOID(r.OID).StorageIDs()
 		if err := s.load(ctx, r, query); err != nil {
 			return err

@@ -211,6 +211,9 @@ func (r *Runtime) Do(language, source string) error {
 		}
 		return pgerr.New(pgerr.UndefinedObject, `language "%s" does not exist`, language)
 	}
+	if err := r.session.View().CheckLanguage(language); err != nil {
+		return err
+	}
 	return r.session.Invoke(nil, func() error {
 		body, err := plpgsql.Compile(r.session, host.Signature{Result: types.Void}, source)
 		if err == nil {

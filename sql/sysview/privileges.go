@@ -17,6 +17,13 @@ import (
 func (c call) objectArg(i int, noun string) (catalog.Object, error) {
 	arg, id := c.args[i], catalog.OID(0)
 	switch reg := map[string]*types.Type{"function": types.RegProcedure, "type": types.RegType}[noun]; {
+	case noun == "language":
+		for name, language := range catalog.LanguageOIDs {
+			if c.types[i] == types.Oid && arg.OID() == language {
+				return c.view.Database().Language(name)
+			}
+		}
+		return c.view.Database().Language(arg.Text())
 	case c.types[i] == types.Oid:
 		id = arg.OID()
 	case noun == "schema":
@@ -178,14 +185,10 @@ func explode(c call) (rows [][]types.Value, _ error) {
 func declarePrivileges(d declarer) {
 	for _, role := range []string{"", "name, ", "oid, "} {
 		for _, object := range []string{"text, ", "oid, "} {
-			for _, noun := range []string{"table", "sequence", "any_column", "schema", "database", "function", "type"} {
+			for _, noun := range []string{"table", "sequence", "any_column", "schema", "database", "function", "type", "language"} {
 				d.function("has_"+noun+"_privilege("+role+object+"text) bool stable", hasPrivilege(noun))
 			}
-			// Nothing can be granted on these: everyone may use the languages, and there is one tablespace.
-			d.function("has_language_privilege("+role+object+"text) bool stable", func(c call) (types.Value, error) {
-				_, _, err := askedPrivileges(c.args[len(c.args)-1].Text(), catalog.Usage)
-				return boolean(true), err
-			})
+			// Nothing can be granted on the one tablespace.
 			d.function("has_tablespace_privilege("+role+object+"text) bool stable", func(c call) (types.Value, error) {
 				role, err := c.roleArg(2)
 				return boolean(c.view.IsSuperuser(role)), err

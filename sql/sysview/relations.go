@@ -2,6 +2,7 @@ package sysview
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -68,8 +69,8 @@ func relationSources() []source {
 			}
 		}), columns: `oid oid, rulename name = _RETURN, *ev_class oid, ev_type char = 1, ev_enabled char = O, is_instead bool = t,
 			ev_qual pg_node_tree = <>, ev_action pg_node_tree`},
-		{oid: pgTrigger, name: "pg_trigger", rows: perRelation(triggerRows), columns: `*oid oid, *tgrelid oid, tgparentid oid, tgname, tgfoid oid,
-			tgtype int2, tgenabled char, tgisinternal bool = f, tgconstrrelid oid, tgconstrindid oid = 0, tgconstraint oid, tgdeferrable bool,
+		{oid: pgTrigger, name: "pg_trigger", rows: perRelation(triggerRows), columns: `oid oid, *tgrelid oid, tgparentid oid, tgname, tgfoid oid,
+			tgtype int2, tgenabled char, tgisinternal bool, tgconstrrelid oid, tgconstrindid oid, tgconstraint oid, tgdeferrable bool,
 			tginitdeferred bool, tgnargs int2, tgattr int2vector, tgargs bytea, tgqual pg_node_tree, tgoldtable, tgnewtable`},
 		{oid: pgPolicy, name: "pg_policy", rows: perRelation(func(o *output, r *catalog.Relation) {
 			for _, p := range r.Policies {
@@ -231,12 +232,42 @@ func constraintRows(o *output) {
 }
 
 func triggerRows(o *output, r *catalog.Relation) {
-	for _, t := range r.Triggers {
-		args := strings.Join(append(slices.Clone(t.Args), ""), "\x00")
-		o.add(oid(t.OID), oid(r.OID), oid(t.Parent), text(t.Name), oid(o.triggerFunction(t)), integer(int(t.Timing)|int(t.Events)|choose(t.ForEachRow, 1, 0)),
-			integer(t.Enabled), oid(t.From), oid(choose(t.Constraint, t.OID, 0)), boolean(t.Deferrable), boolean(t.InitiallyDeferred), integer(len(t.Args)), vector(t.Columns, integer),
-			text(args), tree(deparse.TriggerWhen, 0, t.When), optional(t.OldTable), optional(t.NewTable))
+	// enforced is nil for a user's trigger.
+	add := func(t *catalog.Trigger, enforced *catalog.Constraint) {
+		args, c := strings.Join(append(slices.Clone(t.Args), ""), "\x00"), cmp.Or(enforced, &catalog.Constraint{OID: choose(t.Constraint, t.OID, 0)})
+		o.add(oid(t.OID), oid(r.OID), oid(t.Parent), text(t.Name), oid(t.Function), integer(int(t.Timing)|int(t.Events)|choose(t.ForEachRow, 1, 0)),
+			integer(t.Enabled), boolean(enforced != nil), oid(t.From), oid(c.Index), oid(c.OID), boolean(t.Deferrable), boolean(t.InitiallyDeferred),
+			integer(len(t.Args)), vector(t.Columns, integer), text(args), tree(deparse.TriggerWhen, 0, t.When), optional(t.OldTable), optional(t.NewTable))
 	}
+	internal := func(c *catalog.Constraint, place int, prefix, function string, events catalog.Event, other catalog.OID, defers bool) {
+		add(&catalog.Trigger{
+			OID: c.Triggers[place], Name: fmt.Sprint(prefix, c.Triggers[place]), Function: supportOID(function), Events: events, ForEachRow: true,
+			Enabled: choose[byte](r.ForeignKeysOff && other != 0, 'D', 'O'), From: other, Deferrable: defers && c.Deferrable, InitiallyDeferred: defers && c.InitiallyDeferred,
+		}, c)
+	}
+	for _, t := range r.Triggers {
+		add(t, nil)
+	}
+	for _, c := range r.Constraints {
+		if c.References != nil {
+			internal(c, 2, "RI_ConstraintTrigger_c_", "RI_FKey_check_ins", catalog.OnInsert, c.References.Table, true)
+			internal(c, 3, "RI_ConstraintTrigger_c_", "RI_FKey_check_upd", catalog.OnUpdate, c.References.Table, true)
+		} else if len(c.Triggers) > 0 {
+			internal(c, 0, choose(c.Kind == catalog.PrimaryKey, "PK", "Unique")+"_ConstraintTrigger_", "unique_key_recheck", catalog.OnInsert|catalog.OnUpdate, 0, true)
+		}
+	}
+	for _, child := range o.view.Referencing(r.OID) {
+		for _, c := range child.ForeignKeysTo(r.OID) {
+			if to := c.References; c.Parent == 0 {
+				internal(c, 0, "RI_ConstraintTrigger_a_", actionFunction(to.OnDelete, "del"), catalog.OnDelete, child.OID, to.OnDelete == catalog.NoAction)
+				internal(c, 1, "RI_ConstraintTrigger_a_", actionFunction(to.OnUpdate, "upd"), catalog.OnUpdate, child.OID, to.OnUpdate == catalog.NoAction)
+			}
+		}
+	}
+}
+
+func actionFunction(a catalog.Action, event string) string {
+	return "RI_FKey_" + strings.ToLower(strings.ReplaceAll(actions[a], " ", "")) + "_" + event
 }
 
 // classOf returns the catalog that lists an object or a part, and its OID there. A composite type goes by its row type.

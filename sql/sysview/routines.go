@@ -12,8 +12,6 @@ import (
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
-var languages = map[string]catalog.OID{"internal": 12, "sql": 14, "plpgsql": 13500}
-
 func routineSources() []source {
 	return []source{
 		{oid: pgProc, name: "pg_proc", rows: procRows, columns: `*oid oid, proname, pronamespace oid, proowner oid, prolang oid, procost float4,
@@ -46,10 +44,11 @@ func routineSources() []source {
 		}},
 		{oid: 2612, name: "pg_language", rows: func(o *output) {
 			for _, name := range []string{"internal", "sql", "plpgsql"} {
-				o.add(oid(languages[name]), text(name), boolean(name == "plpgsql"), boolean(name != "internal"))
+				l, _ := o.view.Database().Language(name) // It is one of LanguageOIDs.
+				o.add(oid(l.OID), text(name), boolean(name == "plpgsql"), boolean(name != "internal"), o.acl(l.ACL))
 			}
 		}, columns: `oid oid, lanname, lanowner oid = 10, lanispl bool, lanpltrusted bool, lanplcallfoid oid = 0, laninline oid = 0,
-			lanvalidator oid = 0, lanacl aclitem[] = null`},
+			lanvalidator oid = 0, lanacl aclitem[]`},
 	}
 }
 
@@ -136,7 +135,7 @@ func procRows(o *output) {
 		inputs := f.Inputs()
 		moded := slices.ContainsFunc(f.Params, func(p catalog.Param) bool { return p.Mode != 'i' })
 		named := slices.ContainsFunc(f.Params, func(p catalog.Param) bool { return p.Name != "" })
-		o.add(oid(f.OID), text(f.Name), oid(f.Parent), oid(f.Owner), oid(languages[f.Language]), types.NewFloat(float64(f.Cost)), types.NewFloat(float64(f.Rows)),
+		o.add(oid(f.OID), text(f.Name), oid(f.Parent), oid(f.Owner), oid(catalog.LanguageOIDs[f.Language]), types.NewFloat(float64(f.Cost)), types.NewFloat(float64(f.Rows)),
 			oid(variadic), integer(f.Kind), boolean(f.SecurityDefiner), boolean(f.Leakproof), boolean(f.Strict), boolean(f.ReturnsSet),
 			integer(f.Volatility), integer(f.Parallel), integer(len(inputs)), integer(len(defaults)), oid(f.Result), vector(inputs, oid),
 			when(moded, array(f.Params, func(p catalog.Param) types.Value { return oid(p.Type) })),

@@ -105,9 +105,12 @@ func ioStem(t *types.Type) string {
 
 const firstSupportOID = 7000
 
-// supportFunctions lists the names that pg_type gives for reading and writing values. They cannot be called.
+// supportFunctions lists the names that pg_type gives for reading and writing values, and pg_trigger for enforcing constraints. They cannot be called.
 var supportFunctions = sync.OnceValue(func() []string {
-	names := []string{"array_subscript_handler"}
+	names := []string{"array_subscript_handler", "unique_key_recheck", "RI_FKey_check_ins", "RI_FKey_check_upd"}
+	for _, action := range []catalog.Action{catalog.Cascade, catalog.Restrict, catalog.SetNull, catalog.SetDefault, catalog.NoAction} {
+		names = append(names, actionFunction(action, "del"), actionFunction(action, "upd"))
+	}
 	stems := append(each(types.All(), ioStem), "domain_", "enum_", "range_", "multirange_")
 	for _, stem := range stems {
 		names = append(names, stem+"in", stem+"out", stem+"recv", stem+"send")

@@ -56,7 +56,7 @@ var (
 
 	// These appear in the columns of pg_catalog. The vectors are arrays that start at 0.
 	XID        = define(Type{OID: 28, Name: "xid", Category: 'U', Len: 4, codec: oidCodec}, 1011)
-	ACLItem    = define(Type{OID: 1033, Name: "aclitem", Category: 'U', Len: 16, codec: textCodec}, 1034)
+	ACLItem    = define(Type{OID: 1033, Name: "aclitem", Category: 'U', Len: 16, codec: aclItemCodec}, 1034)
 	NodeTree   = define(Type{OID: 194, Name: "pg_node_tree", Category: 'Z', Len: -1, Collation: DefaultCollation, codec: textCodec}, 0)
 	Int2Vector = define(Type{OID: 22, Name: "int2vector", Category: 'A', Len: -1, Elem: Int2, codec: vectorCodec}, 1006)
 	OidVector  = define(Type{OID: 30, Name: "oidvector", Category: 'A', Len: -1, Elem: Oid, codec: vectorCodec}, 1013)

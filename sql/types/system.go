@@ -48,3 +48,30 @@ func parseTID(_ *Env, t *Type, s string) (Value, error) {
 	b := block.FillBytes(make([]byte, max(tidSize-offsetSize, len(block.Bytes()))))
 	return NewBytes(binary.BigEndian.AppendUint16(b, uint16(offset))), nil
 }
+
+var aclItemCodec = func() codec {
+	c := textCodec
+	c.parse = parseACLItem
+	return c
+}()
+
+var aclItemSyntax = regexp.MustCompile(`^("(?:[^"]|"")+"|\w*)=((?:[arwdDxtXUCTcsAm]\*?)*)(?:/("(?:[^"]|"")+"|\w+))?$`)
+
+func parseACLItem(env *Env, t *Type, s string) (Value, error) {
+	parts := aclItemSyntax.FindStringSubmatch(s)
+	if parts == nil {
+		return Null, syntaxError(t, s)
+	}
+	for _, role := range []string{parts[1], parts[3]} {
+		if role == "" || env == nil || env.Catalog == nil {
+			continue
+		}
+		if role[0] != '"' {
+			role = `"` + role + `"` // Its case counts.
+		}
+		if _, err := env.Catalog.ObjectOID(RegRole, role); err != nil {
+			return Null, err
+		}
+	}
+	return NewText(s), nil
+}
