@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/spandreldb/spandrel/kv/wire"
 )
@@ -20,6 +21,8 @@ type Loader struct {
 	size    int
 	batches Timestamp
 	sending chan error
+	// A gentle loader has begun at started, and last rested until rested.
+	started, rested time.Time
 }
 
 // Load returns a loader, for keys in any order, in spans that nothing has written to before.
@@ -27,11 +30,30 @@ type Loader struct {
 // makes it reachable with an ordinary write, and never uses the spans again if that is undone.
 func (t *Txn) Load() *Loader { return &Loader{db: t.db} }
 
+// A gentle loader sends small batches, one at a time. After its first sprint it rests for as long as it works.
+const gentleBatch, sprint = 96 << 10, time.Second
+
+// LoadGently is Load for storage that is filled while its ranges and nodes serve others, whom it must not hold up.
+func (t *Txn) LoadGently() *Loader { return &Loader{db: t.db, started: time.Now(), rested: time.Now()} }
+
+func (l *Loader) rest(ctx context.Context) error {
+	if err := l.Finish(ctx); err != nil {
+		return err
+	}
+	if time.Since(l.started) > sprint {
+		time.Sleep(min(time.Since(l.rested), sprint))
+	}
+	l.rested = time.Now()
+	return nil
+}
+
 // Add loads a pair. Add or Finish returns a *DuplicateError if a key is given twice.
 func (l *Loader) Add(ctx context.Context, key, value []byte) error {
 	const perItem = 32
 	l.items = append(l.items, wire.Item{Key: l.arena.copy(key), Value: l.arena.copy(value), Change: wire.Put})
-	if l.size += perItem + len(key) + len(value); l.size < loadBatch {
+	if l.size += perItem + len(key) + len(value); l.size >= gentleBatch && !l.started.IsZero() {
+		return l.rest(ctx)
+	} else if l.size < loadBatch {
 		return nil
 	}
 	return l.flush(ctx)

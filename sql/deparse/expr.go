@@ -328,9 +328,9 @@ func (p *printer) subLink(n *pg.SubLink) piece {
 	var test string
 	switch n.SubLinkType {
 	case pg.SubLinkType_EXPR_SUBLINK:
-		return piece{"(" + p.query(n.Subselect.GetSelectStmt()) + ")", subquery}
+		return piece{"(" + p.sublink(n) + ")", subquery}
 	case pg.SubLinkType_ARRAY_SUBLINK:
-		return piece{"ARRAY(" + p.query(n.Subselect.GetSelectStmt()) + ")", subquery}
+		return piece{"ARRAY(" + p.sublink(n) + ")", subquery}
 	case pg.SubLinkType_EXISTS_SUBLINK:
 		test = "EXISTS"
 	default:
@@ -345,7 +345,7 @@ func (p *printer) subLink(n *pg.SubLink) piece {
 			test += " " + lastName(n.OperName) + " " + quantifier
 		}
 	}
-	return piece{"(" + test + " (" + p.query(n.Subselect.GetSelectStmt()) + "))", subquery}
+	return piece{"(" + test + " (" + p.sublink(n) + "))", subquery}
 }
 
 // indirection prints an expression with subscripts and names of fields after it.

@@ -18,6 +18,8 @@ type printer struct {
 	indent int
 	// results, if set, replaces the names of the next query's results.
 	results []string
+	// unnamed says that nothing uses the names of the next query's results.
+	unnamed bool
 
 	// levels holds the sources of the enclosing queries, innermost last.
 	levels  [][]*bind.Source

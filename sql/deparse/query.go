@@ -15,21 +15,28 @@ import (
 // The clauses of a query end their keywords in one column, a step in from where it starts.
 const step = 8
 
+// sublink prints the query of an expression.
+func (p *printer) sublink(n *pg.SubLink) string {
+	p.unnamed = true
+	return p.query(n.Subselect.GetSelectStmt())
+}
+
 func (p *printer) query(n *pg.SelectStmt) string {
-	indent, ctes, names := p.indent, p.ctes, p.results
+	indent, ctes, names, unnamed := p.indent, p.ctes, p.results, p.unnamed
 	defer func() { p.indent, p.ctes = indent, ctes }()
-	p.results = nil
+	p.results, p.unnamed = nil, false
 	text := p.with(n.WithClause)
 	p.enter(p.sourcesOf(n.FromClause...))
 	defer p.leave()
 	var targets []target
 	switch {
 	case n.Op != pg.SetOperation_SETOP_NONE:
-		p.results = names
+		p.results, p.unnamed = names, unnamed
 		text += p.arm(n, n.Larg) + p.line(0) + strings.TrimPrefix(n.Op.String(), "SETOP_")
 		if n.All {
 			text += " ALL"
 		}
+		p.results, p.unnamed = names, true
 		text += p.line(0) + p.arm(n, n.Rarg)
 		p.indent += step
 	case n.ValuesLists != nil:
@@ -42,6 +49,11 @@ func (p *printer) query(n *pg.SelectStmt) string {
 		}
 		if names == nil {
 			names = p.notes.Outputs[n]
+		}
+		for i := range targets {
+			if unnamed && targets[i].name == "" {
+				targets[i].name = "?column?"
+			}
 		}
 		text += p.selection(n, targets, names)
 	}

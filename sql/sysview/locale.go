@@ -21,6 +21,7 @@ func localeSources() []source {
 				o.add(integer(int(c.DictionaryOID)), text(c.Dictionary), when(c != tsearch.Simple, text("language = '"+c.Name+"', stopwords = '"+c.Name+"'")))
 			}
 		}, columns: "oid oid, dictname, dictnamespace oid = 11, dictowner oid = 10, dicttemplate oid = 0, dictinitoption text"},
+		{oid: 3603, name: "pg_ts_config_map", columns: "mapcfg oid, maptokentype int4, mapseqno int4, mapdict oid"},
 		{oid: 3601, name: "pg_ts_parser", rows: func(o *output) { o.add(text("default")) }, columns: `oid oid = 3722, prsname, prsnamespace oid = 11,
 			prsstart regproc = -, prstoken regproc = -, prsend regproc = -, prsheadline regproc = -, prslextype regproc = -`},
 		{name: "pg_timezone_names", live: true, columns: "name text, abbrev text, utc_offset interval, is_dst bool", rows: func(o *output) {
