@@ -11,12 +11,18 @@ import (
 )
 
 func benchCommand() *cobra.Command {
-	var config bench.Config
+	var (
+		config  bench.Config
+		row     bench.Row
+		scripts []string
+		suite   bool
+	)
 	cmd := &cobra.Command{
 		Use:   "bench SPANDREL_URL POSTGRES_URL",
-		Short: "Compare Spandrel with PostgreSQL under pgbench",
-		Long: `Load pgbench's tables into both databases, replacing any that are there. Then run pgbench on them in
-turns, and print the medians and their ratios. pgbench must be on the PATH.
+		Short: "Compare Spandrel with PostgreSQL",
+		Long: `Load the scripts' tables into both databases, REPLACING any of the same names: use scratch databases. Then
+run the scripts on them in turns, and print the medians and their ratios. pgbench must be on the PATH, and
+sysbench for the oltp scripts.
 
 To keep a password off this command's own line, leave it out of the URL: Spandrel's is read from
 SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE, and either may come from PGPASSWORD or ~/.pgpass.`,
@@ -26,16 +32,27 @@ SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE, and either may come from PGPASSWORD
 			if config.SpandrelPassword, err = secret(passwordVariable); err != nil {
 				return err
 			}
+			for _, row.Script = range scripts {
+				config.Rows = append(config.Rows, row)
+			}
+			if suite {
+				config.Rows = bench.Suite
+			}
 			return bench.Run(untilSignalled(), config, os.Stdout, os.Stderr)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&config.Scripts, "script", bench.Scripts[:2], "pgbench's built-in scripts: "+strings.Join(bench.Scripts, ", "))
-	flags.StringVar(&config.Mode, "mode", bench.Modes[0], "the protocol mode: "+strings.Join(bench.Modes, ", "))
-	flags.IntVar(&config.Scale, "scale", 10, "pgbench's scale: 100,000 accounts each")
-	flags.IntVar(&config.Clients, "clients", 16, "concurrent connections")
+	flags.StringSliceVar(&scripts, "script", []string{"tpcb-like", "select-only"}, "any of "+strings.Join(bench.Scripts(), ", "))
+	flags.BoolVar(&suite, "suite", false, "run every script, some in several ways")
+	flags.IntVar(&row.Ranges, "ranges", 1, "cut Spandrel's pgbench_accounts into so many ranges, and scatter them")
+	flags.StringVar(&row.Mode, "mode", bench.Modes[0], "pgbench's protocol mode: "+strings.Join(bench.Modes, ", "))
+	flags.IntVar(&config.Scale, "scale", 10, "pgbench's scale, or the number of warehouses")
+	flags.IntVar(&row.Clients, "clients", 16, "concurrent connections")
 	flags.IntVar(&config.Rounds, "rounds", 3, "runs of each script on each server")
 	flags.DurationVar(&config.Duration, "time", 10*time.Second, "the length of one run")
 	flags.BoolVar(&config.SkipLoad, "skip-load", false, "use the tables that are there")
+	for _, flag := range []string{"script", "mode", "clients", "ranges"} {
+		cmd.MarkFlagsMutuallyExclusive("suite", flag)
+	}
 	return cmd
 }

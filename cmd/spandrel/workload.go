@@ -70,7 +70,7 @@ Then run the five transactions with no think time, print their rates and latenci
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			ctx := untilSignalled()
-			server, err := pgx.ParseConfig(cmp.Or(*url, os.Getenv("SPANDREL_URL")))
+			server, err := pgx.ParseConfig(shell.WithDefaults(cmp.Or(*url, os.Getenv("SPANDREL_URL"))))
 			if err != nil {
 				return err
 			}

@@ -1,57 +1,112 @@
-// Package bench compares Spandrel with PostgreSQL under stock pgbench.
+// Package bench compares Spandrel with PostgreSQL.
 //
-// Both servers get the same arguments. They run in turns, never at once, and swap places each round,
+// Both servers get the same work. They run in turns, never at once, and swap places each round,
 // so that a machine whose speed drifts favours neither. A run with a failed transaction is an error.
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"slices"
-	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
-
-	"github.com/spandreldb/spandrel/internal/bench/pgbench"
 )
 
-// Scripts and Modes are the names of pgbench's built-in scripts and protocol modes.
-var (
-	Scripts = []string{"tpcb-like", "select-only", "simple-update"}
-	Modes   = []string{"prepared", "extended", "simple"}
-)
+// Modes are pgbench's protocol modes.
+var Modes = []string{"prepared", "extended", "simple"}
+
+// A Row is one line of a comparison.
+type Row struct {
+	Script  string
+	Mode    string
+	Clients int
+	Ranges  int // over which Spandrel's pgbench_accounts is scattered
+}
+
+// Suite is the table of docs/performance.md. Scattered rows come last, as they leave the leaders spread.
+var Suite = []Row{
+	{"tpcb-like", "prepared", 16, 1}, {"tpcb-like", "simple", 16, 1}, {"tpcb-like", "prepared", 200, 1}, {"tpcb-like", "prepared", 1, 1},
+	{"select-only", "prepared", 16, 1}, {"select-only", "simple", 16, 1},
+	{"oltp_read_write", "", 16, 1}, {"oltp_insert", "", 16, 1}, {"tpcc", "", 16, 1},
+	{"load", "", 1, 1}, {"copy", "", 1, 1}, {"create-index", "", 1, 1}, {"aggregate", "", 1, 1},
+	{"select-only", "prepared", 16, 16}, {"tpcb-like", "prepared", 16, 16},
+}
+
+func (r Row) String() string {
+	parts := []string{r.Script}
+	if scripts[r.Script].tables == pgbenchTables {
+		parts = append(parts, r.Mode)
+	}
+	if !scripts[r.Script].bulk {
+		parts = append(parts, fmt.Sprint(r.Clients, " at a time"))
+	}
+	if r.Ranges > 1 {
+		parts = append(parts, fmt.Sprint(r.Ranges, " ranges"))
+	}
+	return strings.Join(parts, ", ")
+}
 
 // Config describes a comparison.
 type Config struct {
 	SpandrelURL, PostgresURL string
 	SpandrelPassword         string // for when its URL has none
-	Scripts                  []string
-	Mode                     string
-	Scale, Clients, Rounds   int
+	Rows                     []Row
+	Scale, Rounds            int
 	Duration                 time.Duration // of one run
 	SkipLoad                 bool
 }
 
 func (c Config) validate() error {
+	for _, row := range c.Rows {
+		script, known := scripts[row.Script]
+		switch onPgbench := script.tables == pgbenchTables; {
+		case !known:
+			return fmt.Errorf("each script must be one of %v", Scripts())
+		case onPgbench && !slices.Contains(Modes, row.Mode):
+			return fmt.Errorf("the mode must be one of %v", Modes)
+		case min(row.Clients, row.Ranges) < 1:
+			return errors.New("clients and ranges must be at least 1")
+		case !onPgbench && row.Ranges > 1:
+			return fmt.Errorf("%s does not run on pgbench_accounts, which is what is cut into ranges", row.Script)
+		}
+	}
 	switch {
-	case !slices.Contains(Modes, c.Mode):
-		return fmt.Errorf("the mode must be one of %v", Modes)
-	case len(c.Scripts) == 0, slices.ContainsFunc(c.Scripts, func(s string) bool { return !slices.Contains(Scripts, s) }):
-		return fmt.Errorf("each script must be one of %v", Scripts)
-	case min(c.Scale, c.Clients, c.Rounds) < 1:
-		return errors.New("scale, clients and rounds must be at least 1")
+	case min(c.Scale, c.Rounds, len(c.Rows)) < 1:
+		return errors.New("the scale, the rounds and the number of scripts must be at least 1")
 	case c.Duration < time.Second || c.Duration%time.Second != 0:
 		return errors.New("the duration must be a whole number of seconds, at least 1s")
 	}
 	return nil
 }
 
-type server struct {
-	name string
-	pgbench.Server
+// A sample is the result of one run: transactions or rows a second, and latencies if it has them.
+type sample struct {
+	rate     float64
+	p50, p99 time.Duration
+}
+
+func sampleOf(rate float64, latencies []time.Duration) sample {
+	if len(latencies) == 0 {
+		return sample{rate: rate}
+	}
+	slices.Sort(latencies)
+	return sample{rate, latencies[len(latencies)/2], latencies[len(latencies)*99/100]}
+}
+
+func (s sample) latencies() string {
+	if s.p99 == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.2f / %.2f", s.p50.Seconds()*1000, s.p99.Seconds()*1000)
+}
+
+// median returns the run with the middle rate, or the slower of two.
+func median(samples []sample) sample {
+	return slices.SortedFunc(slices.Values(samples), func(a, b sample) int { return cmp.Compare(a.rate, b.rate) })[(len(samples)-1)/2]
 }
 
 // Run loads both servers, measures them, and prints each run to progress and the medians to out.
@@ -59,58 +114,42 @@ func Run(ctx context.Context, c Config, out, progress io.Writer) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	servers := [2]server{
-		{"Spandrel", pgbench.Server{URL: c.SpandrelURL, Password: c.SpandrelPassword}},
-		{"PostgreSQL", pgbench.Server{URL: c.PostgresURL}},
+	ours, err := newServer("Spandrel", c.SpandrelURL, c.SpandrelPassword, c)
+	if err != nil {
+		return err
 	}
-	if !c.SkipLoad {
-		for _, s := range servers {
-			start := time.Now()
-			if err := s.Init(ctx, c.Scale); err != nil {
-				return err
-			}
-			fmt.Fprintf(progress, "%s loaded scale %d in %.1f s\n", s.name, c.Scale, time.Since(start).Seconds())
-		}
+	theirs, err := newServer("PostgreSQL", c.PostgresURL, "", c)
+	if err != nil {
+		return err
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "script\tSpandrel\tPostgreSQL\tratio")
-	for _, script := range c.Scripts {
-		rates, err := c.measure(ctx, servers, script, progress)
+	fmt.Fprintln(table, "workload\tSpandrel\tPostgreSQL\tratio\tSpandrel p50 / p99 ms\tPostgreSQL p50 / p99 ms")
+	for _, row := range c.Rows {
+		if err := errors.Join(ours.load(ctx, row, progress), theirs.load(ctx, row, progress), ours.scatter(ctx, row.Ranges)); err != nil {
+			return err
+		}
+		samples, err := measure(ctx, [2]*server{ours, theirs}, row, progress)
 		if err != nil {
 			return err
 		}
-		ours, theirs := median(rates[0]), median(rates[1])
-		fmt.Fprintf(table, "%s\t%.0f\t%.0f\t%.2fx\n", script, ours, theirs, ours/theirs)
+		a, b := median(samples[0]), median(samples[1])
+		fmt.Fprintf(table, "%v\t%.0f\t%.0f\t%.2fx\t%s\t%s\n", row, a.rate, b.rate, a.rate/b.rate, a.latencies(), b.latencies())
 	}
-	fmt.Fprintf(out, "Transactions a second: median of %d runs of %v, %d clients, %s mode\n",
-		c.Rounds, c.Duration, c.Clients, c.Mode)
+	fmt.Fprintf(out, "Transactions or rows a second, at scale %d: the median of %d runs, of %v where they are timed\n", c.Scale, c.Rounds, c.Duration)
 	return table.Flush()
 }
 
-func (c Config) measure(ctx context.Context, servers [2]server, script string, progress io.Writer) ([2][]float64, error) {
-	args := []string{
-		"--builtin", script, "--protocol", c.Mode, "--time", strconv.Itoa(int(c.Duration.Seconds())),
-		"--client", strconv.Itoa(c.Clients), "--jobs", strconv.Itoa(min(c.Clients, runtime.NumCPU())),
-	}
-	var rates [2][]float64
-	for round := range c.Rounds {
+func measure(ctx context.Context, servers [2]*server, row Row, progress io.Writer) (samples [2][]sample, err error) {
+	for round := range servers[0].Rounds {
 		for turn := range servers {
 			i := (round + turn) % len(servers)
-			result, err := servers[i].Run(ctx, args...)
+			result, err := scripts[row.Script].run(servers[i], ctx, row)
 			if err != nil {
-				return rates, err
+				return samples, fmt.Errorf("%v on %s: %w", row, servers[i].name, err)
 			}
-			if result.Failed > 0 {
-				return rates, fmt.Errorf("%d %s transactions failed on %s", result.Failed, script, servers[i].name)
-			}
-			fmt.Fprintf(progress, "%s, round %d: %s %.0f\n", script, round+1, servers[i].name, result.TPS)
-			rates[i] = append(rates[i], result.TPS)
+			fmt.Fprintf(progress, "%v, round %d: %s %.0f\n", row, round+1, servers[i].name, result.rate)
+			samples[i] = append(samples[i], result)
 		}
 	}
-	return rates, nil
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	return samples, nil
 }

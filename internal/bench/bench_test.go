@@ -1,9 +1,34 @@
 package bench
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 func TestMedian(t *testing.T) {
-	if odd, even := median([]float64{9, 1, 2}), median([]float64{9, 1, 2, 4}); odd != 2 || even != 3 {
+	runs := []sample{{rate: 9}, {rate: 1}, {rate: 2, p99: 7}, {rate: 4}}
+	if odd, even := median(runs[:3]), median(runs); odd != runs[2] || even != runs[2] {
 		t.Errorf("got %v and %v", odd, even)
+	}
+}
+
+func TestTheSuiteIsValid(t *testing.T) {
+	if err := (Config{Rows: Suite, Scale: 1, Rounds: 1, Duration: time.Second}).validate(); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestSysbenchReport(t *testing.T) {
+	got, err := parseSysbench(`Latency histogram (values are in milliseconds)
+       value  ------------- distribution ------------- count
+       0.500 |****************                         40
+       1.250 |**************************************** 58
+      30.000 |*                                        2
+
+SQL statistics:
+    transactions:                        100    (812.50 per sec.)
+`)
+	if want := (sample{812.5, 1250 * time.Microsecond, 30 * time.Millisecond}); got != want || err != nil {
+		t.Errorf("got %v (%v)", got, err)
 	}
 }

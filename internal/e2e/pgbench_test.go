@@ -61,7 +61,7 @@ func TestBenchPrintsARatio(t *testing.T) {
 	needPgbench(t)
 	url := startCluster(t, 1).Nodes[0].URL
 	out, err := spandrel(t, "bench", url, url, "--scale=1", "--clients=2", "--rounds=1", "--time=1s", "--script=select-only").CombinedOutput()
-	if err != nil || !regexp.MustCompile(`select-only +[1-9]\d* +[1-9]\d* +\d+\.\d\dx`).Match(out) {
+	if err != nil || !regexp.MustCompile(`select-only, prepared, 2 at a time +[1-9]\d* +[1-9]\d* +\d+\.\d\dx`).Match(out) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 }

@@ -27,9 +27,9 @@ const (
 	lookupTimeout = 2 * time.Second
 )
 
-// withDefaults completes a database's name, or nothing, with a new node's address and superuser,
+// WithDefaults completes a database's name, or nothing, with a new node's address and superuser,
 // where libpq's variables do not say otherwise. A URL or a list of settings means what it does to libpq.
-func withDefaults(target string) string {
+func WithDefaults(target string) string {
 	if strings.Contains(target, "://") || strings.Contains(target, "=") {
 		return target
 	}
@@ -47,7 +47,7 @@ func withDefaults(target string) string {
 
 // Connect opens a shell on a URL or a database. password is used if neither that nor libpq's variables give one.
 func Connect(ctx context.Context, target, password string, out, messages io.Writer) (*Shell, error) {
-	config, err := pgconn.ParseConfig(withDefaults(target))
+	config, err := pgconn.ParseConfig(WithDefaults(target))
 	if err != nil {
 		return nil, err
 	}

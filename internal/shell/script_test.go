@@ -61,7 +61,7 @@ func TestLibpqVariablesOutrankTheDefaults(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	for target, want := range map[string]string{"": "port=5440 dbname=postgres", "it's": `port=5440 dbname=postgres dbname='it\'s'`, "host=x": "host=x"} {
-		if got := withDefaults(target); got != want {
+		if got := WithDefaults(target); got != want {
 			t.Errorf("%q: got %q, want %q", target, got, want)
 		}
 	}

@@ -13,10 +13,12 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // A Result is what pgbench reports of a run.
@@ -41,6 +43,33 @@ func (s Server) Run(ctx context.Context, args ...string) (Result, error) {
 		return Result{}, err
 	}
 	return parse(report)
+}
+
+// Sample is Run, and also returns the latencies of one transaction in twenty.
+func (s Server) Sample(ctx context.Context, args ...string) (result Result, latencies []time.Duration, err error) {
+	dir, err := os.MkdirTemp("", "spandrel-bench-")
+	if err != nil {
+		return result, nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if result, err = s.Run(ctx, append(args, "--log", "--sampling-rate=0.05", "--log-prefix", filepath.Join(dir, "log"))...); err != nil {
+		return result, nil, err
+	}
+	logs, err := os.ReadDir(dir)
+	for _, entry := range logs {
+		log, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return result, nil, err
+		}
+		for line := range strings.Lines(string(log)) {
+			var client, transaction int
+			var microseconds time.Duration
+			if _, err := fmt.Sscan(line, &client, &transaction, &microseconds); err == nil { // A failed one has a word there.
+				latencies = append(latencies, microseconds*time.Microsecond)
+			}
+		}
+	}
+	return result, latencies, err
 }
 
 func (s Server) output(ctx context.Context, args ...string) (string, error) {

@@ -1,0 +1,143 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/spandreldb/spandrel/internal/workload/tpcc"
+)
+
+// tables are what one or more scripts need loaded.
+type tables struct {
+	name string
+	load func(*server, context.Context) error
+}
+
+var (
+	pgbenchTables  = &tables{"pgbench's tables", func(s *server, ctx context.Context) error { return s.pgbench.Init(ctx, s.Scale) }}
+	sysbenchTables = &tables{"sysbench's tables", (*server).loadSysbench}
+	tpccTables     = &tables{"TPC-C", (*server).loadTPCC}
+	updatedTable   = &tables{"a table updated three times", (*server).loadUpdated}
+)
+
+var scripts = map[string]struct {
+	tables *tables
+	run    func(*server, context.Context, Row) (sample, error)
+	bulk   bool // it is one statement, and counts rows
+}{
+	"tpcb-like":       {pgbenchTables, (*server).runPgbench, false},
+	"select-only":     {pgbenchTables, (*server).runPgbench, false},
+	"simple-update":   {pgbenchTables, (*server).runPgbench, false},
+	"oltp_read_write": {sysbenchTables, (*server).runSysbench, false},
+	"oltp_insert":     {sysbenchTables, (*server).runSysbench, false},
+	"tpcc":            {tpccTables, (*server).runTPCC, false},
+	"load":            {nil, (*server).runLoad, true},
+	"copy":            {nil, (*server).runCopy, true},
+	"create-index":    {updatedTable, (*server).runCreateIndex, true},
+	"aggregate":       {updatedTable, (*server).runAggregate, true},
+}
+
+// Scripts lists what can be compared.
+func Scripts() []string { return slices.Sorted(maps.Keys(scripts)) }
+
+func (s *server) runPgbench(ctx context.Context, row Row) (sample, error) {
+	result, latencies, err := s.pgbench.Sample(ctx,
+		"--builtin", row.Script, "--protocol", row.Mode, "--time", strconv.Itoa(int(s.Duration.Seconds())),
+		"--client", strconv.Itoa(row.Clients), "--jobs", strconv.Itoa(min(row.Clients, runtime.NumCPU())))
+	if err == nil && result.Failed > 0 {
+		err = fmt.Errorf("%d transactions failed", result.Failed)
+	}
+	return sampleOf(result.TPS, latencies), err
+}
+
+func (s *server) loadTPCC(ctx context.Context) error {
+	return tpcc.Load(ctx, s.config, tpcc.Config{Warehouses: s.Scale, Clients: 1, Duration: s.Duration, Replace: true}, io.Discard)
+}
+
+func (s *server) runTPCC(ctx context.Context, row Row) (sample, error) {
+	result, err := tpcc.Run(ctx, s.config, tpcc.Config{Warehouses: s.Scale, Clients: row.Clients, Duration: s.Duration})
+	if err != nil {
+		return sample{}, err
+	}
+	latencies := slices.Concat(result.Latencies[:]...)
+	return sampleOf(float64(len(latencies))/result.Elapsed.Seconds(), latencies), nil
+}
+
+func timed(rows int, work func() error) (sample, error) {
+	start := time.Now()
+	err := work()
+	return sample{rate: float64(rows) / time.Since(start).Seconds()}, err
+}
+
+func (s *server) runLoad(ctx context.Context, _ Row) (sample, error) {
+	return timed(s.Scale*accountsPerScale, func() error { return s.pgbench.Init(ctx, s.Scale) })
+}
+
+const (
+	bulkPerScale = 50_000
+	createBulk   = "DROP TABLE IF EXISTS %[1]s; CREATE TABLE %[1]s (id int PRIMARY KEY, kind int, name text, at timestamptz)"
+)
+
+func (s *server) bulkRows() int { return s.Scale * bulkPerScale }
+
+func (s *server) bulkData() io.Reader {
+	var data bytes.Buffer
+	random := rand.New(rand.NewPCG(1, 1))
+	for id := 1; id <= s.bulkRows(); id++ {
+		fmt.Fprintf(&data, "%d\t%d\t%016x%016x\t2025-01-01 00:00:%02d+00\n", id, id%1000, random.Uint64(), random.Uint64(), id%60)
+	}
+	return &data
+}
+
+// runCopy includes a read of the last row, which waits for all that the commit left to do.
+func (s *server) runCopy(ctx context.Context, _ Row) (result sample, err error) {
+	if err := s.exec(ctx, fmt.Sprintf(createBulk, "bench_copy"), "INSERT INTO bench_copy VALUES (0)"); err != nil {
+		return result, err
+	}
+	data := s.bulkData()
+	return timed(s.bulkRows(), func() error {
+		return s.connected(ctx, func(conn *pgx.Conn) error {
+			if _, err := conn.PgConn().CopyFrom(ctx, data, "COPY bench_copy FROM STDIN"); err != nil {
+				return err
+			}
+			return conn.QueryRow(ctx, "SELECT FROM bench_copy WHERE id = $1", s.bulkRows()).Scan()
+		})
+	})
+}
+
+func (s *server) loadUpdated(ctx context.Context) error {
+	if err := s.exec(ctx, fmt.Sprintf(createBulk, "bench_updated")); err != nil {
+		return err
+	}
+	err := s.connected(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.PgConn().CopyFrom(ctx, s.bulkData(), "COPY bench_updated FROM STDIN")
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	const update = "UPDATE bench_updated SET kind = kind + 1"
+	return s.exec(ctx, update, update, update, "SELECT count(*) FROM bench_updated")
+}
+
+func (s *server) runCreateIndex(ctx context.Context, _ Row) (sample, error) {
+	result, err := timed(s.bulkRows(), func() error { return s.exec(ctx, "CREATE INDEX bench_name ON bench_updated (name)") })
+	if err != nil {
+		return result, err
+	}
+	return result, s.exec(ctx, "DROP INDEX bench_name")
+}
+
+func (s *server) runAggregate(ctx context.Context, _ Row) (sample, error) {
+	return timed(s.bulkRows(), func() error { return s.exec(ctx, "SELECT count(*), sum(kind), max(at) FROM bench_updated") })
+}
