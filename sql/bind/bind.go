@@ -41,6 +41,8 @@ type Options struct {
 	Params []*types.Type
 	// Closed refuses a parameter that Params does not have.
 	Closed bool
+	// ParamCollation, if not nil, is that of the parameters whose types have one.
+	ParamCollation *types.Collation
 	// Cursor asks for Statement.Positions.
 	Cursor bool
 	// Variable resolves a name such as a or a.b to a parameter, which it numbers from 1, and its type.

@@ -6,6 +6,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/builtin/ranges"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/tree"
@@ -33,7 +34,10 @@ func (b *binder) call(m *builtin.Match, given []*tree.Expr, at int32) *tree.Expr
 		}
 	}
 	b.use(m.Func.OID, 0)
-	return b.collate(e)
+	if b.collate(e).Collation == types.Indeterminate && m.Func.UsesCollation() {
+		b.check(at, types.ErrIndeterminate)
+	}
+	return e
 }
 
 // builtin calls a function of pg_catalog that some syntax stands for.
@@ -52,8 +56,32 @@ func (b *binder) routines(name catalog.Name, at int32) []*builtin.Func {
 	for i, f := range defined {
 		found[i], err = b.Routine(f)
 		b.check(at, err)
+		b.typeDefaults(found[i])
 	}
-	return found
+	return append(found, b.rangeConstructors(name, at)...)
+}
+
+// typeDefaults lets the defaults of polymorphic parameters decide types, as arguments do.
+func (b *binder) typeDefaults(f *builtin.Func) {
+	f.DefaultTypes = make([]*types.Type, len(f.Defaults))
+	for i, t := range f.Args[len(f.Args)-len(f.Defaults):] {
+		if builtin.IsPolymorphic(t) {
+			f.DefaultTypes[i] = b.storedExpr(&scope{}, inDefault, f.Defaults[i]).Type
+		}
+	}
+}
+
+// rangeConstructors returns the functions that come with a defined range or multirange of this name. They have its OID.
+func (b *binder) rangeConstructors(name catalog.Name, at int32) []*builtin.Func {
+	t, err := b.Catalog.FindType(name)
+	if b.check(at, err); t == nil || t.OID < catalog.FirstUserOID || t.Category != types.CategoryRange || t.Domain != nil {
+		return nil
+	}
+	funcs := ranges.Constructors(t)
+	for _, f := range funcs {
+		f.OID, f.Schema = t.OID, b.Catalog.NameOf(b.Catalog.Object(t.OID).Head().Parent)
+	}
+	return funcs
 }
 
 func (b *binder) hasFunction(name string) bool {

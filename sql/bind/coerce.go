@@ -170,6 +170,8 @@ func (b *binder) collate(e *tree.Expr) *tree.Expr {
 			b.fail(location(arg), pgerr.CollationMismatch, "collation mismatch between explicit collations %q and %q", e.Collation.Name, arg.Collation.Name)
 		case arg.Explicit, !e.Explicit && (e.Collation == nil || e.Collation == types.DefaultCollation):
 			e.Collation, e.Explicit = arg.Collation, arg.Explicit
+		case !e.Explicit && arg.Collation != e.Collation && arg.Collation != types.DefaultCollation:
+			e.Collation = types.Indeterminate
 		}
 	}
 	if e.Collation == nil {
@@ -199,6 +201,9 @@ func (b *binder) typeCast(s *scope, n *pg.TypeCast) *tree.Expr {
 		e = b.expr(s, n.Arg)
 	}
 	if builtin.IsPolymorphic(to) && !e.Type.Is(types.Unknown) {
+		if !b.Functions.Fits(e.Type, to) {
+			b.check(n.Location, builtin.CannotCast(e.Type, to))
+		}
 		return e
 	}
 	out := b.tryCast(e, to, typmod, builtin.Explicit)

@@ -138,7 +138,9 @@ func (b *binder) param(number int, at int32) *tree.Expr {
 		}
 		e.Type, b.untyped[e] = types.Unknown, false
 	}
-	e.Collation = e.Type.Collation
+	if e.Collation = e.Type.Collation; e.Collation != nil && b.ParamCollation != nil {
+		e.Collation = b.ParamCollation
+	}
 	return e
 }
 
@@ -241,6 +243,8 @@ func (b *binder) noSets(construct string, e *tree.Expr) *tree.Expr {
 func (b *binder) ordered(e *tree.Expr) *tree.Expr {
 	if e = b.known(e); !e.Type.Ordered() || e.Type.Is(types.Record) && slices.ContainsFunc(e.Type.Fields, unordered) {
 		b.fail(location(e), pgerr.UndefinedFunction, "could not identify an ordering operator for type %s", e.Type)
+	} else if e.Collation == types.Indeterminate && e.Type.Collation != nil {
+		b.fail(location(e), pgerr.CollationMismatch, "collation mismatch between implicit collations")
 	}
 	return e
 }

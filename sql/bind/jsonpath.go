@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"maps"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -9,30 +10,58 @@ import (
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/sql/types/jsonb"
+	"github.com/spandreldb/spandrel/sql/types/jsonpath"
 )
 
 // A pathQuery is JSON_EXISTS, JSON_VALUE or JSON_QUERY, or a column of JSON_TABLE.
 type pathQuery struct {
 	*binder
-	scope                     *scope
-	op                        pg.JsonExprOp
-	document, path, variables *tree.Expr
-	result                    *types.Type
-	typmod                    int32
-	wrapper                   pg.JsonWrapper
-	omitQuotes                bool
-	onEmpty, onError          *pg.JsonBehavior
-	at                        int32
+	scope            *scope
+	op               pg.JsonExprOp
+	document, path   *tree.Expr
+	variables        pathVariables
+	result           *types.Type
+	typmod           int32
+	wrapper          pg.JsonWrapper
+	omitQuotes       bool
+	onEmpty, onError *pg.JsonBehavior
+	at               int32
 }
 
-// passing returns the variables of a path as an object.
-func (b *binder) passing(s *scope, list []*pg.Node, at int32) *tree.Expr {
+// pathVariables is a PASSING clause.
+type pathVariables struct {
+	object *tree.Expr
+	// moments says of each variable that is a date or a time whether it has a zone.
+	moments map[string]bool
+}
+
+func (b *binder) passing(s *scope, list []*pg.Node, at int32) pathVariables {
 	var args []*tree.Expr
+	moments := map[string]bool{}
 	for _, node := range list {
 		arg := node.GetJsonArgument()
-		args = append(args, text(arg.Name), b.jsonValue(s, arg.Val, nil))
+		value := b.jsonValue(s, arg.Val, nil)
+		if args = append(args, text(arg.Name), value); value.Type.Category == types.CategoryDateTime {
+			moments[arg.Name] = value.Type.Base() == types.TimeTZ || value.Type.Base() == types.TimestampTZ
+		}
 	}
-	return b.builtin("jsonb_build_object", at, args...)
+	if args == nil {
+		return pathVariables{object: b.implicit(unknown("{}"), types.JSONB)}
+	}
+	return pathVariables{b.jsonHelper("sql_json_variables", at, args...), moments}
+}
+
+// runPath calls the helper that runs a path. It is immutable if written, the path as it was given, cannot use the time zone.
+func (b *binder) runPath(helper string, document, path, written *tree.Expr, v pathVariables, at int32) *tree.Expr {
+	if p, err := jsonpath.Parse(written.Value.Text()); written.Op != tree.Const || err != nil || p.UsesZone(v.moments) {
+		helper += "_tz"
+	}
+	var names []jsonb.Value
+	for _, name := range slices.Sorted(maps.Keys(v.moments)) {
+		names = append(names, jsonb.NewString(name))
+	}
+	return b.jsonHelper("sql_json_"+helper, at, document, path, v.object, tree.Constant(types.JSONB, types.NewJSONB(jsonb.NewArray(names))))
 }
 
 func (b *binder) jsonFunction(s *scope, n *pg.JsonFuncExpr) *tree.Expr {
@@ -45,6 +74,9 @@ func (b *binder) jsonFunction(s *scope, n *pg.JsonFuncExpr) *tree.Expr {
 		b.fail(location(path), pgerr.DatatypeMismatch, "JSON path expression must be of type jsonpath, not of type %s", path.Type)
 	}
 	usual := map[pg.JsonExprOp]*types.Type{pg.JsonExprOp_JSON_EXISTS_OP: types.Bool, pg.JsonExprOp_JSON_VALUE_OP: types.Text, pg.JsonExprOp_JSON_QUERY_OP: types.JSONB}
+	if format := n.Output.GetReturning().GetFormat(); n.Op == pg.JsonExprOp_JSON_VALUE_OP && formatted(format) {
+		b.fail(format.Location, pgerr.SyntaxError, "cannot specify FORMAT JSON in RETURNING clause of JSON_VALUE()")
+	}
 	q.result, q.typmod = b.jsonOutput(n.Output, usual[n.Op])
 	return q.bind()
 }
@@ -64,7 +96,9 @@ func try(first, fallback *tree.Expr) *tree.Expr {
 }
 
 func (q *pathQuery) failure(code pgerr.Code, message string) *tree.Expr {
-	return q.jsonHelper("sql_json_fail", q.at, text(string(code)), text(message))
+	// The planner evaluates nothing under Try beforehand, so the error comes only when it is reached.
+	fail := q.jsonHelper("sql_json_fail", q.at, text(string(code)), text(message))
+	return try(fail, fail)
 }
 
 // read converts text to the type of the result.
@@ -77,6 +111,19 @@ func (q *pathQuery) read(e *tree.Expr) *tree.Expr {
 
 // behavior returns the value of an ON EMPTY or ON ERROR clause, which may be absent.
 func (q *pathQuery) behavior(n *pg.JsonBehavior) *tree.Expr {
+	e := q.outcome(n)
+	if raises(n) || n.GetExpr() != nil && q.result.Domain == nil {
+		return e
+	}
+	return try(e, q.raise(pgerr.DatatypeMismatch, "could not coerce ON EMPTY or ON ERROR expression to the RETURNING type"))
+}
+
+// raise is failure with the type of the result.
+func (q *pathQuery) raise(code pgerr.Code, message string) *tree.Expr {
+	return q.read(q.explicit(q.failure(code, message), types.Text))
+}
+
+func (q *pathQuery) outcome(n *pg.JsonBehavior) *tree.Expr {
 	exists, kind := q.op == pg.JsonExprOp_JSON_EXISTS_OP, n.GetBtype()
 	switch {
 	case n == nil && exists:
@@ -84,13 +131,16 @@ func (q *pathQuery) behavior(n *pg.JsonBehavior) *tree.Expr {
 	case n == nil, kind == pg.JsonBehaviorType_JSON_BEHAVIOR_NULL && !exists, kind == pg.JsonBehaviorType_JSON_BEHAVIOR_UNKNOWN && exists:
 		return q.read(null(types.Text))
 	case raises(n):
-		return q.read(q.explicit(q.failure(pgerr.NoSQLJSONItem, "no SQL/JSON item found for specified path"), types.Text))
+		return q.raise(pgerr.NoSQLJSONItem, "no SQL/JSON item found for specified path")
 	case exists && (kind == pg.JsonBehaviorType_JSON_BEHAVIOR_TRUE || kind == pg.JsonBehaviorType_JSON_BEHAVIOR_FALSE):
 		return q.truth(tree.Bool(kind == pg.JsonBehaviorType_JSON_BEHAVIOR_TRUE))
 	case !exists && kind == pg.JsonBehaviorType_JSON_BEHAVIOR_DEFAULT:
 		e := q.expr(q.scope, n.Expr)
 		if len(tree.Uses(e).List) > 0 || e.HasSubquery() || e.ReturnsSet() {
 			q.fail(n.Location, pgerr.DatatypeMismatch, "can only specify a constant, non-aggregate function, or operator expression for DEFAULT")
+		}
+		if q.result.Category == types.CategoryBitString {
+			return q.cast(e, q.result, q.typmod, builtin.Assignment)
 		}
 		return q.read(e)
 	case q.op != pg.JsonExprOp_JSON_QUERY_OP:
@@ -121,8 +171,10 @@ func (q *pathQuery) convert(item *tree.Expr) *tree.Expr {
 		isBool := q.predicate("=", q.builtin("jsonb_typeof", q.at, item), text("boolean"), q.at)
 		return q.read(choose(isBool, q.builtin("left", q.at, unquoted, integer(1)), unquoted))
 	case q.omitQuotes:
-		return q.read(unquoted)
+		return q.read(choose(q.predicate("=", item, unknown("null"), q.at), text("null"), unquoted))
 	case base.Elem != nil || isRecord(base):
+		isString := q.predicate("=", q.builtin("jsonb_typeof", q.at, item), text("string"), q.at)
+		item = choose(isString, q.failure(pgerr.InvalidTextRepresentation, "a quoted string is neither an array nor a record"), item)
 		holder := q.builtin("jsonb_to_record", q.at, q.builtin("jsonb_build_object", q.at, text("value"), item))
 		return fieldAt(withResult(holder, []types.Field{{Name: "value", Type: q.result, Typmod: q.typmod}}), 0)
 	}
@@ -158,9 +210,13 @@ func (q *pathQuery) bind() *tree.Expr {
 	return q.let(q.document, func(document *tree.Expr) *tree.Expr {
 		return q.let(q.path, func(path *tree.Expr) *tree.Expr {
 			if q.op == pg.JsonExprOp_JSON_EXISTS_OP {
-				return guard(q.truth(q.builtin("jsonb_path_exists", q.at, document, path, q.variables)))
+				return guard(q.truth(q.runPath("exists", document, path, q.path, q.variables, q.at)))
 			}
-			all := q.builtin("jsonb_path_query_array", q.at, document, path, q.variables)
+			helper := "items"
+			if q.op == pg.JsonExprOp_JSON_VALUE_OP && !isJSON(q.result) {
+				helper = "scalars"
+			}
+			all := q.runPath(helper, document, path, q.path, q.variables, q.at)
 			if !raises(q.onError) {
 				all = try(all, null(types.JSONB))
 			}
@@ -169,7 +225,7 @@ func (q *pathQuery) bind() *tree.Expr {
 				some := choose(q.predicate("=", count, integer(0), q.at), q.behavior(q.onEmpty), guard(q.only(items, count)))
 				return choose(nullTest(items, true), q.behavior(q.onError), some)
 			})
-			return choose(tree.Test(tree.Or, nullTest(document, true), nullTest(path, true)), q.read(null(types.Text)), found)
+			return choose(tree.Test(tree.Or, nullTest(document, true), nullTest(path, true)), guard(q.read(null(types.Text))), found)
 		})
 	})
 }
@@ -178,7 +234,7 @@ func (q *pathQuery) bind() *tree.Expr {
 type jsonTable struct {
 	*binder
 	scope     *scope
-	variables *tree.Expr
+	variables pathVariables
 	strict    bool
 	names     []string
 }
@@ -189,7 +245,7 @@ func (b *binder) jsonTable(s *scope, n *pg.JsonTable) (tree.Rel, *item) {
 	if n.OnError != nil && !t.strict && n.OnError.Btype != pg.JsonBehaviorType_JSON_BEHAVIOR_EMPTY_ARRAY && n.OnError.Btype != pg.JsonBehaviorType_JSON_BEHAVIOR_EMPTY {
 		b.fail(n.OnError.Location, pgerr.SyntaxError, "invalid ON ERROR behavior")
 	}
-	if t.variables.HasSubquery() {
+	if t.variables.object.HasSubquery() {
 		b.unsupported(n.Location, "a subquery in the PASSING clause of JSON_TABLE")
 	}
 	rel, it := b.derived(t.rows(b.jsonValue(s, n.ContextItem, types.JSONB), n.Pathspec, n.Columns))
@@ -207,7 +263,8 @@ func (t *jsonTable) declare(name string, at int32) {
 // rows returns the rows for the items that a path finds in a document.
 func (t *jsonTable) rows(document *tree.Expr, spec *pg.JsonTablePathSpec, columns []*pg.Node) *result {
 	t.declare(spec.Name, spec.NameLocation)
-	all := t.builtin("jsonb_path_query_array", spec.Location, document, t.expr(t.scope, spec.String_), t.variables)
+	path := t.implicit(t.expr(t.scope, spec.String_), types.JSONPath)
+	all := t.runPath("items", document, path, path, t.variables, spec.Location)
 	if !t.strict {
 		all = try(all, null(types.JSONB))
 	}
@@ -216,11 +273,19 @@ func (t *jsonTable) rows(document *tree.Expr, spec *pg.JsonTablePathSpec, column
 		Calls:      []tree.FunctionCall{{Expr: t.builtin("jsonb_array_elements", spec.Location, all), Columns: []*tree.Column{item}}},
 		Ordinality: t.out.Column("ordinality", types.Int8, types.NoTypmod),
 	}
-	r := &result{rel: items}
+	r, numbered := &result{rel: items}, false
 	for _, node := range columns {
 		if n := node.GetJsonTableColumn(); n.Coltype != pg.JsonTableColumnType_JTC_NESTED {
-			t.declare(n.Name, n.Location)
-			r.outputs = append(r.outputs, output{n.Name, t.column(n, item.Ref(), items.Ordinality.Ref())})
+			if t.declare(n.Name, n.Location); n.Coltype == pg.JsonTableColumnType_JTC_FOR_ORDINALITY {
+				if numbered {
+					t.fail(n.Location, pgerr.SyntaxError, "only one FOR ORDINALITY column is allowed")
+				}
+				numbered = true
+			}
+			e := t.column(n, item.Ref(), items.Ordinality.Ref())
+			if r.outputs = append(r.outputs, output{n.Name, e}); t.noting() {
+				t.Notes.Exprs[node] = e
+			}
 		}
 	}
 	// The rows of sibling paths follow one another, each with NULL for the columns of the others.
@@ -262,7 +327,7 @@ func (t *jsonTable) column(n *pg.JsonTableColumn, item, ordinality *tree.Expr) *
 	if n.Pathspec != nil {
 		q.path = t.explicit(t.expr(t.scope, n.Pathspec.String_), types.JSONPath)
 	} else {
-		q.path = t.explicit(t.operator("||", text("$."), t.explicit(t.builtin("to_json", n.Location, text(n.Name)), types.Text), n.Location), types.JSONPath)
+		q.path = t.explicit(unknown(string(jsonb.AppendQuoted([]byte("$."), n.Name))), types.JSONPath)
 	}
 	switch base := q.result.Base(); {
 	case n.Coltype == pg.JsonTableColumnType_JTC_EXISTS:

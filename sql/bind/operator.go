@@ -7,6 +7,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -14,8 +15,12 @@ import (
 
 func (b *binder) operatorName(parts []*pg.Node, at int32) string {
 	name := b.qualified(at, names(parts))
+	// The operators of citext are written with the schema of its extension.
 	if name.Schema != "" && name.Schema != "pg_catalog" {
-		b.fail(at, pgerr.UndefinedFunction, "operator does not exist: %s", name)
+		citext, err := b.Catalog.FindType(catalog.Name{Schema: name.Schema, Name: types.Citext.Name})
+		if b.check(at, err); citext == nil {
+			b.fail(at, pgerr.UndefinedFunction, "operator does not exist: %s", name)
+		}
 	}
 	return name.Name
 }

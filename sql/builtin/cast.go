@@ -76,7 +76,7 @@ func (r *Registry) path(from, to *types.Type, typmod int32, context CastContext)
 	if from.Is(to) || isRecord(from) && to.Is(types.Record) || from.Elem != nil && isRecord(from.Elem) && to.Is(types.Record.Array) {
 		return Cast{Volatility: Immutable}, true
 	}
-	if c := r.castsByTypes[[2]types.OID{from.OID, to.OID}]; c != nil {
+	if c := r.castsByTypes[[2]types.OID{declaredAs(from), declaredAs(to)}]; c != nil {
 		return *c, true
 	}
 	viaText := Cast{Volatility: max(textVolatility(from), textVolatility(to))}
@@ -92,6 +92,10 @@ func (r *Registry) path(from, to *types.Type, typmod int32, context CastContext)
 			}
 		}
 		return viaText, true
+	case to.Range != nil && to.Range.Is(from):
+		return Cast{Context: Explicit, Volatility: Immutable, Convert: func(_ *types.Env, v types.Value) (types.Value, error) {
+			return from.Union([]types.Value{v}), nil
+		}}, true
 	case from.Is(types.Record) && to.Kind == types.KindComposite:
 		return Cast{Volatility: Stable, Convert: r.recordCast(to, context)}, true
 	case from.Elem != nil && to.Elem != nil && to.Elem.Array.Is(to):
@@ -115,6 +119,9 @@ func textVolatility(t *types.Type) Volatility {
 		types.Text, types.Varchar, types.BPChar, types.Name, types.Char, types.Bytea, types.Bit, types.Varbit,
 		types.UUID, types.JSON, types.JSONB, types.JSONPath, types.Inet, types.CIDR, types.Oid,
 		types.MACAddr, types.MACAddr8, types.TSVector, types.TSQuery, types.RegConfig, types.RegDictionary:
+		return Immutable
+	}
+	if t.Caseless {
 		return Immutable
 	}
 	return Stable

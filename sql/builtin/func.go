@@ -11,6 +11,7 @@ package builtin
 
 import (
 	"math/rand/v2"
+	"strings"
 
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -65,6 +66,8 @@ type Func struct {
 	ArgNames []string
 	// Defaults holds SQL expressions for the last arguments.
 	Defaults []string
+	// DefaultTypes is nil, or has for each of Defaults its type if its parameter is polymorphic.
+	DefaultTypes []*types.Type
 	// Variadic says that the last of Args, an array or Any, stands for one or more arguments.
 	Variadic bool
 
@@ -83,6 +86,12 @@ type Func struct {
 	Eval      Scalar
 	Rows      SetFunc
 	Aggregate *Aggregate
+}
+
+// UsesCollation reports whether f compares, matches or changes the case of text, and so must know its collation.
+func (f *Func) UsesCollation() bool {
+	const names = " lower upper initcap casefold min max strpos position replace split_part string_to_array array_sort "
+	return f.Result == types.Bool || strings.HasPrefix(f.Name, "regexp_") || strings.Contains(names, " "+f.Name+" ")
 }
 
 // Scalar computes a function.

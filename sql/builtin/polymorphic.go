@@ -51,6 +51,12 @@ func IsPolymorphic(t *types.Type) bool {
 	return ok
 }
 
+// Fits reports whether a polymorphic type can stand for t.
+func (r *Registry) Fits(t, polymorphic *types.Type) bool {
+	_, ok := r.unify([]*types.Type{polymorphic}, []*types.Type{t})
+	return ok
+}
+
 // binding is what the arguments of a call say about each family. Any field may be nil.
 type binding [2]struct{ elem, array, rng *types.Type }
 

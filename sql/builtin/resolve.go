@@ -71,7 +71,12 @@ const castHint = "You might need to add explicit type casts."
 func (r *Registry) ResolveFunc(q Request) (*Match, error) {
 	var candidates []candidate
 	for _, f := range r.funcsByName[q.Name] {
-		if f.Schema == q.Schema || q.Schema == "" && f.Schema == "pg_catalog" {
+		// The functions of citext are in whichever schema the extension is.
+		visible := f.Schema == q.Schema || q.Schema == "" && f.Schema == "pg_catalog"
+		if f.generic() {
+			visible = q.Schema != "pg_catalog"
+		}
+		if f = f.instance(q.Args); f != nil && visible {
 			candidates = addCandidate(candidates, f, q)
 		}
 	}
@@ -110,7 +115,7 @@ func (r *Registry) ResolveOperator(name string, left, right *types.Type) (*Match
 	}
 	var candidates []candidate
 	for _, f := range r.operatorsByName[name] {
-		if len(f.Args) == len(q.Args) {
+		if f = f.instance(q.Args); f != nil && len(f.Args) == len(q.Args) {
 			candidates = append(candidates, candidate{f: f, declared: f.Args, position: operandPositions[:len(f.Args)]})
 		}
 	}
@@ -302,7 +307,16 @@ func guessUnknowns(candidates []candidate, args []*types.Type) []candidate {
 
 func (r *Registry) match(c candidate, q Request) (*Match, error) {
 	f := c.f
-	b, _ := r.unify(c.declared, q.Args)
+	declared, args := slices.Clip(c.declared), slices.Clip(q.Args)
+	for p, t := range f.DefaultTypes {
+		if p += len(f.Args) - len(f.Defaults); t != nil && !slices.Contains(c.position, p) {
+			declared, args = append(declared, f.Args[p]), append(args, t)
+		}
+	}
+	b, consistent := r.unify(declared, args)
+	if !consistent {
+		return nil, pgerr.New(pgerr.DatatypeMismatch, "the arguments and defaults of function %s are not all alike", q)
+	}
 	m := &Match{Func: f, registry: r, Params: make([]Param, len(f.Args))}
 	var err error
 	for p, t := range f.Args {

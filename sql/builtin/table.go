@@ -2,6 +2,7 @@ package builtin
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spandreldb/spandrel/sql/types"
@@ -68,13 +69,26 @@ func (t *Table) Add(signature string, f Func) {
 // Register declares a function whose fields are all filled in.
 func (t *Table) Register(f *Func) { t.funcs = append(t.funcs, f) }
 
+// Declared returns a function that has been declared, by its name and its arguments.
+func (t *Table) Declared(signature string) *Func {
+	name, args, _ := strings.Cut(strings.TrimSuffix(signature, ")"), "(")
+	var wanted Func
+	wanted.parseArgs(args)
+	return t.funcs[slices.IndexFunc(t.funcs, func(f *Func) bool { return f.Name == name && slices.Equal(f.Args, wanted.Args) })]
+}
+
+// Converter returns that of a cast that has been declared.
+func (t *Table) Converter(from, to *types.Type) Converter {
+	return t.casts[slices.IndexFunc(t.casts, func(c *Cast) bool { return c.From == from && c.To == to })].Convert
+}
+
 // Cast declares a cast. One that converts is also a function, named for its target.
 func (t *Table) Cast(c Cast) {
 	if c.Volatility == 0 {
 		c.Volatility = Immutable
 	}
 	t.casts = append(t.casts, &c)
-	if c.Convert != nil {
+	if c.Convert != nil && !c.generic() {
 		c.Proc = &Func{
 			Schema: "pg_catalog", Name: c.To.Name, Kind: KindFunction, Volatility: c.Volatility, Strict: true,
 			Args: []*types.Type{c.From}, Result: c.To,
@@ -133,7 +147,9 @@ func typeNamed(name string) *types.Type {
 		return typeNamed(elem).Array
 	}
 	t := types.ByName(name)
-	if t == nil {
+	if name == types.Citext.Name {
+		return types.Citext
+	} else if t == nil {
 		panic(fmt.Sprintf("builtin: a signature names the unknown type %q", name))
 	}
 	return t
@@ -141,7 +157,8 @@ func typeNamed(name string) *types.Type {
 
 // Registry holds every declaration of an engine.
 type Registry struct {
-	table                        Table
+	// listed leaves out what is declared for types.Citext.
+	table, listed                Table
 	funcsByName, operatorsByName map[string][]*Func
 	castsByTypes                 map[[2]types.OID]*Cast
 }
@@ -157,6 +174,11 @@ func NewRegistry(families ...func(*Table)) *Registry {
 		declare(&r.table)
 	}
 	r.funcsByName, r.operatorsByName = index(r.table.funcs), index(r.table.operators)
+	r.listed = Table{
+		slices.DeleteFunc(slices.Clone(r.table.funcs), (*Func).generic),
+		slices.DeleteFunc(slices.Clone(r.table.operators), (*Func).generic),
+		slices.DeleteFunc(slices.Clone(r.table.casts), (*Cast).generic),
+	}
 	for _, c := range r.table.casts {
 		r.castsByTypes[[2]types.OID{c.From.OID, c.To.OID}] = c
 	}
@@ -173,16 +195,18 @@ func index(funcs []*Func) map[string][]*Func {
 }
 
 // Funcs lists the functions and aggregates, for pg_proc.
-func (r *Registry) Funcs() []*Func { return r.table.funcs }
+func (r *Registry) Funcs() []*Func { return r.listed.funcs }
 
 // Operators lists the operators, for pg_operator. A prefix operator has one argument.
-func (r *Registry) Operators() []*Func { return r.table.operators }
+func (r *Registry) Operators() []*Func { return r.listed.operators }
 
 // Casts lists the declared casts, for pg_cast.
-func (r *Registry) Casts() []*Cast { return r.table.casts }
+func (r *Registry) Casts() []*Cast { return r.listed.casts }
 
 // Named returns the functions of all schemas that have this name.
-func (r *Registry) Named(name string) []*Func { return r.funcsByName[name] }
+func (r *Registry) Named(name string) []*Func {
+	return slices.DeleteFunc(slices.Clone(r.funcsByName[name]), (*Func).generic)
+}
 
 // FuncByOID returns a function, or nil.
 func (r *Registry) FuncByOID(oid types.OID) *Func { return byOID(r.table.funcs, oid) }

@@ -17,7 +17,8 @@ func Dependencies(object Object) []Dependency {
 	case *Extension:
 		d.add(self, false, Ref{OID: o.Schema})
 	case *Type:
-		d.add(self, false, Ref{OID: o.BaseOID})
+		d.add(self, o.Kind == Multirange, Ref{OID: o.BaseOID})
+		d.add(self, false, Ref{OID: o.MultirangeOID}, Ref{OID: o.Difference.OID})
 		d.addExpr(self, 0, o.Default)
 		for _, c := range o.Checks {
 			d.addExpr(Ref{OID: c.OID}, 0, c.Check)

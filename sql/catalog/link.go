@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -66,26 +67,52 @@ func (l *linker) link(object Object) error {
 	return nil
 }
 
+func (t *Type) identity() types.Identity {
+	return types.Identity{OID: t.OID, ArrayOID: t.ArrayOID, Name: t.Name}
+}
+
+func (t *Type) linkedLabels() []types.Label {
+	labels := make([]types.Label, len(t.Labels))
+	for i, label := range t.Labels {
+		pending := t.committed != nil && !slices.ContainsFunc(t.committed.Labels, func(old Label) bool { return old.OID == label.OID })
+		labels[i] = types.Label{Name: label.Name, Key: string(label.Key), Pending: pending}
+	}
+	return labels
+}
+
 func (l *linker) linkType(t *Type) error {
-	id := types.Identity{OID: t.OID, ArrayOID: t.ArrayOID, Name: t.Name}
-	if t.Kind == Enum {
-		labels := make([]types.Label, len(t.Labels))
-		for i, label := range t.Labels {
-			labels[i] = types.Label{Name: label.Name, Key: string(label.Key)}
-		}
-		t.Type = types.NewEnum(id, labels)
+	id := t.identity()
+	switch t.Kind {
+	case Citext:
+		t.Type = types.NewCitext(id)
+		return nil
+	case Enum:
+		t.Type = types.NewEnum(id, t.linkedLabels())
 		return nil
 	}
 	base, err := l.resolve(t.BaseOID)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case t.Kind == Multirange:
+		t.Type = base.Multirange
+		return nil
+	case t.Kind == Range:
+		var multirange types.Identity
+		if m := Get[*Type](l.Snapshot, t.MultirangeOID); m != nil {
+			multirange = m.identity()
+		}
+		t.Type = types.NewRangeType(id, multirange, base, collation(t.Collation, base))
+		return nil
 	}
-	domain := types.Domain{Base: base, Typmod: t.Typmod, NotNull: t.NotNull}
+	domain := types.Domain{Base: base, Typmod: t.Typmod, NotNull: t.NotNull()}
 	if t.Default != nil {
 		domain.Default = t.Default.SQL
 	}
 	for _, c := range t.Checks {
-		domain.Checks = append(domain.Checks, types.Check{Name: c.Name, Expr: c.Check.SQL})
+		if c.Kind == Check {
+			domain.Checks = append(domain.Checks, types.Check{Name: c.Name, Expr: c.Check.SQL})
+		}
 	}
 	t.Type = types.NewDomain(id, domain, collation(t.Collation, base))
 	return nil

@@ -166,32 +166,45 @@ type TypeKind byte
 
 // The kinds of Type. A composite type is a Relation.
 const (
-	Enum   TypeKind = 'e'
-	Domain TypeKind = 'd'
+	Enum       TypeKind = 'e'
+	Domain     TypeKind = 'd'
+	Range      TypeKind = 'r'
+	Multirange TypeKind = 'm'
+	// Citext is the only base type that is not built in.
+	Citext TypeKind = 'b'
 )
 
-// A Type is an enum or a domain.
+// A Type is one that a user or an extension defined.
 type Type struct {
 	Header
 	Kind     TypeKind
 	ArrayOID OID
 	Labels   []Label `json:",omitzero"` // of an enum, in order
 
+	// BaseOID is the base type of a domain, the subtype of a range, or the range of a multirange.
+	BaseOID OID `json:",omitzero"`
+	// MultirangeOID and Difference are for a range, whose bounds may have a Collation too.
+	MultirangeOID OID  `json:",omitzero"`
+	Difference    Step `json:",omitzero"`
+
 	// The rest describes a domain. Its checks call the value VALUE.
-	BaseOID OID   `json:",omitzero"`
-	Typmod  int32 `json:",omitzero"`
-	NotNull bool  `json:",omitzero"`
-	// NotNullName is the name of the NOT NULL constraint, if it was given one.
-	NotNullName string        `json:",omitzero"`
-	Collation   string        `json:",omitzero"`
-	Default     *Expr         `json:",omitzero"`
-	Checks      []*Constraint `json:",omitzero"`
+	Typmod    int32         `json:",omitzero"`
+	Collation string        `json:",omitzero"`
+	Default   *Expr         `json:",omitzero"`
+	Checks    []*Constraint `json:",omitzero"`
 
 	Type *types.Type `json:"-"`
+	// committed is the descriptor that an uncommitted one replaces, if there is one.
+	committed *Type
 }
 
 // Noun implements Object.
 func (*Type) Noun() string { return "type" }
+
+// NotNull reports whether a domain has that constraint.
+func (t *Type) NotNull() bool {
+	return find(t.Checks, func(c *Constraint) bool { return c.Kind == NotNull }) != nil
+}
 
 // A Label is a value of an enum.
 type Label struct {

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -61,7 +62,7 @@ var Opclasses = sync.OnceValue(func() []Opclass {
 func (c Opclass) accepts(t *types.Type) bool {
 	switch t = t.Base(); c.Type {
 	case types.Text, types.Varchar:
-		return t == types.Text || t == types.Varchar
+		return t == types.Text || t == types.Varchar || t.Caseless
 	case types.Inet:
 		return t == types.Inet || t == types.CIDR
 	case types.AnyArray:
@@ -81,6 +82,9 @@ func (c Opclass) accepts(t *types.Type) bool {
 // FindOpclass returns the class with which a method indexes a type: the named one, or the default if name is empty.
 func FindOpclass(method, name string, t *types.Type) (Opclass, error) {
 	all := Opclasses()
+	if t.Base().Caseless && strings.HasPrefix(name, "citext_") {
+		name = strings.TrimPrefix(name, "ci")
+	}
 	i := slices.IndexFunc(all, func(c Opclass) bool {
 		return c.Method == method && (c.Name == name || name == "" && c.Default && c.accepts(t))
 	})

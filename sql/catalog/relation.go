@@ -356,6 +356,8 @@ const (
 	PrimaryKey ConstraintKind = 'p'
 	Unique     ConstraintKind = 'u'
 	ForeignKey ConstraintKind = 'f'
+	// NotNull is only for domains.
+	NotNull ConstraintKind = 'n'
 )
 
 // Action is what a foreign key does when its parent row changes, as pg_constraint.confdeltype.

@@ -98,6 +98,11 @@ func (s *Snapshot) with(changes []change) (*Snapshot, error) {
 		if r, ok := object.(*Relation); ok {
 			r.succeed(s.RelationByOID(c.oid), c.version)
 		}
+		if t, ok := object.(*Type); ok && c.version == 0 && old != nil {
+			if t.committed = old.object.(*Type); old.version == 0 {
+				t.committed = t.committed.committed
+			}
+		}
 		next.add(&entry{object, c.data, c.version})
 		l.unlinked[c.oid] = true
 		return nil

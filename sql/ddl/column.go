@@ -79,6 +79,10 @@ func contains(t *types.Type, oid catalog.OID) bool {
 		return contains(t.Domain.Base, oid)
 	case t.Elem != nil:
 		return contains(t.Elem, oid)
+	case t.Subtype != nil:
+		return contains(t.Subtype, oid)
+	case t.Range != nil:
+		return contains(t.Range, oid)
 	}
 	return slices.ContainsFunc(t.Fields, func(f types.Field) bool { return contains(f.Type, oid) })
 }

@@ -102,6 +102,8 @@ func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
 		return "ALTER TYPE", s.alterEnum(ctx, n.AlterEnumStmt)
 	case *pg.Node_CompositeTypeStmt:
 		return "CREATE TYPE", s.createComposite(ctx, n.CompositeTypeStmt)
+	case *pg.Node_CreateRangeStmt:
+		return "CREATE TYPE", s.createRange(ctx, n.CreateRangeStmt)
 	case *pg.Node_CreateDomainStmt:
 		return "CREATE DOMAIN", s.createDomain(ctx, n.CreateDomainStmt)
 	case *pg.Node_AlterDomainStmt:

@@ -10,6 +10,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
 )
 
 func (s *Session) createExtension(ctx context.Context, n *pg.CreateExtensionStmt) error {
@@ -47,6 +48,14 @@ func (s *Session) createExtension(ctx context.Context, n *pg.CreateExtensionStmt
 	}
 	if err := s.view.Put(ctx, e); err != nil {
 		return err
+	}
+	if available.Citext {
+		t, err := s.newType(ctx, []*pg.Node{pg.MakeStrNode(schema.Name), pg.MakeStrNode(types.Citext.Name)}, catalog.Citext)
+		if err != nil {
+			return err
+		}
+		t.Extension = e.OID
+		return s.view.Put(ctx, t)
 	}
 	statements, err := parse.Statements(available.Script)
 	if err != nil {

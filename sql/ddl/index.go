@@ -162,7 +162,9 @@ func (s *Session) defineIndexKey(ctx context.Context, r *catalog.Relation, metho
 		}
 		key = catalog.IndexKey{Expr: bound.Store(), Name: cmp.Or(bound.Name(), "expr"), Type: bound.Expr.Type}
 		if c := bound.Expr.Collation; key.Type.Collation != nil && c != nil && c != key.Type.Collation {
-			key.Collation = c.Name
+			if key.Collation = c.Name; c == types.Indeterminate && collation == nil {
+				return key, types.ErrIndeterminate
+			}
 		}
 	}
 	if collation != nil {

@@ -1,12 +1,13 @@
 package ddl
 
 import (
-	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -138,6 +139,84 @@ func (s *Session) createComposite(ctx context.Context, n *pg.CompositeTypeStmt) 
 	return s.view.Put(ctx, r)
 }
 
+func (s *Session) createRange(ctx context.Context, n *pg.CreateRangeStmt) error {
+	t, err := s.newType(ctx, n.TypeName, catalog.Range)
+	if err != nil {
+		return err
+	}
+	options, err := optionsOf(n.Params)
+	if err != nil {
+		return err
+	}
+	if err := s.defineRange(t, options); err != nil {
+		return err
+	}
+	name := strings.Replace(t.Name, "range", "multirange", 1)
+	if name == t.Name {
+		name = types.FirstChars(name, maxNameLength-len("_multirange")) + "_multirange"
+	}
+	parts := []*pg.Node{pg.MakeStrNode(s.view.NameOf(t.Parent)), pg.MakeStrNode(types.CutName(name))}
+	if option := options["multirange_type_name"]; option != nil {
+		parts = optionType(option).Names
+	}
+	// Each of the two types refers to the other, so the range is stored before and after the multirange.
+	if err := s.view.Put(ctx, t); err != nil {
+		return err
+	}
+	multirange, err := s.newType(ctx, parts, catalog.Multirange)
+	if err != nil {
+		return err
+	}
+	multirange.BaseOID, t.MultirangeOID = t.OID, multirange.OID
+	if err := s.view.Put(ctx, multirange); err != nil {
+		return err
+	}
+	return s.view.Put(ctx, t)
+}
+
+func (s *Session) defineRange(t *catalog.Type, options map[string]*pg.DefElem) error {
+	for name := range options {
+		if name == "canonical" {
+			return pgerr.Unsupported("a canonical function of a range")
+		} else if !oneOf("subtype", "subtype_opclass", "subtype_diff", "collation", "multirange_type_name")(name) {
+			return pgerr.New(pgerr.SyntaxError, "type attribute %q not recognized", name)
+		}
+	}
+	if options["subtype"] == nil {
+		return pgerr.New(pgerr.SyntaxError, `type attribute "subtype" is required`)
+	}
+	subtype, _, err := s.view.ResolveType(optionType(options["subtype"]))
+	if err != nil {
+		return err
+	} else if t.BaseOID = subtype.OID; subtype.Kind == types.KindPseudo {
+		return pgerr.New(pgerr.DatatypeMismatch, "range subtype cannot be %s", subtype)
+	}
+	var class string
+	if option := options["subtype_opclass"]; option != nil {
+		parts := catalog.Strings(optionType(option).Names)
+		class = parts[len(parts)-1]
+	}
+	if _, err := catalog.FindOpclass("btree", class, subtype); err != nil {
+		return err
+	}
+	if option := options["collation"]; option != nil && subtype.Collation == nil {
+		return pgerr.New(pgerr.WrongObjectType, "range collation specified but subtype does not support collation")
+	} else if option != nil && !strings.HasSuffix(class, "_pattern_ops") {
+		if t.Collation, err = collationFor(subtype, optionType(option).Names); err != nil {
+			return err
+		}
+	}
+	if option := options["subtype_diff"]; option != nil {
+		f, err := s.findStep(option, []*types.Type{subtype, subtype})
+		if err != nil {
+			return err
+		} else if t.Difference = stepOf(f); f.Result != types.Float8 || f.Volatility != builtin.Immutable {
+			return pgerr.New(pgerr.InvalidObjectDefinition, "range subtype diff function %s must be immutable and return type double precision", f.Name)
+		}
+	}
+	return s.checkTypeUsage(subtype)
+}
+
 func (s *Session) createDomain(ctx context.Context, n *pg.CreateDomainStmt) error {
 	t, err := s.newType(ctx, n.Domainname, catalog.Domain)
 	if err != nil {
@@ -175,7 +254,7 @@ func (s *Session) createDomain(ctx context.Context, n *pg.CreateDomainStmt) erro
 		}
 		seen[c.Contype] = true
 	}
-	if seen[pg.ConstrType_CONSTR_NULL] && t.NotNull {
+	if seen[pg.ConstrType_CONSTR_NULL] && t.NotNull() {
 		return pgerr.New(pgerr.SyntaxError, "conflicting NULL/NOT NULL constraints")
 	}
 	return s.view.Put(ctx, t)
@@ -200,21 +279,23 @@ func (s *Session) constrainDomain(ctx context.Context, t *catalog.Type, n *pg.Co
 		return pgerr.New(pgerr.FeatureNotSupported, "specifying constraint deferrability not supported for domains")
 	case n.Contype == pg.ConstrType_CONSTR_GENERATED || n.Contype == pg.ConstrType_CONSTR_IDENTITY:
 		return pgerr.New(pgerr.FeatureNotSupported, "specifying GENERATED not supported for domains")
-	case n.Contype == pg.ConstrType_CONSTR_NOTNULL:
-		t.NotNull, t.NotNullName = true, n.Conname
+	case n.Contype == pg.ConstrType_CONSTR_NOTNULL && t.NotNull():
 		return nil
-	case n.Contype != pg.ConstrType_CONSTR_CHECK:
+	case n.Contype != pg.ConstrType_CONSTR_CHECK && n.Contype != pg.ConstrType_CONSTR_NOTNULL:
 		return pgerr.New(pgerr.SyntaxError, "only CHECK and NOT NULL constraints are possible for domains")
 	case constraintNamed(t.Checks, n.Conname) != nil:
 		return duplicateConstraint(t, n.Conname)
 	}
-	bound, err := s.sql.Expr(ctx, n.RawExpr, deparse.Condition(deparse.Check, deparse.DomainValue(s.view.Snapshot, t)))
-	if err != nil {
-		return err
+	c, label := &catalog.Constraint{Name: n.Conname, Kind: catalog.NotNull, Check: &catalog.Expr{SQL: "VALUE IS NOT NULL"}}, "not_null"
+	if n.Contype == pg.ConstrType_CONSTR_CHECK {
+		bound, err := s.sql.Expr(ctx, n.RawExpr, deparse.Condition(deparse.Check, deparse.DomainValue(s.view.Snapshot, t)))
+		if err != nil {
+			return err
+		}
+		c.Kind, c.Check, c.NotValid, label = catalog.Check, bound.Store(), n.SkipValidation, "check"
 	}
-	c := &catalog.Constraint{Name: n.Conname, Kind: catalog.Check, Check: bound.Store(), NotValid: n.SkipValidation}
 	if c.Name == "" {
-		c.Name = freeName(t.Name, nil, "check", func(name string) bool { return s.constraintNameTaken(t.Parent, t.Checks, name) })
+		c.Name = freeName(t.Name, nil, label, func(name string) bool { return s.constraintNameTaken(t.Parent, t.Checks, name) })
 	}
 	t.Checks = append(t.Checks, c)
 	return s.newOIDs(ctx, &c.OID)
@@ -238,10 +319,12 @@ func (s *Session) alterDomain(ctx context.Context, n *pg.AlterDomainStmt) error 
 		case "T":
 			return s.setDomainDefault(ctx, t, n.Def)
 		case "N":
-			t.NotNull = false
+			t.Checks = slices.DeleteFunc(t.Checks, func(c *catalog.Constraint) bool { return c.Kind == catalog.NotNull })
 			return nil
 		case "O":
-			t.NotNull = true
+			if err := s.constrainDomain(ctx, t, &pg.Constraint{Contype: pg.ConstrType_CONSTR_NOTNULL}); err != nil {
+				return err
+			}
 			return s.validateDomain(ctx, t, nil)
 		case "C":
 			if err := s.constrainDomain(ctx, t, n.Def.GetConstraint()); err != nil || n.Def.GetConstraint().SkipValidation {
@@ -252,14 +335,12 @@ func (s *Session) alterDomain(ctx context.Context, n *pg.AlterDomainStmt) error 
 			}
 			return s.validateDomain(ctx, t, t.Checks[len(t.Checks)-1])
 		}
-		if n.Subtype == "X" && t.NotNull && n.Name == cmp.Or(t.NotNullName, t.Name+"_not_null") {
-			t.NotNull, t.NotNullName = false, ""
-			return nil
-		}
 		c, err := domainConstraint(t, n.Name)
 		switch {
 		case err != nil:
 			return s.skip(n.MissingOk, err)
+		case n.Subtype == "V" && c.Kind != catalog.Check:
+			return pgerr.New(pgerr.WrongObjectType, "constraint %q of domain %q is not a check constraint", c.Name, t.Name)
 		case n.Subtype == "V":
 			c.NotValid = false
 			return s.validateDomain(ctx, t, c)

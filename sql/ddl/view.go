@@ -32,7 +32,9 @@ func resultColumns(results []tree.Result, names []*pg.Node) ([]*catalog.Column, 
 			c.Type = types.Text
 		}
 		if result.Collation != nil && c.Type.Collation != nil && result.Collation != c.Type.Collation {
-			c.Collation = result.Collation.Name
+			if c.Collation = result.Collation.Name; result.Collation == types.Indeterminate {
+				return nil, types.ErrIndeterminate
+			}
 		}
 		columns[i] = c
 	}

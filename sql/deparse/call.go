@@ -51,17 +51,20 @@ func (p *printer) call(n *pg.FuncCall, e *tree.Expr) piece {
 	} else if len(n.AggOrder) > 0 {
 		text += " ORDER BY " + p.sortKeys(n.AggOrder, p.result)
 	}
-	text = p.functionName(f) + "(" + text + ")"
-	if n.AggFilter != nil {
-		text += " FILTER (WHERE " + p.result(n.AggFilter) + ")"
+	return piece{text: p.functionName(f) + "(" + text + ")" + p.filterAndWindow(n.AggFilter, n.Over)}
+}
+
+func (p *printer) filterAndWindow(filter *pg.Node, over *pg.WindowDef) (text string) {
+	if filter != nil {
+		text = " FILTER (WHERE " + p.result(filter) + ")"
 	}
 	switch {
-	case n.Over.GetName() != "":
-		text += " OVER " + Quote(n.Over.Name)
-	case n.Over != nil:
-		text += " OVER " + p.window(n.Over)
+	case over.GetName() != "":
+		text += " OVER " + Quote(over.Name)
+	case over != nil:
+		text += " OVER " + p.window(over)
 	}
-	return piece{text: text}
+	return text
 }
 
 // keywordCall prints a function that has a syntax of its own, or returns "".

@@ -166,7 +166,7 @@ func (p *printer) bare(node *pg.Node) piece {
 	case *pg.Node_NamedArgExpr:
 		return piece{text: Quote(n.NamedArgExpr.Name) + " => " + p.expr(n.NamedArgExpr.Arg)}
 	}
-	return piece{text: p.refuse(node)}
+	return p.sqlJSON(node, e)
 }
 
 func (p *printer) refuse(node *pg.Node) string {

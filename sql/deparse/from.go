@@ -158,6 +158,8 @@ func (p *printer) fromItem(node *pg.Node) string {
 	case *pg.Node_RangeSubselect:
 		sub := n.RangeSubselect
 		return lateral(sub.Lateral) + "(" + p.query(sub.Subquery.GetSelectStmt()) + ")" + p.alias(source, sub.Alias.GetColnames() != nil)
+	case *pg.Node_JsonTable:
+		return p.jsonTable(n.JsonTable, source)
 	case *pg.Node_RangeFunction:
 		return lateral(n.RangeFunction.Lateral) + p.rangeFunction(n.RangeFunction, source)
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -118,7 +119,24 @@ func check(text string) error {
 			}
 		}
 	}
+	if err := checkParameters(text); err != nil {
+		return err
+	}
 	return checkDepth(text)
+}
+
+// checkParameters refuses $1a, which the library reads as $1 AS a.
+func checkParameters(text string) error {
+	if !strings.Contains(text, "$") {
+		return nil
+	}
+	lexer := NewLexer(text)
+	for t := lexer.Next(); t.Kind != End; t = lexer.Next() {
+		if next, _ := utf8.DecodeRuneInString(text[t.End():]); t.Kind == Parameter && (next == '_' || unicode.IsLetter(next)) {
+			return pgerr.At(pgerr.New(pgerr.SyntaxError, `trailing junk after parameter at or near "%s%c"`, text[t.Start:t.End()], next), t.Start+1)
+		}
+	}
+	return nil
 }
 
 // The library drops the SQLSTATE of the grammar's errors. These are the ones that are not 42601.
@@ -158,6 +176,9 @@ func translate(err error, text string) error {
 			result.Code = known.code
 			break
 		}
+	}
+	if cause.Funcname == "str_udeescape" || cause.Funcname == "check_unicode_value" {
+		result.Code = pgerr.SyntaxError // The escapes of U&'' have another code than those of E''.
 	}
 	if cause.Cursorpos > 0 {
 		offset := 0

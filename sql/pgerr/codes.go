@@ -127,6 +127,7 @@ const (
 	InvalidTransactionTermination                   Code = "2D000"
 	FunctionExecutedNoReturnStatement               Code = "2F005"
 	InvalidCursorName                               Code = "34000"
+	ExternalRoutineInvocationException              Code = "39000"
 	TriggerProtocolViolated                         Code = "39P01"
 	SRFProtocolViolated                             Code = "39P02"
 	SavepointException                              Code = "3B000"

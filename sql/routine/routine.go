@@ -42,7 +42,27 @@ type compiled struct {
 	result      *types.Type
 	table       *catalog.Relation
 	transitions [2]string
+	collation   *types.Collation
 	body        host.Body
+}
+
+func compiledFor(c *builtin.Call) compiled {
+	call := compiled{args: c.Args, result: c.Result}
+	if c.Collation != types.DefaultCollation && c.Collation != types.Indeterminate {
+		call.collation = c.Collation
+	}
+	return call
+}
+
+// collated is a session whose statements' parameters have a collation.
+type collated struct {
+	host.Session
+	collation *types.Collation
+}
+
+func (c collated) Statements(text string, scope host.Scope) ([]host.Statement, error) {
+	scope.Collation = c.collation
+	return c.Session.Statements(text, scope)
 }
 
 // NewRuntime returns a runtime for a session.
@@ -78,7 +98,7 @@ func (r *Runtime) Declare(f *catalog.Function, inCall bool) *builtin.Func {
 		d.Rows = func(c *builtin.Call, args []types.Value) (builtin.Iterator, error) { return r.rows(f, c, args) }
 	} else {
 		d.Eval = func(c *builtin.Call, args []types.Value) (types.Value, error) {
-			return r.run(f, compiled{args: c.Args, result: c.Result}, args, nil)
+			return r.run(f, compiledFor(c), args, nil)
 		}
 	}
 	return d
@@ -86,7 +106,7 @@ func (r *Runtime) Declare(f *catalog.Function, inCall bool) *builtin.Func {
 
 func (r *Runtime) rows(f *catalog.Function, c *builtin.Call, args []types.Value) (builtin.Iterator, error) {
 	set := r.session.NewSpool([]*types.Type{c.Result})
-	if _, err := r.run(f, compiled{args: c.Args, result: c.Result}, args, set); err != nil {
+	if _, err := r.run(f, compiledFor(c), args, set); err != nil {
 		set.Close()
 		return nil, err
 	}
@@ -136,7 +156,7 @@ func (r *Runtime) body(f *catalog.Function, call compiled) (_ host.Body, err err
 		r.snapshot, r.bodies, r.count = snapshot, map[catalog.OID][]compiled{}, 0
 	}
 	for _, c := range r.bodies[f.OID] {
-		if c.table == call.table && c.transitions == call.transitions && host.SameType(c.result, call.result) && slices.EqualFunc(c.args, call.args, host.SameType) {
+		if c.table == call.table && c.collation == call.collation && c.transitions == call.transitions && host.SameType(c.result, call.result) && slices.EqualFunc(c.args, call.args, host.SameType) {
 			return c.body, nil
 		}
 	}
@@ -148,7 +168,7 @@ func (r *Runtime) body(f *catalog.Function, call compiled) (_ host.Body, err err
 	if call.result.Is(types.Trigger) && call.table == nil {
 		return nil, pgerr.New(pgerr.FeatureNotSupported, "trigger functions can only be called as triggers")
 	}
-	if call.body, err = r.compile(r.signature(current, call)); err != nil {
+	if call.body, err = r.compile(r.signature(current, call), call.collation); err != nil {
 		return nil, err
 	}
 	r.bodies[f.OID], r.count = append(r.bodies[f.OID], call), r.count+1
@@ -175,12 +195,13 @@ func (r *Runtime) signature(f *catalog.Function, call compiled) host.Signature {
 	return sig
 }
 
-func (r *Runtime) compile(sig host.Signature) (host.Body, error) {
+func (r *Runtime) compile(sig host.Signature, collation *types.Collation) (host.Body, error) {
+	session := collated{r.session, collation}
 	switch f := sig.Function; f.Language {
 	case "sql":
-		return compileSQL(r.session, sig)
+		return compileSQL(session, sig)
 	case "plpgsql":
-		return plpgsql.Compile(r.session, sig, f.Body)
+		return plpgsql.Compile(session, sig, f.Body)
 	default:
 		return nil, pgerr.Unsupported("language \"%s\"", f.Language)
 	}
@@ -195,7 +216,7 @@ func (r *Runtime) Check(f *catalog.Function) error {
 	return r.session.Invoke(f, func() error {
 		sig := r.signature(f, call)
 		sig.Checking = true
-		body, err := r.compile(sig)
+		body, err := r.compile(sig, nil)
 		if sql, ok := body.(*sqlBody); ok && err == nil {
 			return sql.check()
 		}

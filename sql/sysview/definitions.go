@@ -111,6 +111,8 @@ func (d *describer) constraint(c *catalog.Constraint) string {
 	switch c.Kind {
 	case catalog.Check:
 		text = "CHECK (" + d.condition(deparse.Check, c.Check) + ")" + clause(c.NoInherit, " NO INHERIT")
+	case catalog.NotNull:
+		text = "NOT NULL"
 	case catalog.ForeignKey:
 		to := c.References
 		text = "FOREIGN KEY (" + columnList(d.table, c.Columns) + ") REFERENCES " + d.names.Relation(to.Table) +

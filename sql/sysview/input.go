@@ -34,8 +34,15 @@ func (c call) tryInput() (*pgerr.Error, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = t.Parse(c.tables.Env, c.args[0].Text(), typmod); err == nil {
-		return nil, nil
+	// A constraint that fails to run says nothing of the value.
+	env, broken := *c.tables.Env, false
+	env.CheckDomain = func(t *types.Type, v types.Value) error {
+		err := c.tables.Env.CheckDomain(t, v)
+		broken = err != nil && !pgerr.Is(err, pgerr.CheckViolation) && !pgerr.Is(err, pgerr.NotNullViolation)
+		return err
+	}
+	if _, err = t.Parse(&env, c.args[0].Text(), typmod); err == nil || broken {
+		return nil, err
 	}
 	// Only errors about the value count: those of data, constraints, names and sizes.
 	switch e := pgerr.From(err); e.Code[:2] {

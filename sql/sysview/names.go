@@ -134,8 +134,12 @@ func (s *Session) routineOID(reg *types.Type, text string) (catalog.OID, error) 
 	switch {
 	case err != nil:
 		return 0, err
+	case len(found) == 0 && operators:
+		return 0, pgerr.New(pgerr.UndefinedFunction, "operator does not exist: %s", text)
 	case len(found) == 0:
 		return 0, pgerr.New(pgerr.UndefinedFunction, "%s %q does not exist", noun, text)
+	case len(found) > 1 && !signed && operators:
+		return 0, pgerr.New(pgerr.AmbiguousFunction, "more than one operator named %s", text)
 	case len(found) > 1 && !signed:
 		return 0, pgerr.New(pgerr.AmbiguousFunction, "more than one %s named %q", noun, text)
 	}
@@ -166,7 +170,7 @@ func (s *Session) parseSignature(text string) (name string, inputs []catalog.OID
 			}
 		}
 	}
-	return "", nil, pgerr.New(pgerr.InvalidTextRepresentation, "expected a name and a list of types in parentheses")
+	return "", nil, pgerr.New(pgerr.InvalidTextRepresentation, "expected a %s parenthesis", choose(depth == 0, "left", "right"))
 }
 
 // ObjectName implements types.Catalog.
@@ -241,12 +245,6 @@ func declareNames(d declarer) {
 	d.lookup("to_regtypemod(text) int4", func(c call) types.Value {
 		_, typmod, err := c.parseType(c.args[0].Text())
 		return when(err == nil, integer(typmod))
-	})
-	d.lookup("pg_basetype(regtype) regtype", func(c call) types.Value {
-		if t := c.view.TypeByOID(c.args[0].OID()); t != nil {
-			return oid(t.Base().OID)
-		}
-		return null
 	})
 	d.function("format_type(oid, int4) text stable nonstrict", func(c call) (types.Value, error) {
 		if c.args[0].IsNull() {

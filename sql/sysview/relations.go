@@ -326,10 +326,14 @@ func dependRows(o *output) {
 			add(ref(h.OID), ref(h.Parent), 'n')
 		}
 		r, _ := object.(*catalog.Relation)
+		typ, _ := object.(*catalog.Type)
 		for _, d := range catalog.Dependencies(object) {
 			switch {
 			case d.On.OID == h.Extension:
 				add(d.By, d.On, 'e')
+			case typ != nil && d.On.OID == typ.MultirangeOID:
+			case typ != nil && typ.Kind == catalog.Multirange:
+				add(d.By, d.On, 'i')
 			case r != nil && r.Query != nil && d.By == ref(r.OID):
 				add(ref(r.RuleOID), d.On, 'n')
 			case r != nil && r.Sequence != nil && r.Sequence.Identity:

@@ -50,6 +50,7 @@ var keywords = sync.OnceValues(func() (rows [][]types.Value, _ error) {
 // declareServer declares what tools ask in order to learn what kind of server they have reached.
 func declareServer(d declarer) {
 	d.set("pg_get_keywords() setof (word text, catcode char, barelabel bool, catdesc text, baredesc text) stable", func(call) ([][]types.Value, error) { return keywords() })
+	d.lookup("getdatabaseencoding() name", func(call) types.Value { return text("UTF8") })
 	d.lookup("pg_encoding_to_char(int4) name", func(c call) types.Value {
 		if i := int(c.args[0].Int()); i >= 0 && i < len(encodings) {
 			return text(encodings[i])

@@ -1,6 +1,7 @@
 package sysview
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -26,13 +27,8 @@ func typeSources() []source {
 				}
 			}
 		}},
-		{oid: 3541, name: "pg_range", rows: func(o *output) {
-			for _, t := range types.All() {
-				if t.Kind == types.KindRange && t.Multirange != nil {
-					o.add(oid(t.OID), oid(t.Subtype.OID), oid(t.Multirange.OID))
-				}
-			}
-		}, columns: "rngtypid oid, rngsubtype oid, rngmultitypid oid, rngcollation oid = 0, rngsubopc oid = 0, rngcanonical regproc = -, rngsubdiff regproc = -"},
+		{oid: 3541, name: "pg_range", rows: rangeTypeRows,
+			columns: "rngtypid oid, rngsubtype oid, rngmultitypid oid, rngcollation oid, rngsubopc oid, rngcanonical regproc = -, rngsubdiff regproc"},
 		{oid: 3456, name: "pg_collation", rows: func(o *output) {
 			for _, c := range types.Collations() {
 				locale, icu := strings.CutSuffix(c.Name, "-x-icu")
@@ -57,6 +53,27 @@ func typeSources() []source {
 				o.add(oid(c.OID), oid(accessMethods[c.Method]), text(c.Name))
 			}
 		}},
+	}
+}
+
+func rangeTypeRows(o *output) {
+	add := func(t *types.Type, collation string, difference catalog.Step) {
+		class, err := catalog.FindOpclass("btree", "", t.Subtype)
+		if difference.Builtin != "" {
+			difference.OID = o.sql.Functions.Named(difference.Builtin)[0].OID
+		}
+		o.add(oid(t.OID), oid(t.Subtype.OID), typeOID(t.Multirange), collationOID(cmp.Or(types.CollationByName(collation), t.Subtype.Collation)),
+			when(err == nil, oid(class.OID)), oid(difference.OID))
+	}
+	for _, t := range types.All() {
+		if t.Kind == types.KindRange {
+			add(t, "", catalog.Step{})
+		}
+	}
+	for _, t := range o.types() {
+		if t.Kind == catalog.Range {
+			add(t.Type, t.Collation, t.Difference)
+		}
 	}
 }
 
@@ -145,7 +162,7 @@ func typeRows(o *output) {
 		o.add(oid(t.OID), text(t.Name), oid(h.Parent), oid(h.Owner), integer(t.Len), boolean(byValue), integer(t.Kind), integer(t.Category),
 			boolean(t.Preferred), integer(','), oid(relation), oid(choose(t.Elem != nil, supportOID("array_subscript_handler"), 0)), typeOID(t.Elem), typeOID(t.Array),
 			oid(supportOID(in+"in")), oid(supportOID(out+"out")), oid(supportOID(in+"recv")), oid(supportOID(out+"send")), integer(align), integer(storage),
-			boolean(domain.NotNull), oid(domain.BaseOID), integer(domain.Typmod), collationOID(t.Collation),
+			boolean(domain.NotNull()), oid(domain.BaseOID), integer(domain.Typmod), collationOID(t.Collation),
 			tree(deparse.Default, domain.BaseOID, domain.Default), fallback, o.acl(h.ACL))
 	}
 	withArray := func(t *types.Type, h catalog.Header, relation catalog.OID, domain *catalog.Type) {

@@ -82,7 +82,13 @@ func parseArray(env *Env, t *Type, s string) (Value, error) {
 	if err != nil {
 		return Null, err
 	}
-	if declared != nil && !p.take('=') || !p.take('{') {
+	switch {
+	case declared != nil && !p.take('='):
+		return Null, p.malformed(`Missing "=" after array dimensions.`)
+	case p.take('{'):
+	case declared != nil:
+		return Null, p.malformed(`Array contents must start with "{".`)
+	default:
 		return Null, p.malformed(`Array value must start with "{" or dimension information.`)
 	}
 	if err := p.level(1); err != nil {
@@ -147,6 +153,10 @@ func (p *arrayParser) level(depth int) error {
 	for ; !p.take('}'); count++ {
 		var err error
 		switch {
+		case p.rest == "":
+			err = p.malformed("Unexpected end of input.")
+		case count > 0 && p.rest[0] == '{':
+			err = p.malformed(`Unexpected "{" character.`)
 		case count > 0 && !p.take(','):
 			err = p.malformed("Unexpected array element.")
 		case p.take('{'):
@@ -180,7 +190,9 @@ func (p *arrayParser) element() error {
 		case quoted && c == '"':
 			p.rest = p.rest[i+1:]
 			return p.add(text, false)
-		case !quoted && (c == '"' || c == '{' || i == 0 && (c == ',' || c == '}')):
+		case c == '"':
+			return p.malformed("Incorrectly quoted array element.")
+		case !quoted && (c == '{' || i == 0 && (c == ',' || c == '}')):
 			return p.malformed(fmt.Sprintf(`Unexpected "%c" character.`, c))
 		case !quoted && (c == ',' || c == '}'):
 			p.rest = p.rest[i:]

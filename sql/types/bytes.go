@@ -3,6 +3,7 @@ package types
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -32,11 +33,17 @@ func DecodeHex(s string) (Value, error) {
 	b := make([]byte, 0, len(s)/2)
 	for group := range strings.FieldsSeq(s) {
 		var err error
-		if b, err = hex.AppendDecode(b, []byte(group)); err != nil {
-			return Null, pgerr.New(pgerr.InvalidParameterValue, "invalid hexadecimal data: %s", strings.TrimPrefix(err.Error(), "encoding/hex: "))
+		if b, err = hex.AppendDecode(b, []byte(group)); errors.Is(err, hex.ErrLength) {
+			return Null, pgerr.New(pgerr.InvalidParameterValue, "invalid hexadecimal data: odd number of digits")
+		} else if err != nil {
+			return Null, pgerr.New(pgerr.InvalidParameterValue, `invalid hexadecimal digit: "%s"`, firstNonHex(group))
 		}
 	}
 	return NewBytes(b), nil
+}
+
+func firstNonHex(s string) string {
+	return FirstChars(strings.TrimLeft(s, "0123456789abcdefABCDEF"), 1)
 }
 
 // DecodeEscaped reads the escape format of bytea.
@@ -160,7 +167,7 @@ func parseBits(_ *Env, _ *Type, s string) (Value, error) {
 		digits := s[1:]
 		packed, err := hex.DecodeString(digits + "0"[:len(digits)%2])
 		if err != nil {
-			return Null, pgerr.New(pgerr.InvalidTextRepresentation, `"%s" is not a valid hexadecimal digit`, FirstChars(strings.TrimLeft(digits, "0123456789abcdefABCDEF"), 1))
+			return Null, pgerr.New(pgerr.InvalidTextRepresentation, `"%s" is not a valid hexadecimal digit`, firstNonHex(digits))
 		}
 		return NewBytes(unpackBits(packed)[:4*len(digits)]), nil
 	}

@@ -1,5 +1,7 @@
 package types
 
+import "github.com/spandreldb/spandrel/sql/pgerr"
+
 // Identity names a type that a user defines.
 type Identity struct {
 	// ArrayOID is for the array type that comes with it, or zero for none.
@@ -31,7 +33,20 @@ type Field struct {
 }
 
 // Label is one value of an enum. Key is what is stored and compared, and never changes.
-type Label struct{ Name, Key string }
+type Label struct {
+	Name, Key string
+	// Pending says that the label has been added to a committed type, and is not committed itself.
+	Pending bool
+}
+
+// Value returns the value of a label of t.
+func (l Label) Value(t *Type) (Value, error) {
+	if l.Pending {
+		return Null, pgerr.New(pgerr.UnsafeNewEnumValueUsage, `unsafe use of new value "%s" of enum type %s`, l.Name, t).
+			WithHint("New enum values must be committed before they can be used.")
+	}
+	return NewText(l.Key), nil
+}
 
 func (id Identity) complete(t Type) *Type {
 	t.OID, t.Name = id.OID, id.Name

@@ -160,13 +160,7 @@ func (r *Range) flags() byte {
 }
 
 var rangeCodec = codec{
-	parse: func(env *Env, t *Type, s string) (Value, error) {
-		v, rest, err := cutRange(env, t, s)
-		if err == nil && trimSpace(rest) != "" {
-			err = malformedRange(t, s)
-		}
-		return v, err
-	},
+	parse: parseRange,
 	format: func(env *Env, t *Type, dst []byte, v Value) []byte {
 		const special = `()[],"\` + spaces
 		r := v.Range()
@@ -210,27 +204,43 @@ var rangeCodec = codec{
 	},
 }
 
-func malformedRange(t *Type, s string) error {
+func malformedRange(t *Type, s, detail string) (Value, error) {
 	kind := "range"
 	if t.Kind == KindMultirange {
 		kind = "multirange"
 	}
-	return pgerr.New(pgerr.InvalidTextRepresentation, `malformed %s literal: "%s"`, kind, s)
+	return Null, pgerr.New(pgerr.InvalidTextRepresentation, `malformed %s literal: "%s"`, kind, s).WithDetail("%s", detail)
 }
 
-func cutRange(env *Env, t *Type, input string) (v Value, rest string, err error) {
+const (
+	emptyWord     = "empty"
+	unexpectedEnd = "Unexpected end of input."
+)
+
+func startsEmpty(s string) bool { return strings.EqualFold(s[:min(len(s), len(emptyWord))], emptyWord) }
+
+func parseRange(env *Env, t *Type, input string) (_ Value, err error) {
 	s := strings.TrimLeft(input, spaces)
-	if len(s) >= 5 && strings.EqualFold(s[:5], "empty") {
-		return NewRange(&Range{Empty: true}), s[5:], nil
-	}
-	if s == "" || s[0] != '[' && s[0] != '(' {
-		return Null, "", malformedRange(t, input)
+	switch {
+	case startsEmpty(s) && trimSpace(s[len(emptyWord):]) != "":
+		return malformedRange(t, input, `Junk after "empty" key word.`)
+	case startsEmpty(s):
+		return NewRange(&Range{Empty: true}), nil
+	case s == "" || s[0] != '[' && s[0] != '(':
+		return malformedRange(t, input, "Missing left parenthesis or bracket.")
 	}
 	lowerText, noLower, rest := cutField(s[1:], ",)]")
-	rest, comma := strings.CutPrefix(rest, ",")
-	upperText, noUpper, rest := cutField(rest, ",)]")
-	if !comma || rest == "" || rest[0] == ',' {
-		return Null, "", malformedRange(t, input)
+	if rest != "" && rest[0] != ',' {
+		return malformedRange(t, input, "Missing comma after lower bound.")
+	}
+	upperText, noUpper, rest := cutField(strings.TrimPrefix(rest, ","), ",)]")
+	switch {
+	case rest == "":
+		return malformedRange(t, input, unexpectedEnd)
+	case rest[0] == ',':
+		return malformedRange(t, input, "Too many commas.")
+	case trimSpace(rest[1:]) != "":
+		return malformedRange(t, input, "Junk after right parenthesis or bracket.")
 	}
 	lower, upper := Bound{Inclusive: s[0] == '['}, Bound{Inclusive: rest[0] == ']'}
 	if !noLower {
@@ -239,10 +249,10 @@ func cutRange(env *Env, t *Type, input string) (v Value, rest string, err error)
 	if !noUpper && err == nil {
 		upper.Value, err = t.Subtype.Parse(env, string(upperText), NoTypmod)
 	}
-	if err == nil {
-		v, err = t.MakeRange(lower, upper)
+	if err != nil {
+		return Null, err
 	}
-	return v, rest[1:], err
+	return t.MakeRange(lower, upper)
 }
 
 func receiveRange(env *Env, t *Type, b []byte) (Value, error) {
@@ -310,20 +320,34 @@ var multirangeCodec = codec{
 
 func parseMultirange(env *Env, t *Type, s string) (Value, error) {
 	rest, opened := strings.CutPrefix(trimSpace(s), "{")
-	rest, closed := strings.CutSuffix(rest, "}")
-	if !opened || !closed {
-		return Null, malformedRange(t, s)
+	if !opened {
+		return malformedRange(t, s, "Missing left brace.")
 	}
 	var ranges []Value
-	for more := trimSpace(rest) != ""; more; {
-		r, after, err := cutRange(env, t.Range, rest)
+	for rest = trimSpace(rest); !strings.HasPrefix(rest, "}"); {
+		var comma bool
+		if rest, comma = strings.CutPrefix(rest, ","); comma != (len(ranges) > 0) && rest != "" {
+			return malformedRange(t, s, [...]string{"Expected range start.", "Expected comma or end of multirange."}[min(len(ranges), 1)])
+		}
+		rest = trimSpace(rest)
+		_, _, closing := cutField(rest, ")]")
+		end := len(rest) - len(closing) + 1
+		switch {
+		case startsEmpty(rest):
+			end = len(emptyWord)
+		case rest != "" && rest[0] != '[' && rest[0] != '(':
+			return malformedRange(t, s, "Expected range start.")
+		case closing == "":
+			return malformedRange(t, s, unexpectedEnd)
+		}
+		r, err := parseRange(env, t.Range, rest[:end])
 		if err != nil {
 			return Null, err
 		}
-		ranges = append(ranges, r)
-		if rest, more = strings.CutPrefix(trimSpace(after), ","); !more && rest != "" {
-			return Null, malformedRange(t, s)
-		}
+		ranges, rest = append(ranges, r), trimSpace(rest[end:])
+	}
+	if rest != "}" {
+		return malformedRange(t, s, "Junk after closing right brace.")
 	}
 	return t.Range.Union(ranges), nil
 }

@@ -152,7 +152,7 @@ var enumCodec = codec{
 	parse: func(_ *Env, t *Type, s string) (Value, error) {
 		for _, l := range t.Labels {
 			if l.Name == s {
-				return NewText(l.Key), nil
+				return l.Value(t)
 			}
 		}
 		return Null, pgerr.New(pgerr.InvalidTextRepresentation, `invalid input value for enum %s: "%s"`, t, s)

@@ -65,6 +65,8 @@ type Type struct {
 	Kind      Kind
 	Category  Category
 	Preferred bool
+	// Caseless marks the type citext.
+	Caseless bool
 	// Len is pg_type.typlen: -1 for a varying length.
 	Len int16
 	// Collation is the type's default, and nil if it is not collatable.

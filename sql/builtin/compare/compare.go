@@ -2,6 +2,7 @@
 package compare
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"strings"
@@ -56,6 +57,10 @@ func Declare(t *builtin.Table) {
 				builtin.Func{Kind: builtin.KindFunction, Comparison: test.comparison, Eval: test.scalar(types.ByName(left))})
 		}
 	}
+	for _, test := range tests {
+		t.Add(test.operator+"(citext, citext) bool", builtin.Func{Kind: builtin.KindFunction, Comparison: test.comparison, Eval: test.scalar(types.Citext)})
+		t.Func("*"+test.operator+" record_image_"+test.suffix+"(record, record) bool", test.derived(compareImages))
+	}
 }
 
 func (t test) scalar(typ *types.Type) builtin.Scalar {
@@ -100,22 +105,42 @@ func DeclareMixed(t *builtin.Table, signature string, order Order) {
 	}
 }
 
+// compareImages orders records by how their fields are stored, so that 1.0 and 1.00 differ. It needs no order of the fields' types.
+func compareImages(_ *builtin.Call, a, b types.Value) (sign int, err error) {
+	err = eachPair(a.Record(), b.Record(), func(t *types.Type, x, y types.Value) (bool, error) {
+		switch t = t.Base(); {
+		case x.IsNull() || y.IsNull():
+			sign = t.CompareIn(x, y, types.Order{})
+		case t.Len > 0 && t.Len <= 8 && t.Category != types.CategoryEnum && t.Category != types.CategoryUser && t != types.Void:
+			sign = cmp.Compare(uint64(x.Int()), uint64(y.Int()))
+		default:
+			sign = bytes.Compare(t.AppendStored(nil, x), t.AppendStored(nil, y))
+		}
+		return sign != 0, nil
+	})
+	return sign, err
+}
+
 // Check returns an error unless a and b, which are of type t and not NULL, can be compared.
 // The fields of anonymous records are not known until they are.
 func Check(t *types.Type, a, b types.Value) error {
 	if t = t.Base(); !t.Is(types.Record) && t.Kind != types.KindComposite {
 		return NeedOrder(t)
 	}
-	left, right := a.Record(), b.Record()
+	return eachPair(a.Record(), b.Record(), func(t *types.Type, x, y types.Value) (bool, error) {
+		err := NeedOrder(t)
+		return err != nil || t.CompareIn(x, y, types.Order{}) != 0, err
+	})
+}
+
+// eachPair visits the fields of two records until that settles their order. Those that it reaches must be alike.
+func eachPair(left, right *types.Tuple, visit func(t *types.Type, x, y types.Value) (settled bool, err error)) error {
 	for i, f := range left.Type.Fields[:min(len(left.Fields), len(right.Fields))] {
 		if other := right.Type.Fields[i].Type; !f.Type.Is(other) {
 			return pgerr.New(pgerr.DatatypeMismatch, "cannot compare dissimilar column types %s and %s at record column %d", f.Type, other, i+1)
 		}
-		if err := NeedOrder(f.Type); err != nil {
+		if settled, err := visit(f.Type, left.Fields[i], right.Fields[i]); settled {
 			return err
-		}
-		if f.Type.CompareIn(left.Fields[i], right.Fields[i], types.Order{}) != 0 {
-			return nil
 		}
 	}
 	if len(left.Fields) != len(right.Fields) {

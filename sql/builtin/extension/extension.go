@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/sha1"
 	"crypto/sha256"
+	"crypto/sha3"
 	"crypto/sha512"
 	"encoding/binary"
 	"encoding/hex"
@@ -25,6 +26,8 @@ import (
 type Extension struct {
 	Name, Version, Comment string
 	Script                 string
+	// Citext says that it has that type.
+	Citext bool
 }
 
 func function(signature, traits, body string) string {
@@ -37,26 +40,31 @@ func namespace(name, digit string) string {
 
 // Available lists the extensions.
 var Available = []Extension{
-	{"pg_stat_statements", "1.11", "statistics of statements, which are kept whether or not it is installed", ""},
-	{"pgcrypto", "1.3", "digests and random values",
+	{Name: "pg_stat_statements", Version: "1.11", Comment: "statistics of statements, which are kept whether or not it is installed"},
+	{Name: "citext", Version: "1.8", Comment: "text whose comparisons ignore case", Citext: true},
+	{Name: "pgcrypto", Version: "1.3", Comment: "digests, password hashes and random values", Script: "" +
 		function("digest(text, text) RETURNS bytea", "IMMUTABLE", "spandrel.digest($1, $2)") +
-			function("digest(bytea, text) RETURNS bytea", "IMMUTABLE", "spandrel.digest($1, $2)") +
-			function("hmac(text, text, text) RETURNS bytea", "IMMUTABLE", "spandrel.hmac($1, $2, $3)") +
-			function("hmac(bytea, bytea, text) RETURNS bytea", "IMMUTABLE", "spandrel.hmac($1, $2, $3)") +
-			function("gen_random_bytes(int) RETURNS bytea", "VOLATILE", "spandrel.random_bytes($1)") +
-			function("gen_random_uuid() RETURNS uuid", "VOLATILE", "pg_catalog.gen_random_uuid()")},
-	{"uuid-ossp", "1.1", "UUIDs of versions 1, 3, 4 and 5",
+		function("digest(bytea, text) RETURNS bytea", "IMMUTABLE", "spandrel.digest($1, $2)") +
+		function("hmac(text, text, text) RETURNS bytea", "IMMUTABLE", "spandrel.hmac($1, $2, $3)") +
+		function("hmac(bytea, bytea, text) RETURNS bytea", "IMMUTABLE", "spandrel.hmac($1, $2, $3)") +
+		function("crypt(text, text) RETURNS text", "IMMUTABLE", "spandrel.crypt($1, $2)") +
+		function("gen_salt(text) RETURNS text", "VOLATILE", "spandrel.salt($1, 0)") +
+		function("gen_salt(text, int) RETURNS text", "VOLATILE", "spandrel.salt($1, $2)") +
+		function("gen_random_bytes(int) RETURNS bytea", "VOLATILE", "spandrel.random_bytes($1)") +
+		function("gen_random_uuid() RETURNS uuid", "VOLATILE", "pg_catalog.gen_random_uuid()")},
+	{Name: "uuid-ossp", Version: "1.1", Comment: "UUIDs of versions 1, 3, 4 and 5", Script: "" +
 		function("uuid_nil() RETURNS uuid", "IMMUTABLE", "'00000000-0000-0000-0000-000000000000'::uuid") +
-			namespace("dns", "0") + namespace("url", "1") + namespace("oid", "2") + namespace("x500", "4") +
-			function("uuid_generate_v1() RETURNS uuid", "VOLATILE", "spandrel.uuid_of_time()") +
-			function("uuid_generate_v1mc() RETURNS uuid", "VOLATILE", "spandrel.uuid_of_time()") +
-			function("uuid_generate_v3(namespace uuid, name text) RETURNS uuid", "IMMUTABLE", "spandrel.uuid_of_name($1, $2, 3)") +
-			function("uuid_generate_v4() RETURNS uuid", "VOLATILE", "pg_catalog.gen_random_uuid()") +
-			function("uuid_generate_v5(namespace uuid, name text) RETURNS uuid", "IMMUTABLE", "spandrel.uuid_of_name($1, $2, 5)")},
+		namespace("dns", "0") + namespace("url", "1") + namespace("oid", "2") + namespace("x500", "4") +
+		function("uuid_generate_v1() RETURNS uuid", "VOLATILE", "spandrel.uuid_of_time()") +
+		function("uuid_generate_v1mc() RETURNS uuid", "VOLATILE", "spandrel.uuid_of_time()") +
+		function("uuid_generate_v3(namespace uuid, name text) RETURNS uuid", "IMMUTABLE", "spandrel.uuid_of_name($1, $2, 3)") +
+		function("uuid_generate_v4() RETURNS uuid", "VOLATILE", "pg_catalog.gen_random_uuid()") +
+		function("uuid_generate_v5(namespace uuid, name text) RETURNS uuid", "IMMUTABLE", "spandrel.uuid_of_name($1, $2, 5)")},
 }
 
 var digests = map[string]func() hash.Hash{
 	"md5": md5.New, "sha1": sha1.New, "sha224": sha256.New224, "sha256": sha256.New, "sha384": sha512.New384, "sha512": sha512.New,
+	"sha3-256": func() hash.Hash { return sha3.New256() }, "sha3-512": func() hash.Hash { return sha3.New512() },
 }
 
 // digest takes the data, a key if there is one, and the name of the algorithm.
@@ -77,7 +85,7 @@ func digest(_ *builtin.Call, args []types.Value) (types.Value, error) {
 func randomBytes(_ *builtin.Call, args []types.Value) (types.Value, error) {
 	const most = 1024
 	if n := args[0].Int(); n < 1 || n > most {
-		return types.Null, pgerr.New(pgerr.InvalidParameterValue, "Length not in range")
+		return types.Null, pgerr.New(pgerr.ExternalRoutineInvocationException, "Length not in range")
 	}
 	random := make([]byte, args[0].Int())
 	_, err := rand.Read(random)
@@ -113,12 +121,15 @@ func uuidOfTime(c *builtin.Call, _ []types.Value) (types.Value, error) {
 	return stamped(c, id, 1)
 }
 
-// Declare declares the functions that the scripts call.
+// Declare declares the functions that the scripts call, and those of citext.
 func Declare(t *builtin.Table) {
+	declareCitext(t)
 	t.Func("spandrel.digest(text, text) bytea", digest)
 	t.Func("spandrel.digest(bytea, text) bytea", digest)
 	t.Func("spandrel.hmac(text, text, text) bytea", digest)
 	t.Func("spandrel.hmac(bytea, bytea, text) bytea", digest)
+	t.Func("spandrel.crypt(text, text) text", crypt)
+	t.Func("spandrel.salt(text, int4) text volatile", generateSalt)
 	t.Func("spandrel.random_bytes(int4) bytea volatile", randomBytes)
 	t.Func("spandrel.uuid_of_name(uuid, text, int4) uuid", uuidOfName)
 	t.Func("spandrel.uuid_of_time() uuid volatile", uuidOfTime)

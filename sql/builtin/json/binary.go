@@ -25,7 +25,12 @@ func declareBinary(t *builtin.Table) {
 	t.Func("|| jsonb_concat(jsonb, jsonb) jsonb", concatenate)
 
 	t.Func("- jsonb_delete(jsonb, text) jsonb", func(_ *call, a []value) (value, error) { return deleteKeys(a[0].JSONB(), a[1:]) })
-	keys := func(_ *call, a []value) (value, error) { return deleteKeys(a[0].JSONB(), a[1].Array().Elems) }
+	keys := func(_ *call, a []value) (value, error) {
+		if len(a[1].Array().Dims) > 1 {
+			return types.Null, errSubscripts
+		}
+		return deleteKeys(a[0].JSONB(), a[1].Array().Elems)
+	}
 	t.Func("-(jsonb, text[]) jsonb", keys)
 	t.Func("jsonb_delete(from_json jsonb, variadic path_elems text[]) jsonb", keys)
 	t.Func("- jsonb_delete(jsonb, int4) jsonb", func(c *call, a []value) (value, error) {
@@ -160,7 +165,7 @@ const maxPadding = 1 << 24
 
 func (e edit) run(target, path value) (value, error) {
 	if len(path.Array().Dims) > 1 {
-		return types.Null, pgerr.New(pgerr.ArraySubscriptError, "wrong number of array subscripts")
+		return types.Null, errSubscripts
 	} else if target.JSONB().Kind() < jsonb.KindArray {
 		return types.Null, builtin.BadArgument("cannot change a path in a scalar")
 	} else if len(path.Array().Elems) == 0 || target.JSONB().Len() == 0 && !e.create {
@@ -170,7 +175,10 @@ func (e edit) run(target, path value) (value, error) {
 	return types.NewJSONB(d), err
 }
 
-var errKeyExists = builtin.BadArgument("cannot replace existing key")
+var (
+	errKeyExists  = builtin.BadArgument("cannot replace existing key")
+	errSubscripts = pgerr.New(pgerr.ArraySubscriptError, "wrong number of array subscripts")
+)
 
 // apply returns d after the edit. Either may be missing.
 func (e edit) apply(d jsonb.Value, path []value) (jsonb.Value, error) {

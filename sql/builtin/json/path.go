@@ -1,6 +1,8 @@
 package json
 
 import (
+	"slices"
+
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -16,9 +18,7 @@ func declarePaths(t *builtin.Table) {
 		args := [...]string{"", "_tz"}[zone] + "(target jsonb, path jsonpath, vars jsonb = '{}', silent bool = false) "
 		t.Func("jsonb_path_exists"+args+"bool"+volatility, withPath(useZone, pathExists))
 		t.Func("jsonb_path_match"+args+"bool"+volatility, withPath(useZone, pathMatch))
-		t.Func("jsonb_path_query_array"+args+"jsonb"+volatility, withPath(useZone, querying(func(found []jsonb.Value) value {
-			return types.NewJSONB(jsonb.NewArray(found))
-		})))
+		t.Func("jsonb_path_query_array"+args+"jsonb"+volatility, withPath(useZone, pathArray))
 		t.Func("jsonb_path_query_first"+args+"jsonb"+volatility, withPath(useZone, querying(func(found []jsonb.Value) value {
 			return types.NewJSONB(append(found, "")[0])
 		})))
@@ -31,6 +31,42 @@ func declarePaths(t *builtin.Table) {
 		}))))
 	}
 }
+
+// declareSyntax declares what the binder makes of JSON_EXISTS, JSON_QUERY and JSON_VALUE. The last
+// argument names the variables that are dates or times.
+func declareSyntax(t *builtin.Table) {
+	t.Func("spandrel.sql_json_variables(variadic any) jsonb nonstrict", t.Declared("jsonb_build_object(variadic any)").Eval)
+	declare := func(name, result string, printed bool, f pathFunc) {
+		eval := func(c *call, a []value) (value, error) {
+			path, err := builtin.Cached(c, a[1].Text(), jsonpath.Parse)
+			if err != nil {
+				return types.Null, err
+			}
+			o := jsonpath.Options{Settings: &c.Settings, UseZone: true, Poll: c.Poll, Variables: a[2].JSONB(), Moments: a[3].JSONB()}
+			if printed {
+				o.Print = func(iso, typeName string) (string, error) { return printMoment(c.Env, iso, typeName) }
+			}
+			return f(path, a[0].JSONB(), o)
+		}
+		t.Func("spandrel.sql_json_"+name+"(jsonb, jsonpath, jsonb, jsonb) "+result, eval)
+		t.Func("spandrel.sql_json_"+name+"_tz(jsonb, jsonpath, jsonb, jsonb) "+result+" stable", eval)
+	}
+	declare("exists", "bool", false, pathExists)
+	declare("items", "jsonb", false, pathArray)
+	declare("scalars", "jsonb", true, pathArray)
+}
+
+func printMoment(env *types.Env, iso, typeName string) (string, error) {
+	all := types.All()
+	t := all[slices.IndexFunc(all, func(t *types.Type) bool { return t.String() == typeName })]
+	v, err := t.Parse(env, iso, types.NoTypmod)
+	if err != nil {
+		return "", err
+	}
+	return t.Text(env, v), nil
+}
+
+var pathArray = querying(func(found []jsonb.Value) value { return types.NewJSONB(jsonb.NewArray(found)) })
 
 // pathFunc returns with an error the value that the silent option gives in its place.
 type pathFunc func(p *jsonpath.Path, target jsonb.Value, o jsonpath.Options) (value, error)

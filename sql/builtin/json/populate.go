@@ -48,6 +48,9 @@ func (f flavor[D]) declarePopulate() {
 	if f.typ == types.JSONB {
 		f.table.Func("jsonb_populate_record_valid(anyelement, jsonb) bool stable nonstrict", func(c *call, a []value) (value, error) {
 			_, err := all(c, a)
+			if pgerr.Is(err, pgerr.DatatypeMismatch) {
+				return types.Null, err
+			}
 			return types.NewBool(err == nil), nil
 		})
 	}

@@ -26,6 +26,7 @@ func Declare(t *builtin.Table) {
 	t.Func("array_to_json(anyarray, bool) json stable", prettyJSON)
 	declareBinary(t)
 	declarePaths(t)
+	declareSyntax(t)
 }
 
 func parseJSONB(text []byte) (value, error) {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/builtin/number/libm"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/numeric"
@@ -80,17 +81,25 @@ func declareFloats(t *builtin.Table) {
 	t.Func("pi() float8", func(*call, []value) (value, error) { return types.NewFloat(math.Pi), nil })
 	t.Func("^ dpow power pow(float8, float8) float8", power)
 	t.Func("atan2(float8, float8) float8", func(_ *call, a []value) (value, error) {
-		return types.NewFloat(math.Atan2(a[0].Float(), a[1].Float())), nil
+		return types.NewFloat(libm.Atan2(a[0].Float(), a[1].Float())), nil
 	})
 	t.Func("atan2d(float8, float8) float8", func(_ *call, a []value) (value, error) {
-		return types.NewFloat(math.Atan2(a[0].Float(), a[1].Float()) / math.Atan(1) * 45), nil
+		return types.NewFloat(inDegrees(libm.Atan2(a[0].Float(), a[1].Float()))), nil
 	})
-	t.Func("width_bucket(float8, float8, float8, int4) int4", func(_ *call, a []value) (value, error) {
-		return widthBucket(numeric.FromFloat(a[0].Float(), -1), numeric.FromFloat(a[1].Float(), -1), numeric.FromFloat(a[2].Float(), -1), a[3].Int())
-	})
+	t.Func("width_bucket(float8, float8, float8, int4) int4", floatBucket)
 }
 
-const degree = math.Pi / 180
+func floatBucket(_ *call, a []value) (value, error) {
+	x, from, to, count := a[0].Float(), a[1].Float(), a[2].Float(), a[3].Int()
+	v, err := widthBucket(numeric.FromFloat(x, -1), numeric.FromFloat(from, -1), numeric.FromFloat(to, -1), count)
+	if err != nil || v.Int() < 1 || v.Int() > count {
+		return v, err
+	} else if isInf(to - from) {
+		x, from, to = x/2, from/2, to/2
+	}
+	// Within the bounds, the rounding of floats decides.
+	return types.NewInt(min(int64(float64(count)*((x-from)/(to-from)))+1, count)), nil
+}
 
 var floatFuncs = []struct {
 	names string
@@ -101,37 +110,37 @@ var floatFuncs = []struct {
 	{"dround round", total(math.RoundToEven)},
 	{"dtrunc trunc", total(math.Trunc)},
 	{"sign", total(sign)},
-	{"||/ dcbrt cbrt", total(math.Cbrt)},
+	{"||/ dcbrt cbrt", total(libm.Cbrt)},
 	{"|/ dsqrt sqrt", builtin.Unary(squareRoot)},
-	{"dexp exp", bounded(math.Exp, false)},
-	{"dlog1 ln", logarithm(ln)},
-	{"dlog10 log log10", logarithm(log10)},
+	{"dexp exp", bounded(libm.Exp, false)},
+	{"dlog1 ln", logarithm(libm.Log)},
+	{"dlog10 log log10", logarithm(libm.Log10)},
 	{"degrees", bounded(func(x float64) float64 { return x / degree }, true)},
-	{"radians", total(func(x float64) float64 { return x * degree })},
-	{"sin", partial(math.Sin)},
-	{"cos", partial(math.Cos)},
-	{"tan", partial(math.Tan)},
-	{"cot", partial(func(x float64) float64 { return 1 / math.Tan(x) })},
-	{"asin", partial(math.Asin)},
-	{"acos", partial(math.Acos)},
-	{"atan", total(math.Atan)},
+	{"radians", total(radians)},
+	{"sin", partial(libm.Sin)},
+	{"cos", partial(libm.Cos)},
+	{"tan", partial(libm.Tan)},
+	{"cot", partial(func(x float64) float64 { return 1 / libm.Tan(x) })},
+	{"asin", partial(libm.Asin)},
+	{"acos", partial(libm.Acos)},
+	{"atan", total(libm.Atan)},
 	{"sind", partial(sinDegrees)},
 	{"cosd", partial(cosDegrees)},
-	{"tand", partial(func(x float64) float64 { return sinDegrees(x)/cosDegrees(x) + 0 })},
-	{"cotd", partial(func(x float64) float64 { return cosDegrees(x)/sinDegrees(x) + 0 })},
+	{"tand", partial(tanDegrees)},
+	{"cotd", partial(cotDegrees)},
 	{"asind", partial(asinDegrees)},
-	{"acosd", partial(func(x float64) float64 { return 90 - asinDegrees(x) })},
-	{"atand", total(func(x float64) float64 { return math.Atan(x) / math.Atan(1) * 45 })},
-	{"sinh", total(math.Sinh)},
-	{"cosh", total(math.Cosh)},
-	{"tanh", total(math.Tanh)},
-	{"asinh", total(math.Asinh)},
-	{"acosh", partial(math.Acosh)},
-	{"atanh", partial(math.Atanh)},
-	{"erf", total(math.Erf)},
-	{"erfc", total(math.Erfc)},
-	{"gamma", bounded(math.Gamma, false)},
-	{"lgamma", bounded(logGamma, true)},
+	{"acosd", partial(acosDegrees)},
+	{"atand", total(func(x float64) float64 { return inDegrees(libm.Atan(x)) })},
+	{"sinh", total(libm.Sinh)},
+	{"cosh", total(libm.Cosh)},
+	{"tanh", total(libm.Tanh)},
+	{"asinh", total(libm.Asinh)},
+	{"acosh", partial(libm.Acosh)},
+	{"atanh", partial(libm.Atanh)},
+	{"erf", total(libm.Erf)},
+	{"erfc", total(libm.Erfc)},
+	{"gamma", bounded(libm.Gamma, false)},
+	{"lgamma", bounded(libm.LogGamma, true)},
 }
 
 func total(f func(float64) float64) builtin.Scalar {
@@ -175,23 +184,6 @@ func squareRoot(v value) (value, error) {
 	return types.NewFloat(math.Sqrt(v.Float())), nil
 }
 
-// ln splits off the exponent, because math.Log is wrong for subnormal numbers on amd64.
-func ln(x float64) float64 {
-	if x < 0x1p-1022 {
-		return math.Log(x*0x1p64) - 64*math.Ln2
-	}
-	return math.Log(x)
-}
-
-// log10 is exact at the powers of ten, where math.Log10 is not.
-func log10(x float64) float64 {
-	y := ln(x) / math.Ln10
-	if whole := math.Round(y); math.Abs(whole) < 309 && math.Pow10(int(whole)) == x {
-		return whole
-	}
-	return y
-}
-
 func logarithm(f func(float64) float64) builtin.Scalar {
 	return func(_ *call, a []value) (value, error) {
 		switch x := a[0].Float(); {
@@ -214,35 +206,5 @@ func power(_ *call, a []value) (value, error) {
 		return types.Null, numeric.ErrComplexPower
 	}
 	infinite := isInf(x) || isInf(y)
-	return float(types.Float8, math.Pow(x, y), infinite, infinite || x == 0)
-}
-
-// sinDegrees is exact at the multiples of 30 that have exact sines.
-func sinDegrees(x float64) float64 {
-	x = math.Remainder(x, 360)
-	angle := min(math.Abs(x), 180-math.Abs(x))
-	switch angle {
-	case 0:
-		return 0
-	case 30:
-		return math.Copysign(0.5, x)
-	}
-	return math.Copysign(math.Sin(angle*degree), x)
-}
-
-func cosDegrees(x float64) float64 { return sinDegrees(90 - math.Abs(math.Remainder(x, 360))) }
-
-func asinDegrees(x float64) float64 {
-	if math.Abs(x) == 0.5 {
-		return 60 * x
-	}
-	return math.Asin(x) / (math.Pi / 2) * 90
-}
-
-func logGamma(x float64) float64 {
-	if isInf(x) {
-		return math.Inf(1)
-	}
-	y, _ := math.Lgamma(x)
-	return y
+	return float(types.Float8, libm.Pow(x, y), infinite, infinite || x == 0)
 }

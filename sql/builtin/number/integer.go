@@ -178,6 +178,7 @@ func intSeries(_ *call, a []value) (builtin.Iterator, error) {
 func declareMoney(t *builtin.Table) {
 	t.Func("+ cash_pl(money, money) money", add(types.Money))
 	t.Func("- cash_mi(money, money) money", subtract(types.Money))
+	t.Func("cash_words(money) text", builtin.Unary(cashWords))
 	t.Func("cashlarger(money, money) money", func(_ *call, a []value) (value, error) { return types.NewInt(max(a[0].Int(), a[1].Int())), nil })
 	t.Func("cashsmaller(money, money) money", func(_ *call, a []value) (value, error) { return types.NewInt(min(a[0].Int(), a[1].Int())), nil })
 	t.Func("/(money, money) float8", func(_ *call, a []value) (value, error) {

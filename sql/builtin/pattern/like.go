@@ -32,10 +32,11 @@ func Declare(t *builtin.Table) {
 	}
 	test("~~", "bytealike", "(bytea, bytea)", likeBy(byteWidth))
 	t.Func("like(text, text) bool", likeBy(characterWidth))
+	t.Func("notlike(text, text) bool", builtin.Not(likeBy(characterWidth)))
 	t.Func("like_escape(text, text) text", likeEscape(characterWidth))
 	t.Func("like_escape(bytea, bytea) bytea", likeEscape(byteWidth))
 	t.Func("similar_to_escape(text) text", similarToRegex)
-	t.Func("similar_to_escape(text, text) text", similarToRegex)
+	t.Func("similar_to_escape similar_escape(text, text) text", similarToRegex)
 	t.Func("substring(text, text, text) text", func(c *call, a []value) (value, error) {
 		regex, err := similarToRegex(c, a[1:])
 		if err != nil {

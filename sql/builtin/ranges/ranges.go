@@ -21,14 +21,16 @@ type (
 // Declare adds the family to t.
 func Declare(t *builtin.Table) {
 	for _, typ := range types.All() {
-		if typ.Kind == types.KindRange {
+		if typ.Category == types.CategoryRange {
 			for _, f := range Constructors(typ) {
 				t.Register(f)
 			}
-			t.Cast(builtin.Cast{From: typ, To: typ.Multirange, Context: builtin.Explicit, Convert: func(_ *types.Env, v value) (value, error) {
-				return typ.Union([]value{v}), nil
-			}})
 		}
+	}
+	for _, name := range []string{"int4", "int8", "date"} {
+		t.Func(name+"range_subdiff("+name+", "+name+") float8", func(_ *call, a []value) (value, error) {
+			return types.NewFloat(float64(a[0].Int()) - float64(a[1].Int())), nil
+		})
 	}
 	kinds := []string{"anyrange", "anymultirange"}
 	for _, kind := range kinds {
@@ -77,16 +79,18 @@ func declareFor(t *builtin.Table, kind string) {
 	t.Aggregate("range_intersect_agg("+kind+") "+kind, aggregate.ByOperator("*"))
 }
 
-// Constructors returns the functions that are named for a range type and its multirange.
+// Constructors returns the functions that are named for a range or a multirange type.
 func Constructors(t *types.Type) []*builtin.Func {
 	funcs := []*builtin.Func{
 		{Result: t, Args: []*types.Type{t.Subtype, t.Subtype}, Eval: construct},
 		{Result: t, Args: []*types.Type{t.Subtype, t.Subtype, types.Text}, Eval: construct},
 	}
-	if t.Multirange != nil {
-		funcs = append(funcs,
-			&builtin.Func{Result: t.Multirange, Eval: gather},
-			&builtin.Func{Result: t.Multirange, Args: []*types.Type{t.Array}, Variadic: true, Strict: true, Eval: constructMultirange})
+	if t.Kind == types.KindMultirange {
+		funcs = []*builtin.Func{
+			{Result: t, Eval: gather},
+			{Result: t, Args: []*types.Type{t.Range}, Strict: true, Eval: gather},
+			{Result: t, Args: []*types.Type{t.Range.Array}, Variadic: true, Strict: true, Eval: constructMultirange},
+		}
 	}
 	for _, f := range funcs {
 		f.Schema, f.Name, f.Kind, f.Volatility = "pg_catalog", f.Result.Name, builtin.KindFunction, builtin.Immutable

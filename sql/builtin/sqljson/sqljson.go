@@ -24,7 +24,7 @@ func Declare(t *builtin.Table) {
 		}
 		return args[0], nil
 	})
-	t.Func("spandrel.sql_json_fail(text, text) jsonb volatile", func(_ *builtin.Call, args []types.Value) (types.Value, error) {
+	t.Func("spandrel.sql_json_fail(text, text) jsonb", func(_ *builtin.Call, args []types.Value) (types.Value, error) {
 		return types.Null, pgerr.New(pgerr.Code(args[0].Text()), "%s", args[1].Text())
 	})
 }

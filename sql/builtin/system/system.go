@@ -32,6 +32,13 @@ func Declare(t *builtin.Table) {
 	t.Func("booland_statefunc(bool, bool) bool", func(_ *call, a []value) (value, error) { return types.NewBool(a[0].Bool() && a[1].Bool()), nil })
 	t.Func("boolor_statefunc(bool, bool) bool", func(_ *call, a []value) (value, error) { return types.NewBool(a[0].Bool() || a[1].Bool()), nil })
 
+	t.Func("pg_column_size(any) int4 stable", func(c *call, a []value) (value, error) {
+		if c.Args[0].Len > 0 {
+			return types.NewInt(int64(c.Args[0].Len)), nil
+		}
+		return types.NewInt(int64(len(c.Args[0].AppendFramed(nil, a[0])))), nil
+	})
+
 	t.Func("pg_sleep(float8) void volatile", func(c *call, a []value) (value, error) { return sleep(c, a[0].Float()) })
 	t.Func("pg_sleep_for(interval) void volatile", func(c *call, a []value) (value, error) {
 		days, micros := a[0].Interval().Span()
@@ -54,7 +61,7 @@ func Declare(t *builtin.Table) {
 
 func collationFor(c *call, _ []value) (value, error) {
 	switch t := c.Args[0]; {
-	case t == types.Unknown:
+	case t == types.Unknown, c.Collation == types.Indeterminate:
 		return types.Null, nil
 	case t.Collation == nil:
 		return types.Null, pgerr.New(pgerr.DatatypeMismatch, "collations are not supported by type %s", t)
@@ -123,7 +130,7 @@ func enumEnd(end int) builtin.Scalar {
 		if len(labels) == 0 {
 			return types.Null, pgerr.New(pgerr.ObjectNotInPrerequisiteState, "enum %s contains no values", c.Result)
 		}
-		return types.NewText(labels[end*(len(labels)-1)].Key), nil
+		return labels[end*(len(labels)-1)].Value(c.Result)
 	}
 }
 
@@ -131,7 +138,11 @@ func enumRange(c *call, a []value) (value, error) {
 	var elems []value
 	for _, l := range c.Args[0].Labels {
 		if (a[0].IsNull() || l.Key >= a[0].Text()) && (a[1].IsNull() || l.Key <= a[1].Text()) {
-			elems = append(elems, types.NewText(l.Key))
+			v, err := l.Value(c.Args[0])
+			if err != nil {
+				return types.Null, err
+			}
+			elems = append(elems, v)
 		}
 	}
 	return types.NewList(elems), nil

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
@@ -145,10 +144,10 @@ func declareCharacters(t *builtin.Table) {
 	}
 	t.Func("lower(text) text", func(c *call, a []value) (value, error) { return types.NewText(c.Collation.Lower(a[0].Text())), nil })
 	t.Func("casefold(text) text", func(c *call, a []value) (value, error) {
-		return types.NewText(c.Collation.Lower(c.Collation.Upper(a[0].Text()))), nil
+		return types.NewText(c.Collation.Fold(a[0].Text())), nil
 	})
 	t.Func("upper(text) text", func(c *call, a []value) (value, error) { return types.NewText(c.Collation.Upper(a[0].Text())), nil })
-	t.Func("initcap(text) text", initcap)
+	t.Func("initcap(text) text", func(c *call, a []value) (value, error) { return types.NewText(c.Collation.Title(a[0].Text())), nil })
 	for i, trim := range []func(s, set string) string{strings.Trim, strings.TrimLeft, strings.TrimRight} {
 		name := [...]string{"btrim", "ltrim", "rtrim"}[i]
 		t.Func(name+"(text) text", transform(func(s string) string { return trim(s, " ") }))
@@ -203,25 +202,13 @@ func declareCharacters(t *builtin.Table) {
 	}))
 	t.Func("chr(int4) text", builtin.Unary(chr))
 	for i, name := range []string{"~<~", "~<=~", "~>=~", "~>~"} {
-		t.Func(name+"(text, text) bool", func(_ *call, a []value) (value, error) {
-			sign := strings.Compare(a[0].Text(), a[1].Text())
-			return types.NewBool([...]bool{sign < 0, sign <= 0, sign >= 0, sign > 0}[i]), nil
-		})
-	}
-}
-
-func initcap(c *call, a []value) (value, error) {
-	inWord, ascii := false, c.Collation != nil && c.Collation.ASCII
-	return types.NewText(strings.Map(func(r rune) rune {
-		first := !inWord
-		inWord = (unicode.IsLetter(r) || unicode.IsDigit(r)) && (r < utf8.RuneSelf || !ascii)
-		if !inWord {
-			return r
-		} else if first {
-			return unicode.ToUpper(r)
+		for _, typ := range []string{"text", "bpchar"} {
+			t.Func(name+"("+typ+", "+typ+") bool", func(c *call, a []value) (value, error) {
+				sign := c.Args[0].Compare(a[0], a[1], nil)
+				return types.NewBool([...]bool{sign < 0, sign <= 0, sign >= 0, sign > 0}[i]), nil
+			})
 		}
-		return unicode.ToLower(r)
-	}, a[0].Text())), nil
+	}
 }
 
 func pad(left bool) builtin.Scalar {

@@ -43,6 +43,8 @@ type Session interface {
 // A Scope holds the values that a statement can refer to.
 type Scope struct {
 	Params []*types.Type
+	// Collation is that of the call, which the parameters take, or nil for the default.
+	Collation *types.Collation
 	// Variable says which parameter, counted from 1, a name stands for, perhaps with a label before it.
 	Variable func(names []string) (param int, ok bool)
 	Conflict Conflict

@@ -259,6 +259,7 @@ func (f *frame) replaceField(name string, whole typed, path []selector, part typ
 
 func (f *frame) replaceElement(name string, whole typed, path []selector, part typed) (types.Value, error) {
 	t, array := whole.typ.Base(), &types.Array{}
+	whole.typmod = whole.typ.BaseTypmod(whole.typmod)
 	if t.Elem == nil {
 		return types.Null, pgerr.New(pgerr.DatatypeMismatch, "cannot subscript type %s because it does not support subscripting", t)
 	}

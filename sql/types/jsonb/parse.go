@@ -48,7 +48,38 @@ func (p *parser) expected(what string) error {
 	if p.rest == "" {
 		return syntaxError("The input string ended unexpectedly.")
 	}
-	return syntaxError(`Expected %s, but found "%.20s".`, what, p.rest)
+	token, valid := p.rest[:1], strings.IndexByte("{}[],:", p.rest[0]) >= 0
+	if after := (parser{rest: p.rest[1:]}); token == `"` {
+		if _, err := after.string(); err != nil {
+			return err
+		}
+		token, valid = p.rest[:len(p.rest)-len(after.rest)], true
+	} else if !valid {
+		token = p.rest[:max(tokenLength(p.rest), 1)]
+		valid = IsNumber(token) || token == "true" || token == "false" || token == "null"
+	}
+	if !valid {
+		return syntaxError(`Token "%.100s" is invalid.`, token)
+	}
+	return syntaxError(`Expected %s, but found "%.100s".`, what, token)
+}
+
+func inWord(c byte) bool {
+	return c|0x20 >= 'a' && c|0x20 <= 'z' || c >= '0' && c <= '9' || c == '_' || c >= utf8.RuneSelf
+}
+
+// tokenLength measures the word, or what is meant for a number, that starts s.
+func tokenLength(s string) (n int) {
+	numeric := s[0] == '-' || s[0] >= '0' && s[0] <= '9'
+	for n < len(s) && (inWord(s[n]) || numeric && (n == 0 || s[n] == '.' && !strings.ContainsAny(s[:min(n, 100)], ".eE") || strings.IndexByte("+-", s[n]) >= 0 && s[n-1]|0x20 == 'e')) {
+		n++
+	}
+	return n
+}
+
+// word is take for a keyword.
+func (p *parser) word(text string) bool {
+	return strings.HasPrefix(p.rest, text) && tokenLength(p.rest) == len(text) && p.take(text)
 }
 
 func (p *parser) skipSpace() {
@@ -82,15 +113,15 @@ func (p *parser) value(depth int) error {
 		return p.container(KindObject, "}", depth)
 	case p.take("["):
 		return p.container(KindArray, "]", depth)
-	case p.take("null"):
+	case p.word("null"):
 		return p.emit(Null)
-	case p.take("true"):
+	case p.word("true"):
 		return p.emit(NewBool(true))
-	case p.take("false"):
+	case p.word("false"):
 		return p.emit(NewBool(false))
 	}
 	end := numberLength(p.rest)
-	if end == 0 {
+	if end == 0 || end < len(p.rest) && inWord(p.rest[end]) {
 		return p.expected("JSON value")
 	}
 	text := p.rest[:end]
@@ -146,6 +177,9 @@ func (p *parser) container(k Kind, closing string, depth int) error {
 			return p.expected(`"," or "` + closing + `"`)
 		}
 		if k == KindObject {
+			if first && !strings.HasPrefix(p.rest, `"`) {
+				return p.expected(`string or "}"`)
+			}
 			key, err := p.memberKey()
 			if err != nil {
 				return err
@@ -216,6 +250,8 @@ func (p *parser) escape() (rune, error) {
 	}
 	r, ok := p.codeUnit()
 	switch {
+	case !ok && strings.HasPrefix(p.rest, `\u`):
+		return 0, syntaxError(`"\u" must be followed by four hexadecimal digits.`)
 	case !ok:
 		return 0, syntaxError(`Escape sequence "%.2s" is invalid.`, p.rest)
 	case p.build && r == 0:

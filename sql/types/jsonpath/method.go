@@ -5,7 +5,6 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types/datetime"
@@ -85,9 +84,8 @@ func keyValue(r *runner, _ *node, it item, next sink) error {
 	if !it.is(jsonb.KindObject) {
 		return pgerr.New(pgerr.SQLJSONObjectNotFound, "jsonpath item method .keyvalue() can only be applied to an object")
 	}
-	address := func(it item) int64 { return int64(uintptr(unsafe.Pointer(unsafe.StringData(string(it.json))))) }
-	id := address(it) - address(r.root)
-	if id < 0 || id >= int64(len(r.root.json)) {
+	id, inside := r.root.json.OffsetOf(it.json)
+	if !inside {
 		r.objects++
 		id = r.objects * 1e10
 	}
@@ -224,6 +222,15 @@ var isoTemplates = func() []picture.Time {
 	return templates
 }()
 
+func (r *runner) readISO(text string) (moment, bool) {
+	for _, t := range isoTemplates {
+		if m, mismatch := r.readMoment(t, text); mismatch == nil {
+			return m, true
+		}
+	}
+	return moment{}, false
+}
+
 func (r *runner) readMoment(t picture.Time, text string) (m moment, err error) {
 	reading, err := t.Parse(r.Settings, text, true)
 	m.hasDate, m.hasClock, m.hasZone = t.Has()
@@ -251,13 +258,8 @@ func toMoment(target shape) func(*runner, *node, item, sink) error {
 		m, err := moment{}, error(unrecognized)
 		if target == (shape{}) && len(n.args) > 0 {
 			m, err = r.readMoment(picture.NewTime(n.args[0].literal.Unquoted()), it.json.Unquoted())
-		} else {
-			for _, t := range isoTemplates {
-				if found, mismatch := r.readMoment(t, it.json.Unquoted()); mismatch == nil {
-					m, err = found, nil
-					break
-				}
-			}
+		} else if found, ok := r.readISO(it.json.Unquoted()); ok {
+			m, err = found, nil
 		}
 		if err == nil && target != (shape{}) {
 			if target.hasDate && !m.hasDate || !target.hasDate && (!m.hasClock || target.hasZone && m.hasDate && !m.hasZone) {

@@ -38,6 +38,8 @@ type parser struct {
 	err  error
 
 	tokens, filters, subscripts int
+	// misplaced is a mistake that is reported only if the syntax is right.
+	misplaced string
 }
 
 // Parse reads a path.
@@ -48,7 +50,9 @@ func Parse(text string) (*Path, error) {
 	}
 	path := &Path{strict: !p.take("lax") && p.take("strict")}
 	path.root = p.binary(0)
-	p.need(p.kind == tokenEnd)
+	if p.need(p.kind == tokenEnd); p.misplaced != "" {
+		p.fail(pgerr.New(pgerr.SyntaxError, "%s", p.misplaced))
+	}
 	return path, p.err
 }
 
@@ -92,7 +96,9 @@ func (p *parser) advance() {
 		p.kind, p.text = tokenEnd, ""
 	case number != "":
 		p.kind, p.text, p.rest = tokenNumber, number, p.rest[len(number):]
-		p.need(!ordinary(0))
+		if ordinary(0) {
+			p.fail(pgerr.New(pgerr.SyntaxError, `trailing junk after numeric literal at or near "%s%.1s" of jsonpath input`, number, p.rest))
+		}
 	case p.rest[0] == '$' && (ordinary(1) || strings.HasPrefix(p.rest, `$"`)):
 		p.kind, p.rest = tokenVariable, p.rest[1:]
 		p.name()
@@ -214,7 +220,9 @@ func (p *parser) likeRegex(subject *node) *node {
 	if p.take("flag") {
 		flags = p.expect(tokenString)
 	}
-	p.need(strings.Trim(flags, "ismxq") == "")
+	if bad := strings.TrimLeft(flags, "ismxq"); bad != "" {
+		p.fail(pgerr.New(pgerr.SyntaxError, "invalid input syntax for type jsonpath").WithDetail(`Unrecognized flag character "%.1s" in LIKE_REGEX predicate.`, bad))
+	}
 	has := func(flag string) bool { return strings.Contains(flags, flag) }
 	for flag := range strings.SplitSeq("ismxq", "") {
 		if has(flag) {
@@ -285,9 +293,15 @@ func (p *parser) primary() *node {
 		return &node{literal: jsonb.NewBool(text == "true")}
 	case p.take("$"):
 		return &node{kind: kindRoot, name: "$"}
-	case p.filters > 0 && p.take("@"):
+	case p.take("@"):
+		if p.filters == 0 {
+			p.misplaced = cmp.Or(p.misplaced, "@ is not allowed in root expressions")
+		}
 		return &node{kind: kindCurrent, name: "@"}
-	case p.subscripts > 0 && p.take("last"):
+	case p.take("last"):
+		if p.subscripts == 0 {
+			p.misplaced = cmp.Or(p.misplaced, "LAST is allowed only in array subscripts")
+		}
 		return &node{kind: kindLast, name: "last"}
 	case p.take("exists"):
 		return p.operation(kindExists, "", false, p.parenthesized())
@@ -329,7 +343,11 @@ func (p *parser) step() *node {
 	m, known := methods[n.name]
 	for p.need(known); p.err == nil && !p.take(")"); {
 		p.need(len(n.args) < m.maxArgs && (len(n.args) == 0 || p.take(",")) && (n.name == "decimal" || p.kind != tokenSymbol))
+		start := p.text + p.rest
 		arg := p.unary()
+		// A number must be written as an integer.
+		written := strings.ToLower(start[:len(start)-min(len(p.rest)+len(p.text), len(start))])
+		p.need(m.argKind != jsonb.KindNumber || strings.Contains(written, "0x") || !strings.ContainsAny(written, ".e"))
 		p.need(arg.kind == kindLiteral && arg.next == nil && arg.literal.Kind() == m.argKind)
 		n.args = append(n.args, arg)
 	}

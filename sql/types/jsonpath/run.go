@@ -16,6 +16,10 @@ type Options struct {
 	Settings *datetime.Settings
 	// Variables is an object, or missing.
 	Variables jsonb.Value
+	// Moments is an array of the names of the variables that are dates or times in ISO form, or missing.
+	Moments jsonb.Value
+	// Print, if not nil, gives the text of a date or a time that is found, from its ISO form and the name of its type.
+	Print func(iso, typeName string) (string, error)
 	// UseZone allows conversions that depend on the session's time zone.
 	UseZone bool
 	// Poll is called in loops, and stops the run with its error.
@@ -26,6 +30,11 @@ type Options struct {
 func (p *Path) Query(document jsonb.Value, o Options) ([]jsonb.Value, error) {
 	var found []jsonb.Value
 	err := p.start(document, o).eval(p.root, item{json: document}, func(it item) error {
+		if it.moment != nil && o.Print != nil {
+			text, err := o.Print(it.json.Unquoted(), it.moment.String())
+			found = append(found, jsonb.NewString(text))
+			return err
+		}
 		found = append(found, it.json)
 		return nil
 	})
@@ -61,6 +70,8 @@ type runner struct {
 	size int
 	// objects counts those that keyvalue has numbered outside the document.
 	objects int64
+	// probing is the expression of which it is only asked whether it has an item.
+	probing *node
 }
 
 func (p *Path) start(document jsonb.Value, o Options) *runner {
@@ -132,7 +143,7 @@ func (r *runner) step(n *node, it item, next sink) error {
 		if r.Variables == "" || r.Variables.Field(n.name) == "" {
 			return pgerr.New(pgerr.UndefinedObject, `could not find jsonpath variable "%s"`, n.name)
 		}
-		return next(item{json: r.Variables.Field(n.name)})
+		return next(r.variable(n.name, r.Variables.Field(n.name)))
 	case kindKey:
 		if v := it.json.Field(n.name); v != "" {
 			return next(item{json: v})
@@ -232,6 +243,8 @@ var errFound = errors.New("found")
 
 // exists stops at the first item, unless strict mode must see every error.
 func (r *runner) exists(n *node, it item) (found bool, err error) {
+	defer func(outer *node) { r.probing = outer }(r.probing)
+	r.probing = n
 	err = r.eval(n, it, func(item) error {
 		if found = true; r.lax {
 			return errFound
@@ -247,7 +260,9 @@ func (r *runner) exists(n *node, it item) (found bool, err error) {
 func (r *runner) signed(n *node, it item, next sink) error {
 	operands, err := r.collect(n.args[0], it, true)
 	for i := 0; i < len(operands) && err == nil; i++ {
-		if !operands[i].is(jsonb.KindNumber) {
+		if !operands[i].is(jsonb.KindNumber) && r.lax && r.probing == n && n.next == nil {
+			continue
+		} else if !operands[i].is(jsonb.KindNumber) {
 			return pgerr.New(pgerr.SQLJSONNumberNotFound, "operand of unary jsonpath operator %s is not a numeric value", n.name)
 		} else if n.name == "-" {
 			operands[i] = number(operands[i].json.Number().Neg())

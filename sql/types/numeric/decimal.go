@@ -8,6 +8,7 @@ package numeric
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"math/big"
 	"math/bits"
@@ -399,6 +400,11 @@ func (d Decimal) Fit(precision, scale int) (Decimal, error) {
 	if d.Form == NaN || d.Form == Finite && (d.Sign() == 0 || d.magnitude() < precision-scale) {
 		return d, nil
 	}
-	return d, pgerr.New(pgerr.NumericValueOutOfRange, "numeric field overflow").
-		WithDetail("A field with precision %d, scale %d must round to an absolute value less than 10^%d.", precision, scale, precision-scale)
+	problem := fmt.Sprintf("must round to an absolute value less than 10^%d", precision-scale)
+	if d.Form != Finite {
+		problem = "cannot hold an infinite value"
+	} else if precision == scale {
+		problem = "must round to an absolute value less than 1"
+	}
+	return d, pgerr.New(pgerr.NumericValueOutOfRange, "numeric field overflow").WithDetail("A field with precision %d, scale %d %s.", precision, scale, problem)
 }

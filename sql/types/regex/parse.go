@@ -27,6 +27,8 @@ type parser struct {
 
 	literal, expanded          bool
 	dotStopsAtLine, lineAnchor bool
+	// posix is b or e for a basic or an extended expression.
+	posix rune
 
 	// groups has nil for a group that is still open.
 	groups                     []*node
@@ -66,7 +68,7 @@ func (p *parser) setFlags(flags string) string {
 		case 'q':
 			p.literal = true
 		case 'b', 'e':
-			p.fail(pgerr.Unsupported("the regular expression option %q", string(f)))
+			p.posix, p.literal = f, false
 		default:
 			return string(f)
 		}
@@ -82,11 +84,14 @@ func (p *parser) document(flags string) *node {
 	}
 	if p.literal = p.literal || p.take("***="); !p.literal {
 		p.take("***:")
-		if len(p.rest) > 2 && p.rest[:2] == "(?" && unicode.IsLetter(rune(p.rest[2])) {
+		if p.posix == 0 && len(p.rest) > 2 && p.rest[:2] == "(?" && unicode.IsLetter(rune(p.rest[2])) {
 			options, rest, closed := strings.Cut(p.rest[2:], ")")
 			p.rest = rest
 			p.need(closed && p.setFlags(options) == "", "invalid embedded option")
 		}
+	}
+	if p.posix != 0 && !p.literal {
+		p.rest = advanced(p.rest, p.posix == 'b')
 	}
 	p.expanded, p.sets = p.expanded && !p.literal, map[rune]*node{}
 	root := p.choice()

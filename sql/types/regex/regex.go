@@ -119,7 +119,10 @@ func (m *matcher) find(root *node, from int) []int {
 				return m.spans
 			}
 		}
-		from = m.after(start)
+		// Like PostgreSQL, it does not go on from an empty failure to the very end.
+		if from = m.after(start); start == end && from == len(m.text) {
+			break
+		}
 	}
 	return nil
 }
