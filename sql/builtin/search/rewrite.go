@@ -11,7 +11,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/types/tsearch"
 )
 
-// flat is a query in which a run of one operator is one node, with its operands in a fixed order.
+// flat is a query in which a run of one operator is one node.
 // As in the binary form, the right operand comes first.
 type flat struct {
 	*query
@@ -33,9 +33,7 @@ func flatten(q *query) *flat {
 		}
 	}
 	gather(q.Right)
-	if gather(q.Left); associative {
-		slices.SortStableFunc(f.operands, compareFlat)
-	}
+	gather(q.Left)
 	return f
 }
 
@@ -45,6 +43,18 @@ func compareFlat(a, b *flat) int {
 	}
 	return cmp.Or(slices.CompareFunc(a.operands, b.operands, compareFlat), b.Distance-a.Distance,
 		cmp.Compare(tsearch.Checksum(b.Word), tsearch.Checksum(a.Word)), strings.Compare(a.Word, b.Word))
+}
+
+// sorted returns f with the operands of each AND and OR in order.
+func (f *flat) sorted() *flat {
+	out := &flat{query: f.query}
+	for _, operand := range f.operands {
+		out.operands = append(out.operands, operand.sorted())
+	}
+	if f.Op != tsearch.Phrase {
+		slices.SortStableFunc(out.operands, compareFlat)
+	}
+	return out
 }
 
 // tree undoes flatten.
@@ -89,6 +99,7 @@ func (f *flat) replace(target, substitute *flat, count func() error) (*flat, err
 		}
 		if matched = len(missing) == 0; matched {
 			if operands = others; substitute != nil {
+				substitute = substitute.sorted()
 				operands = append(operands, substitute)
 			}
 			slices.SortStableFunc(operands, compareFlat)
@@ -120,7 +131,7 @@ func Rewrite(c *builtin.Context, q, target, substitute types.Value) (types.Value
 		with = &flat{s, operandsOf(s)}
 	}
 	added, each := 0, len(substitute.TSQuery().Words())
-	f, err := flatten(q.TSQuery()).replace(flatten(target.TSQuery()), with, func() error {
+	f, err := flatten(q.TSQuery()).sorted().replace(flatten(target.TSQuery()).sorted(), with, func() error {
 		if added += each; added > tsearch.MaxNodes {
 			return pgerr.TooDeep()
 		}
