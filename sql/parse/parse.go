@@ -36,7 +36,15 @@ func Statements(text string) ([]Statement, error) {
 	if err := check(text); err != nil {
 		return nil, err
 	}
-	encoded, err := parser.ParseToProtobuf(text)
+	if statements := longInsert(text); statements != nil {
+		return statements, nil
+	}
+	return byGrammar(text, text)
+}
+
+// byGrammar parses shown, which is text or has spaces for a part of it.
+func byGrammar(shown, text string) ([]Statement, error) {
+	encoded, err := parser.ParseToProtobuf(shown)
 	if err != nil {
 		return nil, translate(err, text)
 	}
