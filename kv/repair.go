@@ -117,7 +117,7 @@ func setAside(config Config, damage error) error {
 	if !mvcc.IsDamage(damage) || len(config.Cluster.Nodes()) < place.Copies {
 		return damage
 	}
-	from := filepath.Join(config.Dir, dataFolder)
+	from := filepath.Join(config.Dir, DataFolder)
 	to := fmt.Sprintf("%s.damaged-%d", from, config.Clock.Wall().Unix())
 	if err := config.FS.Rename(from, to); err != nil {
 		return errors.Join(damage, err)

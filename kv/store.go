@@ -68,7 +68,8 @@ type Store struct {
 }
 
 // The folders within a node's.
-const dataFolder, logFolder = "data", "log"
+// The stores in a node's folder.
+const DataFolder, LogFolder = "data", "log"
 
 // Open opens the node's log and data, and starts its replicas.
 func Open(config Config) (_ *Store, err error) {
@@ -88,7 +89,7 @@ func Open(config Config) (_ *Store, err error) {
 		return nil, err
 	}
 	s.host, err = raftgroup.Open(raftgroup.Config{
-		Dir: filepath.Join(config.Dir, logFolder), FS: log, Endpoint: cluster.Endpoint(), Clock: config.Clock,
+		Dir: filepath.Join(config.Dir, LogFolder), FS: log, Endpoint: cluster.Endpoint(), Clock: config.Clock,
 		Logger: config.Logger, Fatal: config.Fatal, Install: s.install, LogEntries: config.LogEntries,
 		SnapshotRate: func() int64 { return cluster.Setting(system.SnapshotRate) },
 	})
@@ -113,7 +114,7 @@ func Open(config Config) (_ *Store, err error) {
 // openData opens the engine, founds the first range if it must, and returns the stored replicas.
 func (s *Store) openData(fs vfs.FS) (replicas []*replica.Replica, err error) {
 	s.env.Engine, err = mvcc.Open(mvcc.Config{
-		Dir: filepath.Join(s.config.Dir, dataFolder), FS: fs, Memory: s.config.Memory, Logger: s.config.Logger, Fatal: s.config.Fatal,
+		Dir: filepath.Join(s.config.Dir, DataFolder), FS: fs, Memory: s.config.Memory, Logger: s.config.Logger, Fatal: s.config.Fatal,
 		Damaged: func() { signal(s.upkeep.tend) },
 	})
 	if err != nil {

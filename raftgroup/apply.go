@@ -100,3 +100,29 @@ func (r *replica) followIfDeposed() {
 		r.sm.Follow()
 	}
 }
+
+// Replay opens the log of a node that is not running, and calls use with a function that gives a state
+// machine all entries past its position, committed or not. That state machine must never rejoin its group.
+func Replay(config Config, use func(replay func(GroupID, StateMachine))) error {
+	store, logs, err := raftlog.Open(config.Dir, config.FS, config.Logger, config.Fatal)
+	if err != nil {
+		return err
+	}
+	host := &Host{config: config, store: store}
+	use(func(id GroupID, sm StateMachine) {
+		log := logs[uint64(id)]
+		if log == nil {
+			return
+		}
+		r := &replica{Group: &Group{host: host, id: id, log: log}, cursor: sm.Applied()}
+		if term, _, ok := log.Header(r.cursor.Index); !ok || term != r.cursor.Term {
+			return // A snapshot has replaced the state that this log led to.
+		}
+		for last, _ := log.Last(); r.cursor.Index < last; {
+			if commands, whole := r.read(r.cursor.Index+1, r.entry(r.cursor.Index+1)); whole {
+				sm.Apply(r.cursor, commands)
+			}
+		}
+	})
+	return store.Close()
+}

@@ -268,3 +268,20 @@ func TestStartRefusesStateBehindTheLog(t *testing.T) {
 		t.Error("a state that lost flushed entries was started")
 	}
 }
+
+func FuzzEntries(f *testing.F) {
+	f.Add(pack{now: 1, missing: 2, commands: [][]byte{[]byte("command")}}.encode())
+	f.Add(encodePeers([]Peer{{Node: 1, Replica: 2, Voter: true}}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if p, err := decodePack(data); err == nil {
+			if again, err := decodePack(p.encode()); err != nil || p.missing < 0 || string(again.encode()) != string(p.encode()) {
+				t.Errorf("%+v became %+v: %v", p, again, err)
+			}
+		}
+		if peers, err := decodePeers(data); err == nil {
+			if again, err := decodePeers(encodePeers(peers)); err != nil || string(encodePeers(again)) != string(encodePeers(peers)) {
+				t.Errorf("%+v became %+v: %v", peers, again, err)
+			}
+		}
+	})
+}

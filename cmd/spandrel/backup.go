@@ -140,3 +140,24 @@ SRC is ` + storesHelp,
 	})
 	return cmd
 }
+
+func salvageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "salvage DIR... DEST",
+		Short: "Make a backup from the nodes that are left of a cluster with no majority",
+		Long: `Read the data folders of the surviving nodes, which must be stopped, and write what they hold as a
+backup, for spandrel restore. The folders are not changed. It ends by saying what may have been lost.
+
+DEST is ` + storesHelp,
+		Args: cobra.MinimumNArgs(2),
+	}
+	partial := cmd.Flags().Bool("partial", false, "go on even if no replica is left of some tables' rows")
+	cmd.RunE = onStore(func(ctx context.Context, store backup.Store, progress backup.Progress, dirs []string) (string, error) {
+		m, losses, err := backup.Salvage(ctx, dirs, store, *partial, progress)
+		if err != nil {
+			return "", err
+		}
+		return describeBackup(m) + losses, nil
+	})
+	return cmd
+}

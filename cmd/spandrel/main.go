@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -16,13 +15,14 @@ func main() {
 	root := &cobra.Command{
 		Use:           "spandrel",
 		Short:         "Spandrel is a distributed SQL database that behaves as PostgreSQL",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		root.Version = build.Main.Version
-	}
-	root.AddCommand(startCommand(), demoCommand(), sqlCommand(), nodesCommand(), backupCommand(), restoreCommand(), benchCommand(), workloadCommand(), jepsenCommand(), faultNodeCommand())
+	root.AddCommand(
+		startCommand(), demoCommand(), sqlCommand(), nodesCommand(), backupCommand(), restoreCommand(), salvageCommand(),
+		benchCommand(), workloadCommand(), jepsenCommand(), faultNodeCommand(), versionCommand(),
+	)
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "spandrel:", err)
 		os.Exit(1)

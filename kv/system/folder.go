@@ -163,3 +163,19 @@ func load[T any](f *folder, key string, read func(*codec.Reader) T) (value T, fo
 	}
 	return value, found, err
 }
+
+// Claim locks the folder of a node that is not running, and returns the identity of its cluster.
+func Claim(dir string) (cluster string, release func() error, _ error) {
+	if used, err := CheckFolder(dir); err != nil || !used {
+		return "", nil, errors.Join(fmt.Errorf("%s holds no node", dir), err)
+	}
+	f, err := openFolder(dir)
+	if err != nil {
+		return "", nil, err
+	}
+	id, _, err := load(f, keyIdentity, readIdentity)
+	if err != nil {
+		return "", nil, errors.Join(err, f.close())
+	}
+	return id.cluster, f.close, nil
+}

@@ -100,3 +100,24 @@ func TestNoBoundaryFollowsLast(t *testing.T) {
 		}
 	}
 }
+
+// A message that can be read is written again in a form that reads the same.
+func FuzzOperations(f *testing.F) {
+	random := rand.New(rand.NewPCG(1, 0))
+	for _, create := range newOp {
+		op := create()
+		fill(reflect.ValueOf(op).Elem(), random)
+		f.Add(EncodeRequest(nil, 7, op), EncodeReply(nil, op, nil))
+	}
+	f.Fuzz(func(t *testing.T, request, reply []byte) {
+		id, op, err := DecodeRequest(request)
+		if err != nil || DecodeReply(reply, op) != nil {
+			return
+		}
+		request, reply = EncodeRequest(nil, id, op), EncodeReply(nil, op, nil)
+		if _, op, err = DecodeRequest(request); err != nil || DecodeReply(reply, op) != nil ||
+			!bytes.Equal(request, EncodeRequest(nil, id, op)) || !bytes.Equal(reply, EncodeReply(nil, op, nil)) {
+			t.Errorf("%#v changed: %v", op, err)
+		}
+	})
+}

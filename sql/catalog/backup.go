@@ -16,17 +16,17 @@ var (
 	DataSpan = txn.PrefixSpan([]byte{dataPrefix})
 	// TransactionIDKey holds the counter of transaction ids.
 	TransactionIDKey = []byte{0x04}
-	// Counters are those that belong to no sequence. A restored cluster carries them on.
+	// Counters are those that belong to no sequence, that of OIDs first. A restored cluster carries them on.
 	Counters = [][]byte{counterKey, TransactionIDKey}
 )
 
-// LastingStorage returns the storage that a backup must hold for a stored descriptor, and whether it is a counter.
-func LastingStorage(descriptor []byte) (ids []StorageID, counter bool, err error) {
+// LastingRelation decodes a stored descriptor. It returns nil unless that is of a relation which a backup must hold.
+func LastingRelation(descriptor []byte) (*Relation, error) {
 	object, err := decode(descriptor)
 	if r, ok := object.(*Relation); ok && r.Persistence != Temporary {
-		return r.StorageIDs(), r.Sequence != nil, nil
+		return r, nil
 	}
-	return nil, false, err
+	return nil, err
 }
 
 // objects lists the stored objects.
@@ -59,6 +59,9 @@ func (v *View) CheckEmpty(ctx context.Context) error {
 func (v *View) Import(ctx context.Context, descriptors [][]byte, moved map[StorageID]StorageID) error {
 	if err := v.CheckEmpty(ctx); err != nil {
 		return err
+	}
+	if len(descriptors) == 0 {
+		return pgerr.New(pgerr.InvalidParameterValue, "the cluster did not exist at that time")
 	}
 	objects, temporary := make([]Object, len(descriptors)), map[OID]bool{}
 	for i, descriptor := range descriptors {

@@ -113,11 +113,12 @@ func begin(ctx context.Context, v *catalog.View, args []types.Value) ([]byte, er
 	}
 	var all []catalog.StorageID
 	for _, descriptor := range descriptors {
-		ids, _, err := catalog.LastingStorage(descriptor)
+		r, err := catalog.LastingRelation(descriptor)
 		if err != nil {
 			return nil, errors.Join(codec.ErrCorrupt, err)
+		} else if r != nil {
+			all = append(all, r.StorageIDs()...)
 		}
-		all = append(all, ids...)
 	}
 	slices.Sort(all) // Keys then arrive in order, and neighbours stay neighbours.
 	moves := Moves{}

@@ -24,14 +24,23 @@ type Plan struct {
 // MakePlan finds all storage that was in use at some time from from to to.
 func MakePlan(cluster string, from, to txn.Timestamp, read func(*wire.History) error) (Plan, error) {
 	plan := Plan{cluster, from, to, map[catalog.StorageID]bool{}}
-	return plan, wire.History{Span: catalog.DescriptorSpan, From: from, To: to}.EachPage(read, func(records []byte) error {
-		return wire.EachRecord(records, func(r wire.Record) error {
-			if r.Fate != wire.Written {
+	return plan, EachRelation(from, to, read, func(r *catalog.Relation) {
+		for _, id := range r.StorageIDs() {
+			plan.Storage[id] = r.Sequence != nil
+		}
+	})
+}
+
+// EachRelation calls f with each descriptor that a lasting relation had at some time from from to to.
+func EachRelation(from, to txn.Timestamp, read func(*wire.History) error, f func(*catalog.Relation)) error {
+	return wire.History{Span: catalog.DescriptorSpan, From: from, To: to}.EachPage(read, func(records []byte) error {
+		return wire.EachRecord(records, func(record wire.Record) error {
+			if record.Fate != wire.Written {
 				return nil
 			}
-			ids, counter, err := catalog.LastingStorage(r.Data)
-			for _, id := range ids {
-				plan.Storage[id] = counter
+			r, err := catalog.LastingRelation(record.Data)
+			if r != nil {
+				f(r)
 			}
 			return err
 		})

@@ -64,3 +64,28 @@ func TestSpanHoldsExactlyItsRange(t *testing.T) {
 		}
 	}
 }
+
+// A row that can be read has a projection that gives the same columns.
+func FuzzRows(f *testing.F) {
+	columns := []*catalog.Column{{Type: types.Text}, {Type: types.Int8}, {Type: types.Text}}
+	for _, size := range []int{0, 200} {
+		data, err := new(rowEncoder).encode(0, columns, []types.Value{types.NewText(strings.Repeat("x", size)), types.NewInt(-7), types.Null})
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		whole, part, wanted := make([]types.Value, 3), make([]types.Value, 3), []int{0, 2}
+		projected, err := AppendProjection(nil, data, wanted)
+		if DecodeRow(columns, []int{0, 1, 2}, data, whole) != nil {
+			return
+		}
+		if err == nil {
+			err = DecodeRow(columns, wanted, projected, part)
+		}
+		if err != nil || part[0].Text() != whole[0].Text() || part[2].IsNull() != whole[2].IsNull() {
+			t.Errorf("the projection differs: %v", err)
+		}
+	})
+}

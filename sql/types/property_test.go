@@ -35,7 +35,7 @@ var sampled = []*types.Type{
 // generator makes values that often tie, nearly tie, or sit at the ends of their types.
 type generator struct {
 	*rand.Rand
-	t *testing.T
+	t testing.TB
 }
 
 func pick[T any](g generator, choices ...T) T { return choices[g.IntN(len(choices))] }
