@@ -239,18 +239,33 @@ func TestUpkeepCostOfNineNodes(t *testing.T) {
 	for _, size := range []int{3, 9} {
 		c := startCluster(t, size)
 		first := c.Nodes[0]
-		query(t, first, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(0, 8999), 0")
-		update := script(t, "\\set id random(0, 8999)\nUPDATE t SET n = n + 1 WHERE id = :id\n")
-		measure := func(layout string) {
-			runBench(t, first, 3, "-c", "32", "-f", update)
+		query(t, first, fmt.Sprintf("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(0, %d999), 0", size-1))
+		// load runs clients through a node, on so many thousand rows from the given thousand.
+		load := func(n *localcluster.Node, clients, from, thousands int) int {
+			update := script(t, fmt.Sprintf("\\set id random(%d000, %d999)\nUPDATE t SET n = n + 1 WHERE id = :id\n", from, from+thousands-1))
+			return len(runBench(t, n, 4, "-c", fmt.Sprint(clients), "-f", update))
+		}
+		measure := func(layout string, run func() int) {
 			before, _ := usage(t, c.Nodes...)
-			done := len(runBench(t, first, 5, "-c", "32", "-f", update))
+			done := run()
 			after, _ := usage(t, c.Nodes...)
 			t.Logf("%d nodes, %s: %d transactions, each taking %v of CPU", size, layout, done, (after-before)/time.Duration(done))
 		}
-		measure("one range")
-		query(t, first, "SELECT spandrel.split_at('t', i) FROM generate_series(1000, 8000, 1000) i; SELECT spandrel.scatter('t')")
-		measure("nine ranges")
+		load(first, 32, 0, size)
+		measure("one range, 1 client", func() int { return load(first, 1, 0, size) })
+		measure("one range, 32 clients", func() int { return load(first, 32, 0, size) })
+		query(t, first, fmt.Sprintf("SELECT spandrel.split_at('t', i * 1000) FROM generate_series(1, %d) i; SELECT spandrel.scatter('t')", size-1))
+		measure("a range on each node, 32 clients in all", func() int { return load(first, 32, 0, size) })
+		leaders := strings.Fields(query(t, first, "SELECT sql_address FROM spandrel.ranges r JOIN spandrel.nodes n ON n.id = leader ORDER BY r.id"))
+		measure("a range and 16 clients on each node", func() int {
+			var done atomic.Int64
+			var clients sync.WaitGroup
+			for _, n := range c.Nodes {
+				clients.Go(func() { done.Add(int64(load(n, 16, slices.Index(leaders, n.SQL), 1))) })
+			}
+			clients.Wait()
+			return int(done.Load())
+		})
 		localcluster.Kill(c.Nodes...)
 	}
 }
