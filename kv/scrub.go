@@ -141,6 +141,7 @@ func (s *Store) hearDigest(req rpc.Request) ([]byte, error) {
 		outvoted := len(agreeing) > len(voters)/2
 		s.config.Logger.Error(Diverged, "range", d.id, "index", d.index, "other", node, "outvoted", outvoted)
 		if outvoted {
+			held.replica.Outvoted.Store(true)
 			s.env.Engine.Distrust(held.replica.Span())
 		}
 	}

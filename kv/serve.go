@@ -31,7 +31,7 @@ func (s *Store) serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID
 	err := r.Serve(ctx, from, op)
 	at, read := readTime(op)
 	// A slow read may have found its keys gone, with a replica that has moved away since it was let in.
-	if errors.Is(err, replica.ErrNotServing) || s.erased.Load() != erased && read {
+	if errors.Is(err, replica.ErrNotServing) || read && (s.erased.Load() != erased || r.Outvoted.Load()) {
 		return s.Redirect(op.Key())
 	}
 	if read && err == nil && at < s.env.Engine.Horizon() {

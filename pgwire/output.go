@@ -91,7 +91,7 @@ func (c *conn) Describe(columns []sql.Column, formats sql.Formats) {
 	for i := range columns {
 		column := &columns[i]
 		base := column.Type.Base()
-		m.string(column.Name).int32(int(column.Table)).int16(int(column.Attnum))
+		m.string(column.Name).int32(int(column.Table)).int16(column.Attnum)
 		m.int32(int(base.OID)).int16(int(base.Len)).int32(int(column.Type.BaseTypmod(column.Typmod))).int16(int(formats.At(i)))
 	}
 	m.end()

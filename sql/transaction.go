@@ -148,8 +148,7 @@ func (s *Session) commit() error {
 		err = s.finishWork()
 	}
 	if err == nil {
-		// A cancel that came now could only leave the outcome in doubt.
-		err = s.tables.Commit(s.engine.ctx)
+		err = s.tables.Commit(s.Context())
 	}
 	if err != nil {
 		s.reveal()

@@ -23,9 +23,10 @@ const (
 )
 
 // Commit ends the transaction. On any error but ErrOutcomeUnknown it has rolled back.
+// If ctx ends meanwhile, it still finds out whether the transaction has committed.
 func (t *Txn) Commit(ctx context.Context) error {
 	defer t.Rollback()
-	if len(t.buffer.writes) == 0 && t.large == nil {
+	if len(t.buffer.writes) == 0 && (t.large == nil || len(t.large.pieces) == 0) {
 		if err := t.verifyLocks(ctx); err != nil {
 			return err
 		}
@@ -62,6 +63,8 @@ func (t *Txn) verifyLocks(ctx context.Context) error {
 
 // commitWrites makes attempts until one commits or meets a real conflict.
 func (t *Txn) commitWrites(ctx context.Context) (Timestamp, error) {
+	ctx, cancel := t.limitLateWait(ctx)
+	defer cancel()
 	if t.large != nil {
 		if err := t.stageBuffer(ctx); err != nil {
 			return 0, err
@@ -87,12 +90,23 @@ func (t *Txn) commitWrites(ctx context.Context) (Timestamp, error) {
 		if !errors.Is(err, wire.ErrTryAgain) {
 			return at, err
 		}
+		if err := context.Cause(ctx); err != nil {
+			return 0, err
+		}
 		if tries > 0 {
 			if err := retry.Wait(ctx); err != nil {
 				return 0, err
 			}
 		}
 	}
+}
+
+// limitLateWait applies the lock timeout to a transaction that meets others' locks only when it sends its writes.
+func (t *Txn) limitLateWait(ctx context.Context) (context.Context, context.CancelFunc) {
+	if !t.options.Optimistic {
+		return ctx, func() {}
+	}
+	return t.session.limitWait(ctx)
 }
 
 // assemble describes the whole transaction as one participant.

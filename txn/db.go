@@ -127,6 +127,9 @@ func (db *DB) NextValue(ctx context.Context, key []byte, seq Sequence) (int64, e
 // SetValue sets the counter under key.
 func (db *DB) SetValue(ctx context.Context, key []byte, state SequenceState) error {
 	_, err := db.count(ctx, &wire.Counter{Name: key, Action: wire.Set, State: state})
+	if errors.Is(err, wire.ErrUnknown) {
+		return ErrOutcomeUnknown
+	}
 	return err
 }
 

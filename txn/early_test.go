@@ -74,7 +74,7 @@ func (w *earlyWorld) readEarly() (*client, <-chan error) {
 		}
 		w.gate.Unlock()
 		second.Rollback()
-		<-done
+		w.t.Log("trying again; the first commit ended with", <-done)
 	}
 }
 
@@ -116,7 +116,7 @@ func TestNothingComesOfACommitThatWasReadEarlyAndLost(t *testing.T) {
 			value, err := witness.read("a")
 			w.must(errors.Join(err, witness.setAndCommit("a2=x")))
 			w.Reconnect(0)
-			<-first
+			t.Log("the first commit ended with", <-first)
 			if lost = string(value.Data) == "0"; lost {
 				if err := use(second); !errors.Is(err, txn.ErrSerialization) {
 					t.Errorf("%s: got %v", name, err)

@@ -1,8 +1,10 @@
 package txn_test
 
 import (
+	"context"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -194,6 +196,26 @@ func TestValidation(t *testing.T) {
 		c.sees("a1", absent)
 		w.store("a1=1")
 		w.must(c.commit())
+	})
+	w.run("a commit that waits for a lock can be given up", func(w *world) {
+		holder := w.begin(0, repeatable)
+		holder.locks("a1", txn.ForUpdate, absent)
+		for node, keys := range []string{"a1=x", "a1=x", "a1=x b1=x"} {
+			c := w.begin(node, optimistic)
+			w.must(c.set(keys))
+			ctx, cancel := context.WithCancel(w.t.Context())
+			commit := start(func() error { return c.Commit(ctx) })
+			w.awaitQueued(1)
+			cancel()
+			w.fails(<-commit, context.Canceled)
+			w.awaitQueued(0)
+		}
+		c := w.begin(1, optimistic)
+		c.session.SetLockTimeout(10 * time.Millisecond)
+		w.must(c.put("a1", "x"))
+		w.fails(c.commit(), txn.ErrLockTimeout)
+		holder.Rollback()
+		w.holds(2, "")
 	})
 	w.run("of two optimistic writers the first to commit wins", func(w *world) {
 		first, second := w.begin(0, optimistic), w.begin(1, optimistic)

@@ -76,6 +76,8 @@ func (t *Txn) stageIfFull(ctx context.Context) error {
 	if t.buffer.size < t.db.config.StageAt {
 		return nil
 	}
+	ctx, cancel := t.limitLateWait(ctx)
+	defer cancel()
 	return translate(t.stageBuffer(ctx))
 }
 
@@ -205,6 +207,7 @@ func (s *staging) undoStaged(writes, locks int) (cut bool) {
 func (t *Txn) rollbackStaged(point Savepoint) {
 	s := t.large
 	if point.checks < s.locks && t.options.Isolation != ReadCommitted {
+		t.hasRead = true
 		t.noteRead(s.lockedSpan) // The client has seen those rows, and nothing else will vouch for them.
 	}
 	if s.undoStaged(point.writes, point.checks) {

@@ -466,3 +466,15 @@ func TestAStageOfTablesReplacesCachedRows(t *testing.T) {
 	check()
 	w.awaitNoStages()
 }
+
+func TestACommitWhoseStagedRowsWereAllUndone(t *testing.T) {
+	w := newStagingWorld(t)
+	c := w.begin(sometimes, repeatable)
+	for i := range 20 {
+		point := c.Savepoint()
+		w.must(c.put(fmt.Sprint("a", i), "undone"))
+		c.RollbackTo(point)
+	}
+	w.must(c.commit())
+	w.holds(eager, "")
+}

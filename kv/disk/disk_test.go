@@ -36,7 +36,7 @@ func TestFailuresAreNamed(t *testing.T) {
 
 func TestOnlyAWriteThatHangsIsStuck(t *testing.T) {
 	step, synced := make(chan error), make(chan error)
-	w, sync := syncThrough(t, func() error { <-step; return <-step }, nil)
+	w, sync := syncThrough(t, func() error { return errors.Join(<-step, <-step) }, nil)
 	idle := w.Stuck() + w.Stuck()
 	go func() { synced <- sync() }()
 	step <- nil

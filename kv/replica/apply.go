@@ -158,6 +158,8 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 			r.applySplit(&cmd.yield)
 		} else if cmd.yield.merge.Right != 0 {
 			r.applyMerge(&cmd.yield.merge)
+			// If the merge did not happen, the other range's locks would outlast their loss there.
+			a.bequest = slices.DeleteFunc(a.bequest, func(held lock.Held[string]) bool { return held.Key >= string(a.next.Span.End) })
 		}
 	}
 }

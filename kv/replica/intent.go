@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 	"sort"
+	"sync"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -22,8 +23,9 @@ type intent struct {
 	ordered bool   // it is a whole commit, and proposed
 	woken   chan struct{}
 
-	replica *Replica
-	stages  stages // the range's, when it was stamped
+	publishing sync.Mutex // spares a recovery the work that the gateway's resolve is doing
+	replica    *Replica
+	stages     stages // the range's, when it was stamped
 }
 
 var filterSeed = maphash.MakeSeed()

@@ -55,6 +55,9 @@ type Env struct {
 
 // A Replica is safe for concurrent use.
 type Replica struct {
+	// Outvoted is set once the other replicas agree on other rows. It then serves no reads.
+	Outvoted atomic.Bool
+
 	env    *Env
 	id     raftgroup.GroupID
 	group  atomic.Pointer[raftgroup.Group]

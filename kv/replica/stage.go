@@ -173,6 +173,8 @@ func (r *Replica) applyUnstage(id wire.Attempt) {
 // publish turns a committed participant's stage into versions, a step at a time.
 // Its intent hides the keys that are still to come, here and after a failover.
 func (r *Replica) publish(ctx context.Context, t *tenure, in *intent, commitAt clock.Timestamp) error {
+	in.publishing.Lock()
+	defer in.publishing.Unlock()
 	step := min(max(publishBytes/len(in.Anchors), minStep), maxStep)
 	for {
 		cmd := command{stamp: commitAt, prepare: wire.Prepare{Seal: in.Seal}}
@@ -219,7 +221,7 @@ func (r *Replica) nextStep(cmd *command, rest wire.Span, step int) error {
 	return nil
 }
 
-// applyPublish skips a step that is not the next: the gateway and a recovery may both be publishing.
+// applyPublish skips a step that is not the next: a publisher that gave up may have left one in the log.
 func (r *Replica) applyPublish(cmd *command) {
 	a := &r.apply
 	s := a.next.Stages.find(cmd.prepare.Seal.ID)

@@ -100,16 +100,18 @@ func (c *Client) consult(ctx context.Context, key []byte, retry *Backoff) {
 	retry.spent += time.Since(start)
 }
 
-// Do has op served. It fails with wire.ErrUnknown if a Prepare got no answer, and
-// with wire.ErrTryAgain if one no longer fits in a range. It repeats all else.
+// Do has op served. It fails with wire.ErrUnknown if a Prepare or the setting of a counter got no
+// answer, and with wire.ErrTryAgain if a Prepare no longer fits in a range. It repeats all else.
 func (c *Client) Do(ctx context.Context, op wire.Op) error {
 	var retry Backoff
 	key := op.Key()
 	var prepare *wire.Prepare
-	var past bool
+	var past, once bool
 	switch op := op.(type) {
 	case *wire.Prepare:
-		prepare = op
+		prepare, once = op, true
+	case *wire.Counter:
+		once = op.Action == wire.Set // A second one would hand out again what was drawn after the first.
 	case *wire.Get:
 		past = op.Past
 	case *wire.Scan:
@@ -137,7 +139,7 @@ func (c *Client) Do(ctx context.Context, op wire.Op) error {
 		switch {
 		case !redirected && !errors.Is(err, rpc.ErrUnreachable) && !errors.Is(err, wire.ErrUnknown):
 			return err
-		case !redirected && prepare != nil:
+		case !redirected && once:
 			return wire.ErrUnknown
 		}
 		e.leader.CompareAndSwap(uint32(node), 0)

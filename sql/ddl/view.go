@@ -209,8 +209,6 @@ func (s *Session) createTableAs(ctx context.Context, n *pg.CreateTableAsStmt) (t
 		}
 	}
 	if !n.Into.SkipData || n.Query.GetExecuteStmt() != nil {
-	}
-	if !n.Into.SkipData || n.Query.GetExecuteStmt() != nil {
 		tag = fmt.Sprintf("SELECT %d", t.Rows)
 	}
 	return tag, s.store(ctx, t)

@@ -15,7 +15,8 @@ import (
 
 // objectArg finds the object that an argument gives by name or by OID. It is nil for an OID that nothing has.
 func (c call) objectArg(i int, noun string) (catalog.Object, error) {
-	arg, id := c.args[i], catalog.OID(0)
+	var id catalog.OID
+	arg := c.args[i]
 	switch reg := map[string]*types.Type{"function": types.RegProcedure, "type": types.RegType}[noun]; {
 	case noun == "language":
 		for name, language := range catalog.LanguageOIDs {

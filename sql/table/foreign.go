@@ -321,16 +321,20 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 	if err != nil {
 		return err
 	}
-	found := make([]txn.Value, len(rowKeys))
-	if err := s.Txn().LockMany(ctx, rowKeys, txn.ForUpdate, txn.Block, found); err != nil {
-		return err
-	}
+	found := make([]txn.Value, min(len(rowKeys), queueOps))
 	whole, old := NewReader(l.child, nil, AllColumns(l.child)), make([]types.Value, len(l.child.Columns))
 	for i, e := range causes {
-		if !found[i].Found {
+		// The children may be far more than fit in memory.
+		if i%queueOps == 0 {
+			keys := rowKeys[i:min(i+queueOps, len(rowKeys))]
+			if err := s.Txn().LockMany(ctx, keys, txn.ForUpdate, txn.Block, found[:len(keys)]); err != nil {
+				return err
+			}
+		}
+		if !found[i%queueOps].Found {
 			continue
 		}
-		if err := whole.decode(rowKeys[i], found[i].Data, old); err != nil {
+		if err := whole.decode(rowKeys[i], found[i%queueOps].Data, old); err != nil {
 			return err
 		}
 		// The row may have changed while its lock was awaited.

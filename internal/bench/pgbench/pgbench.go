@@ -62,10 +62,9 @@ func (s Server) Sample(ctx context.Context, args ...string) (result Result, late
 			return result, nil, err
 		}
 		for line := range strings.Lines(string(log)) {
-			var client, transaction int
-			var microseconds time.Duration
+			var client, transaction, microseconds int
 			if _, err := fmt.Sscan(line, &client, &transaction, &microseconds); err == nil { // A failed one has a word there.
-				latencies = append(latencies, microseconds*time.Microsecond)
+				latencies = append(latencies, time.Duration(microseconds)*time.Microsecond)
 			}
 		}
 	}

@@ -87,7 +87,7 @@ func (f *flat) replace(target, substitute *flat, count func() error) (*flat, err
 	if compareFlat(f, target) == 0 {
 		return substitute, count()
 	}
-	operands, matched := f.operands, false
+	operands := f.operands
 	if f.Op == target.Op && len(f.operands) > len(target.operands) {
 		missing, others := target.operands, []*flat(nil)
 		for _, operand := range f.operands {
@@ -97,7 +97,7 @@ func (f *flat) replace(target, substitute *flat, count func() error) (*flat, err
 				others = append(others, operand)
 			}
 		}
-		if matched = len(missing) == 0; matched {
+		if len(missing) == 0 {
 			if operands = others; substitute != nil {
 				substitute = substitute.sorted()
 				operands = append(operands, substitute)

@@ -124,7 +124,7 @@ func (p *parser) statement() step {
 	return func(f *frame) (*jump, error) {
 		err := do(f)
 		// An error that is raised again keeps the context that it had.
-		if err != nil && err != error(f.caught) {
+		if err != nil && err != error(f.caught) { //nolint:errorlint // Only that very error.
 			err = host.AddContext(err, "PL/pgSQL function %s line %d at %s", f.name, line, kind)
 		}
 		return nil, err

@@ -204,7 +204,7 @@ func (d Decimal) AppendStored(dst []byte) []byte {
 	case d.Form != Finite:
 		return append(dst, storedSpecial, byte(d.Form))
 	case d.Big == nil:
-		return binary.AppendVarint(binary.AppendUvarint(dst, head|storedSmall), d.Small)
+		return binary.AppendVarint(binary.AppendUvarint(dst, head+storedSmall), d.Small)
 	case d.Sign() < 0:
 		return append(binary.AppendUvarint(dst, head|storedNegative), d.Big.Bytes()...)
 	}

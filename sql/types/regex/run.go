@@ -91,7 +91,8 @@ func (m *matcher) run(w walk, found func(start, end int) int) {
 		if at == w.to {
 			break
 		}
-		r, width := rune(0), 0
+		var r rune
+		var width int
 		if w.direction == forward {
 			r, width = utf8.DecodeRuneInString(m.text[at:])
 		} else {
