@@ -105,6 +105,9 @@ func (s *Session) Recover(panicked any) error {
 	if inBlock {
 		s.tx.state = failed
 	}
+	if e, ok := panicked.(*pgerr.Error); ok {
+		return e
+	}
 	return pgerr.New(pgerr.InternalError, "internal error: %v", panicked)
 }
 

@@ -70,7 +70,7 @@ func BadArgument(format string, args ...any) error {
 // CheckSize refuses to make a value of more than types.MaxSize bytes.
 func CheckSize(bytes int) error {
 	if bytes > types.MaxSize {
-		return pgerr.New(pgerr.ProgramLimitExceeded, "requested length too large")
+		return pgerr.ErrTooLarge
 	}
 	return nil
 }

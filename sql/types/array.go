@@ -15,6 +15,7 @@ const MaxDims = 6
 const maxElems = MaxSize / 24
 
 var (
+	errTooManyElems   = pgerr.New(pgerr.ProgramLimitExceeded, "array size exceeds the maximum allowed (%d)", maxElems)
 	errSubscriptCount = pgerr.New(pgerr.ArraySubscriptError, "wrong number of array subscripts")
 	errSubscriptRange = pgerr.New(pgerr.ArraySubscriptError, "array subscript out of range")
 )
@@ -27,7 +28,7 @@ func CountElems(dims []Dim) (int, error) {
 	count := min(len(dims), 1)
 	for _, d := range dims {
 		if count *= d.Len; d.Len < 0 || d.Len > maxElems || count > maxElems {
-			return 0, pgerr.New(pgerr.ProgramLimitExceeded, "array size exceeds the maximum allowed (%d)", maxElems)
+			return 0, errTooManyElems
 		}
 		if d.Lower+d.Len > math.MaxInt32 || d.Lower < math.MinInt32 {
 			return 0, pgerr.New(pgerr.ProgramLimitExceeded, "array lower bound is too large: %d", d.Lower)
@@ -45,6 +46,8 @@ func FilledArray(dims []Dim, fill Value) (*Array, error) {
 	count, err := CountElems(dims)
 	if err != nil || count == 0 {
 		return &Array{}, err
+	} else if count*fill.Size() > MaxSize {
+		return &Array{}, pgerr.ErrTooLarge
 	}
 	return &Array{Dims: dims, Elems: slices.Repeat([]Value{fill}, count)}, nil
 }

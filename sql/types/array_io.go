@@ -77,6 +77,9 @@ func (p *arrayParser) take(c byte) bool {
 }
 
 func parseArray(env *Env, t *Type, s string) (Value, error) {
+	if len(s) > maxElems && !strings.ContainsAny(s, `"\`) && strings.Count(s, ",") >= maxElems {
+		return Null, errTooManyElems
+	}
 	p := arrayParser{env: env, elem: t.Elem, input: s, rest: s}
 	declared, err := p.dimensions()
 	if err != nil {
@@ -207,6 +210,9 @@ func (p *arrayParser) element() error {
 }
 
 func (p *arrayParser) add(text []byte, null bool) error {
+	if len(p.elems) == maxElems {
+		return errTooManyElems
+	}
 	v, err := p.elem.parsePart(p.env, text, null, NoTypmod)
 	p.elems = append(p.elems, v)
 	return err
@@ -255,7 +261,7 @@ func (a *Array) AppendNested(dst []byte, opening, comma, closing string, elem fu
 				dst = append(dst, comma...)
 			}
 			if len(a.Dims) == 1 {
-				dst = elem(dst, a.Elems[i])
+				dst = pgerr.Bounded(elem(dst, a.Elems[i]))
 			} else {
 				inner := Array{Dims: a.Dims[1:], Elems: a.Elems[i : i+size]}
 				dst = inner.AppendNested(dst, opening, ",", closing, elem)
@@ -267,7 +273,7 @@ func (a *Array) AppendNested(dst []byte, opening, comma, closing string, elem fu
 
 // quoteTail puts dst[start:] in double quotes, with escape before each of those and backslashes doubled.
 func quoteTail(dst []byte, start int, escape byte) []byte {
-	text := bytes.Clone(dst[start:])
+	text := bytes.Clone(pgerr.Bounded(dst)[start:])
 	dst = append(dst[:start], '"')
 	for _, c := range text {
 		switch c {

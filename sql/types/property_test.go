@@ -29,6 +29,7 @@ var sampled = []*types.Type{
 	types.Bool, types.Int2, types.Int4, types.Int8, types.Oid, types.Float4, types.Float8, types.Numeric, types.Money,
 	types.Text, types.BPChar, types.Char, types.Bytea, types.Varbit, types.UUID, types.Inet, types.JSONB,
 	types.Date, types.Time, types.TimeTZ, types.Timestamp, types.TimestampTZ, types.Interval,
+	types.TSVector, types.TSQuery, types.MACAddr, types.MACAddr8, types.Citext,
 	types.Int4Range, types.NumRange, types.Int4Range.Multirange, types.Text.Array, types.Float8.Array, mood, price, entry, entry.Array,
 }
 
@@ -99,7 +100,16 @@ func (g generator) value(t *types.Type) types.Value {
 }
 
 func (g generator) scalar(t *types.Type) types.Value {
+	parsed := func(text string) types.Value { return g.must(t.Parse(types.NewEnv(), text, types.NoTypmod)) }
 	switch t {
+	case types.TSVector:
+		return parsed(g.word("a ", "a:1 ", "a:1B,2 ", "'é''' ", "ab:3A "))
+	case types.TSQuery:
+		return parsed(g.word("a & ", "!b | ", "(a:*A | 'é') <2> ", "b <-> ") + pick(g, "a", "b", "a:B"))
+	case types.MACAddr, types.MACAddr8:
+		return parsed(strings.Repeat(pick(g, "00", "7f", "ff"), int(t.Len)-1) + pick(g, "00", "01"))
+	case types.Citext:
+		return parsed(g.word("a", "A", "é", "É", "b"))
 	case types.Bool:
 		return types.NewBool(g.IntN(2) == 0)
 	case types.Int2, types.Int4, types.Int8, types.Money:

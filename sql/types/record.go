@@ -90,7 +90,7 @@ func formatRecord(env *Env, _ *Type, dst []byte, v Value) []byte {
 		if i > 0 {
 			dst = append(dst, ',')
 		}
-		dst = r.Type.Fields[i].Type.appendField(env, dst, field, `(),"\`+spaces)
+		dst = pgerr.Bounded(r.Type.Fields[i].Type.appendField(env, dst, field, `(),"\`+spaces))
 	}
 	return append(dst, ')')
 }

@@ -5,6 +5,8 @@ import (
 	"math/big"
 	"strings"
 	"unsafe"
+
+	"github.com/spandreldb/spandrel/sql/pgerr"
 )
 
 // Value is one SQL value, without its type. The zero Value is NULL. Values are immutable, and an
@@ -29,7 +31,7 @@ const (
 )
 
 // MaxSize bounds the bytes of one value, as in PostgreSQL.
-const MaxSize = 1<<30 - 1
+const MaxSize = pgerr.MaxValueSize
 
 // Null is the NULL of every type.
 var Null Value

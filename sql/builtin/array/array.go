@@ -131,6 +131,9 @@ func concatenate(_ *call, args []value) (value, error) {
 		return args[1], nil
 	}
 	a, b := args[0].Array(), args[1].Array()
+	if err := builtin.CheckSize(args[0].Size() + args[1].Size()); err != nil {
+		return types.Null, err
+	}
 	outer, inner := a, b
 	if len(b.Dims) > len(a.Dims) {
 		outer, inner = b, a
@@ -191,7 +194,7 @@ func positions(a *types.Array, wanted func(value) bool, _ []value) (value, error
 func position(a *types.Array, wanted func(value) bool, from []value) (value, error) {
 	if err := needFlat(a, "searching for elements in"); err != nil {
 		return types.Null, err
-	} else if len(from) > 0 && from[0].IsNull() {
+	} else if len(from) > 0 && from[0].IsNull() && len(a.Elems) > 0 {
 		return types.Null, pgerr.New(pgerr.NullValueNotAllowed, "initial position must not be null")
 	}
 	for i, v := range a.Elems {
@@ -209,8 +212,19 @@ func containing(all bool) builtin.Scalar {
 		if err := compare.NeedOrder(elem); err != nil {
 			return types.Null, err
 		}
+		const fewEnoughToScan = 16
+		have, order := a[0].Array().Elems, func(x, y value) int { return elem.CompareIn(x, y, types.Order{}) }
+		sorted := min(len(have), len(a[1].Array().Elems)) > fewEnoughToScan
+		if sorted {
+			have = slices.SortedFunc(slices.Values(have), order)
+		}
 		for _, wanted := range a[1].Array().Elems {
-			found := !wanted.IsNull() && slices.ContainsFunc(a[0].Array().Elems, func(v value) bool { return !v.IsNull() && elem.Compare(v, wanted, nil) == 0 })
+			found := !wanted.IsNull()
+			if found && sorted {
+				_, found = slices.BinarySearchFunc(have, wanted, order)
+			} else if found {
+				found = slices.ContainsFunc(have, func(v value) bool { return order(v, wanted) == 0 })
+			}
 			if err := c.Poll(); err != nil || found != all {
 				return types.NewBool(found), err
 			}
@@ -234,6 +248,9 @@ func widthBucket(c *call, a []value) (value, error) {
 func join(c *call, a []value) (value, error) {
 	if a[0].IsNull() || a[1].IsNull() {
 		return types.Null, nil
+	}
+	if err := builtin.CheckSize(len(a[0].Array().Elems) * len(a[1].Text())); err != nil {
+		return types.Null, err
 	}
 	var out []byte
 	between := ""

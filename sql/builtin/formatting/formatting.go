@@ -5,6 +5,7 @@ import (
 	"cmp"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/datetime"
 	"github.com/spandreldb/spandrel/sql/types/numeric"
@@ -35,11 +36,16 @@ func Declare(t *builtin.Table) {
 	}))
 }
 
+const maxTemplate = 256 << 10
+
 func timeTemplate(text string) (picture.Time, error) { return picture.NewTime(text), nil }
 
 // withTemplate is for a function whose second argument is a template, which it reads once.
 func withTemplate[T any](read func(string) (T, error), f func(*call, T, []value) (value, error)) builtin.Scalar {
 	return func(c *call, a []value) (value, error) {
+		if len(a[1].Text()) > maxTemplate {
+			return types.Null, pgerr.New(pgerr.ProgramLimitExceeded, "a template can have at most %d bytes", maxTemplate)
+		}
 		template, err := builtin.Cached(c, a[1].Text(), read)
 		if err != nil {
 			return types.Null, err

@@ -161,7 +161,7 @@ type edit struct {
 }
 
 // maxPadding bounds the nulls that an assignment adds to an array.
-const maxPadding = 1 << 24
+const maxPadding = 1 << 20
 
 func (e edit) run(target, path value) (value, error) {
 	if len(path.Array().Dims) > 1 {

@@ -19,7 +19,7 @@ func Append(env *types.Env, dst []byte, t *types.Type, v value) []byte {
 
 // appendJSON separates the outermost elements or fields by comma.
 func appendJSON(env *types.Env, dst []byte, t *types.Type, v value, comma string) []byte {
-	switch t = t.Base(); {
+	switch t, dst = t.Base(), pgerr.Bounded(dst); {
 	case v.IsNull():
 		return append(dst, "null"...)
 	case t == types.Bool:
@@ -78,7 +78,7 @@ func (f flavor[D]) array(c *call, l list) (value, error) {
 			out = Append(c.Env, separate(out, ", "), t, v)
 		}
 	}
-	return f.finish(append(out, ']'))
+	return f.finish(pgerr.Bounded(append(out, ']')))
 }
 
 func (f flavor[D]) object(c *call, l list) (value, error) {
@@ -106,7 +106,7 @@ func (f flavor[D]) object(c *call, l list) (value, error) {
 			out, comma = Append(c.Env, append(out, comma+key+" : "...), l.typeOf(i+1), l.values[i+1]), ", "
 		}
 	}
-	return f.finish(append(out, l.padding+"}"...))
+	return f.finish(pgerr.Bounded(append(out, l.padding+"}"...)))
 }
 
 func (f flavor[D]) declareBuilders() {

@@ -155,13 +155,15 @@ func (s *search) capture(match []int, group int) value {
 
 func (s *search) allGroups() (value, error) {
 	var rows []value
+	size := 0
 	err := s.each(func(match []int) error {
 		var groups []value
 		for g := min(s.re.Groups(), 1); g <= s.re.Groups(); g++ {
 			groups = append(groups, s.capture(match, g))
 		}
 		rows = append(rows, types.NewList(groups))
-		return nil
+		size += rows[len(rows)-1].Size()
+		return builtin.CheckSize(size)
 	})
 	return types.NewList(rows), err
 }
@@ -211,7 +213,8 @@ func (s *search) split() (value, error) {
 		if match[0] < len(s.text) && match[1] > done {
 			parts, done = append(parts, types.NewText(s.text[done:match[0]])), match[1]
 		}
-		return nil
+		_, err := types.CountElems([]types.Dim{{Len: len(parts)}})
+		return err
 	})
 	return types.NewList(append(parts, types.NewText(s.text[done:]))), err
 }

@@ -25,7 +25,7 @@ func Declare(t *builtin.Table) {
 		args := "(" + name + ", text)"
 		test("~~", name+"like", args, likeBy(characterWidth))
 		test("~~*", name+"iclike", args, func(c *call, a []value) (value, error) {
-			return like(c.Collation.Lower(a[0].Text()), c.Collation.Lower(a[1].Text()), characterWidth)
+			return like(c, c.Collation.Lower(a[0].Text()), c.Collation.Lower(a[1].Text()), characterWidth)
 		})
 		test("~", name+"regexeq", args, matches(""))
 		test("~*", name+"icregexeq", args, matches("i"))
@@ -58,11 +58,11 @@ func characterWidth(s string) int {
 func byteWidth(string) int { return 1 }
 
 func likeBy(w width) builtin.Scalar {
-	return func(_ *call, a []value) (value, error) { return like(a[0].Text(), a[1].Text(), w) }
+	return func(c *call, a []value) (value, error) { return like(c, a[0].Text(), a[1].Text(), w) }
 }
 
 // like backs up only to the last percent sign, which is enough because that one can absorb anything.
-func like(s, p string, w width) (value, error) {
+func like(c *call, s, p string, w width) (value, error) {
 	var retryS, retryP string
 	canRetry := false
 	for s != "" {
@@ -83,9 +83,16 @@ func like(s, p string, w width) (value, error) {
 		case !canRetry:
 			return types.NewBool(false), nil
 		default:
+			// Only a long partial match makes the retries slow enough to need a check for a cancel.
+			const longMatch = 1 << 10
+			if len(retryS)-len(s) > longMatch {
+				if err := c.Poll(); err != nil {
+					return types.Null, err
+				}
+			}
 			retryS = retryS[w(retryS):]
-			if c := retryP[0]; c != '%' && c != '_' && c != '\\' {
-				next := strings.IndexByte(retryS, c)
+			if first := retryP[0]; first != '%' && first != '_' && first != '\\' {
+				next := strings.IndexByte(retryS, first)
 				if next < 0 {
 					return types.NewBool(false), nil
 				}

@@ -297,6 +297,7 @@ func (s *splitter) path(at int) (end int) {
 	if at < s.noPathBefore {
 		return 0
 	}
+	start := at
 	for first := true; ; at, first = at+1, false {
 		if s.is(at, '~') && (s.is(at+1, '/') || s.has(at+1, startsFileName)) || !first && s.is(at, '.') && s.has(at+1, startsFileName) {
 			at++
@@ -318,7 +319,7 @@ func (s *splitter) path(at int) (end int) {
 			break
 		}
 	}
-	if end == 0 && !s.is(at, '.') && !s.is(at, '/') {
+	if end == 0 && at-start > maxRescan {
 		s.noPathBefore = at - len("..")
 	}
 	return end
@@ -371,14 +372,12 @@ func (s *splitter) attributes(at int) int {
 	if at < s.noTagBefore {
 		return 0
 	}
-	for start := at; at <= s.lastClose; at++ {
+	start := at
+	for ; at <= s.lastClose; at++ {
 		if at = s.run(at, inTag); s.is(at, '>') {
 			return at + 1
 		} else if !s.is(at, '"') && !s.is(at, '\'') {
-			if at-start > maxRescan {
-				s.noTagBefore = at
-			}
-			return 0
+			break
 		}
 		quote := s.text[at]
 		for at++; at < len(s.text) && s.text[at] != quote; at++ {
@@ -387,8 +386,11 @@ func (s *splitter) attributes(at int) int {
 			}
 		}
 	}
+	if at-start > maxRescan {
+		s.noTagBefore = at
+	}
 	return 0
 }
 
-// maxRescan bounds the bytes of a malformed tag within which other tags are still looked for.
-const maxRescan = 1 << 16
+// maxRescan bounds the bytes of a malformed tag or path within which others are still looked for.
+const maxRescan = 1 << 12

@@ -242,8 +242,17 @@ func replace(_ *call, a []value) (value, error) {
 
 func translate(_ *call, a []value) (value, error) {
 	from, to := []rune(a[1].Text()), []rune(a[2].Text())
+	const fewEnoughToScan = 32
+	place := func(r rune) int { return slices.Index(from, r) }
+	if len(from) > fewEnoughToScan {
+		places := map[rune]int{}
+		for i, r := range slices.Backward(from) {
+			places[r] = i + 1
+		}
+		place = func(r rune) int { return places[r] - 1 }
+	}
 	return types.NewText(strings.Map(func(r rune) rune {
-		switch i := slices.Index(from, r); {
+		switch i := place(r); {
 		case i < 0:
 			return r
 		case i < len(to):
@@ -254,23 +263,32 @@ func translate(_ *call, a []value) (value, error) {
 }
 
 func splitPart(_ *call, a []value) (value, error) {
-	parts, n := []string{a[0].Text()}, int(a[2].Int())
-	if a[1].Text() != "" {
-		parts = strings.Split(a[0].Text(), a[1].Text())
-	}
-	if n == 0 {
+	s, separator, n := a[0].Text(), a[1].Text(), int(a[2].Int())
+	switch {
+	case n == 0:
 		return types.Null, builtin.BadArgument("field position must not be zero")
-	} else if n < 0 {
-		n += len(parts) + 1
-	}
-	if n < 1 || n > len(parts) {
+	case separator == "" && (n == 1 || n == -1):
+		return a[0], nil
+	case separator == "":
 		return types.NewText(""), nil
+	case n < 0:
+		n += strings.Count(s, separator) + 2
 	}
-	return types.NewText(parts[n-1]), nil
+	for part := range strings.SplitSeq(s, separator) {
+		if n--; n == 0 {
+			return types.NewText(part), nil
+		}
+	}
+	return types.NewText(""), nil
 }
 
 func split(_ *call, a []value) (value, error) {
 	var parts []string
+	if a[1].IsNull() || a[1].Text() != "" {
+		if _, err := types.CountElems([]types.Dim{{Len: strings.Count(a[0].Text(), a[1].Text())}}); err != nil {
+			return types.Null, err
+		}
+	}
 	switch {
 	case a[0].IsNull():
 		return types.Null, nil

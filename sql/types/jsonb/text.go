@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/spandreldb/spandrel/sql/pgerr"
 )
 
 // AppendQuoted appends s as a JSON string.
@@ -51,7 +53,7 @@ func (v Value) print(dst []byte, margin string) []byte {
 		if i > 0 {
 			dst = append(dst, comma...)
 		}
-		if dst = append(dst, inner...); v.Kind() == KindArray {
+		if dst = append(pgerr.Bounded(dst), inner...); v.Kind() == KindArray {
 			dst = v.Index(i).print(dst, inner)
 		} else {
 			m := v.member(i)
@@ -118,10 +120,34 @@ func (t Text) Members() []Member[Text] {
 		}
 		p.skipSpace()
 		start := p.rest
-		_ = p.value(0)
+		p.skipValue()
 		members = append(members, Member[Text]{key, Text(start[:len(start)-len(p.rest)])})
 	}
 	return members
+}
+
+// skipValue passes over a value that is known to be valid, which for a container needs only its brackets.
+func (p *parser) skipValue() {
+	if p.rest[0] != '[' && p.rest[0] != '{' {
+		_ = p.value(0)
+		return
+	}
+	for i, depth, quoted := 0, 0, false; ; i++ {
+		switch c := p.rest[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			if depth--; depth == 0 {
+				p.rest = p.rest[i+1:]
+				return
+			}
+		}
+	}
 }
 
 // Elements returns the elements of an array.

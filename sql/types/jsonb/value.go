@@ -19,6 +19,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types/numeric"
 )
 
@@ -119,7 +120,7 @@ func (b *builder) key(key string) {
 
 // added takes what was written since the last child as the next.
 func (b *builder) added(c *container) {
-	b.spans, c.next = append(b.spans, span{c.next, len(b.out)}), len(b.out)
+	b.spans, c.next = append(b.spans, span{c.next, len(pgerr.Bounded(b.out))}), len(b.out)
 }
 
 func (b *builder) close(c container) {
@@ -277,10 +278,34 @@ func (v Value) contains(part Value) bool {
 		return v.Number().Cmp(part.Number()) == 0
 	case v.Kind() < KindArray:
 		return v == part
+	case v.Kind() == KindArray:
+		return v.hasElements(part)
 	}
 	for i := range part.Len() {
-		if v.Kind() == KindArray && !v.hasElement(part.Index(i)) ||
-			v.Kind() == KindObject && !v.Field(part.member(i).Key).contains(part.member(i).Value) {
+		if m := part.member(i); !v.Field(m.Key).contains(m.Value) {
+			return false
+		}
+	}
+	return true
+}
+
+func (v Value) hasElements(parts Value) bool {
+	const fewEnoughToScan = 32
+	var scalars map[string]bool
+	if min(v.Len(), parts.Len()) > fewEnoughToScan {
+		scalars = map[string]bool{}
+		for _, e := range v.Elements() {
+			if e.Kind() < KindArray {
+				scalars[string(e.appendKey(nil))] = true
+			}
+		}
+	}
+	for i := range parts.Len() {
+		if part := parts.Index(i); scalars != nil && part.Kind() < KindArray {
+			if !scalars[string(part.appendKey(nil))] {
+				return false
+			}
+		} else if !v.hasElement(part) {
 			return false
 		}
 	}

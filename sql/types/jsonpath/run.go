@@ -29,7 +29,11 @@ type Options struct {
 // Query returns the items that the path finds. With an error, it returns those found before it.
 func (p *Path) Query(document jsonb.Value, o Options) ([]jsonb.Value, error) {
 	var found []jsonb.Value
+	var held budget
 	err := p.start(document, o).eval(p.root, item{json: document}, func(it item) error {
+		if err := held.spend(it); err != nil {
+			return err
+		}
 		if it.moment != nil && o.Print != nil {
 			text, err := o.Print(it.json.Unquoted(), it.moment.String())
 			found = append(found, jsonb.NewString(text))
@@ -58,6 +62,17 @@ type item struct {
 func (it item) is(k jsonb.Kind) bool { return it.moment == nil && it.json.Kind() == k }
 
 func number(d numeric.Decimal) item { return item{json: jsonb.NewNumber(d)} }
+
+// budget counts the bytes of a list of items, as they would be in one array.
+type budget int
+
+func (b *budget) spend(it item) error {
+	const overhead = 64
+	if *b += budget(len(it.json) + overhead); *b > pgerr.MaxValueSize {
+		return pgerr.ErrTooLarge
+	}
+	return nil
+}
 
 type sink func(item) error
 
@@ -231,7 +246,8 @@ func (r *runner) subscript(n *node, it item, next sink) error {
 }
 
 func (r *runner) collect(n *node, it item, unwrap bool) (found []item, err error) {
-	emit := func(it item) error { found = append(found, it); return nil }
+	var held budget
+	emit := func(it item) error { found = append(found, it); return held.spend(it) }
 	if unwrap {
 		emit = r.unwrapping(emit)
 	}
