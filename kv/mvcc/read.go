@@ -17,6 +17,8 @@ type Reader struct {
 	iter   *pebble.Iterator
 	seen   uint64 // the commits that iter is sure to see
 	key    []byte
+	// scattered says that the neighbours of a key are unlikely to be wanted.
+	scattered bool
 }
 
 // Reader returns a reader, which the caller must close.
@@ -37,7 +39,7 @@ func (r *Reader) Get(key []byte, at clock.Timestamp) (value wire.Value, err erro
 		if value, err = r.seek(key, 0); err != nil {
 			return value, err
 		}
-		if r.engine.cache.fill(key, value, r.seen) && value.Found {
+		if r.engine.cache.fill(key, value, r.seen) && value.Found && !r.scattered {
 			if err := r.readAhead(key); err != nil {
 				return value, err
 			}

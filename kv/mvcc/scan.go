@@ -2,6 +2,8 @@ package mvcc
 
 import (
 	"bytes"
+	"errors"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -22,13 +24,9 @@ const (
 func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 	page := pageMaker{op: op}
 	op.Pairs, op.Newest = op.Pairs[:0], 0
-	spans := []wire.Span{part}
-	if len(op.Parts) > 0 {
-		spans = part.Overlapping(op.Parts)
-	}
-	skipped, err := e.visit(part, spans, op.At, op.At, op.Reverse, func(key []byte, version clock.Timestamp, stored []byte) bool {
+	take := func(key []byte, value wire.Value) bool {
 		switch {
-		case page.add(key, version, stored):
+		case page.add(key, value):
 			return true
 		case op.Reverse:
 			part.Start = bytes.Clone(key)
@@ -36,8 +34,21 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 			part.End = wire.PointSpan(key).End
 		}
 		return false
-	})
-	op.Newest = max(op.Newest, skipped)
+	}
+	spans := []wire.Span{part}
+	if len(op.Parts) > 0 {
+		spans = part.Overlapping(op.Parts)
+	}
+	var err error
+	if len(op.Parts) > 0 && !op.Reverse && !slices.ContainsFunc(spans, func(s wire.Span) bool { return !s.IsPoint() }) {
+		err = e.getEach(spans, op.At, take)
+	} else {
+		var skipped clock.Timestamp
+		skipped, err = e.visit(part, spans, op.At, op.At, op.Reverse, func(key []byte, version clock.Timestamp, stored []byte) bool {
+			return take(key, valueOf(stored, version))
+		})
+		op.Newest = max(op.Newest, skipped)
+	}
 	if op.Rest = op.Span; op.Reverse {
 		op.Rest.End = part.Start
 	} else {
@@ -46,26 +57,37 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 	return err
 }
 
+// getEach reads single keys until take refuses more. That is quicker than scanning them, as it can use the cache and the tables' filters.
+func (e *Engine) getEach(points []wire.Span, at clock.Timestamp, take func([]byte, wire.Value) bool) error {
+	reader := Reader{engine: e, scattered: true}
+	for _, point := range points {
+		if value, err := reader.Get(point.Start, at); err != nil || !take(point.Start, value) {
+			return errors.Join(err, reader.Close())
+		}
+	}
+	return reader.Close()
+}
+
 type pageMaker struct {
 	op         *wire.Scan
 	arena      []byte
 	size, keys int
 }
 
-// add is a visitor.
-func (p *pageMaker) add(key []byte, version clock.Timestamp, stored []byte) bool {
-	op := p.op
+// add copies what it keeps, and reports whether the page has room for more.
+func (p *pageMaker) add(key []byte, value wire.Value) bool {
+	op, version := p.op, value.Version
 	op.Newest = max(op.Newest, version)
-	if len(stored) > 0 && op.Reducer != nil {
-		return op.Reducer.Add(wire.Pair{Key: key, Value: stored[1:], Version: version})
+	if value.Found && op.Reducer != nil {
+		return op.Reducer.Add(wire.Pair{Key: key, Value: value.Data, Version: version})
 	}
-	if len(stored) > 0 {
-		n := len(key) + len(stored) - 1
+	if value.Found {
+		n := len(key) + len(value.Data)
 		if n > cap(p.arena)-len(p.arena) {
 			p.arena = make([]byte, 0, max(n, min(4*(p.size+n), maxArena)))
 		}
 		start := len(p.arena)
-		p.arena = append(append(p.arena, key...), stored[1:]...)
+		p.arena = append(append(p.arena, key...), value.Data...)
 		middle, end := start+len(key), len(p.arena)
 		op.Pairs = append(op.Pairs, wire.Pair{Key: p.arena[start:middle:middle], Value: p.arena[middle:end:end], Version: version})
 		p.size += n
@@ -91,11 +113,7 @@ func (e *Engine) visit(span wire.Span, parts []wire.Span, at, skipUpTo clock.Tim
 			if reverse {
 				part = parts[len(parts)-1-i]
 			}
-			if part = part.Intersect(span); high == nil && part.IsPoint() {
-				low = appendKey(low[:0], part.Start, at)
-				more, err = visitKey(iter, low, f)
-				continue
-			}
+			part = part.Intersect(span)
 			if !bytes.Equal(part.Start, span.Start) || !bytes.Equal(part.End, span.End) {
 				low, high = appendKey(low[:0], part.Start, 0), appendKey(high[:0], part.End, 0)
 				iter.SetBounds(low, high)
@@ -109,16 +127,6 @@ func (e *Engine) visit(span wire.Span, parts []wire.Span, at, skipUpTo clock.Tim
 		err = e.learnGap(wire.Span{Start: skip.long, End: bytes.Clone(span.End)})
 	}
 	return skip.newest, err
-}
-
-// visitKey is quicker than a scan of one key, as it can ask the tables' filters.
-func visitKey(iter *pebble.Iterator, target []byte, f visitor) (bool, error) {
-	if !iter.SeekPrefixGE(target) {
-		return true, iter.Error()
-	}
-	key, version := splitKey(iter.Key())
-	stored, err := iter.ValueAndErr()
-	return err == nil && f(key, version, stored), err
 }
 
 // visitForward reports whether it came to the iterator's end.

@@ -113,7 +113,7 @@ func (r *Registry) ResolveOperator(name string, left, right *types.Type) (*Match
 	if left != nil {
 		q.Args = []*types.Type{left, right}
 	}
-	var candidates []candidate
+	candidates := make([]candidate, 0, len(r.operatorsByName[name]))
 	for _, f := range r.operatorsByName[name] {
 		if f = f.instance(q.Args); f != nil && len(f.Args) == len(q.Args) {
 			candidates = append(candidates, candidate{f: f, declared: f.Args, position: operandPositions[:len(f.Args)]})

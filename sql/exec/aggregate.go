@@ -18,58 +18,6 @@ const (
 	partitions = 16
 )
 
-// An aggregateCall feeds one aggregate.
-type aggregateCall struct {
-	*tree.AggregateCall
-	call   *builtin.Call
-	filter eval.Func
-	// direct are computed from the keys of a group, and args, which follow them, from each row.
-	direct, args eval.List
-	// entry holds the number of a group, the sort keys and the arguments, of which values is the last part.
-	entry, values Row
-	// sorter gathers the entries of all groups, if the aggregate wants its rows in order or distinct.
-	sorter *rows.Sorter
-	keys   eval.List
-}
-
-func (in *Instance) aggregateCall(c *tree.AggregateCall, s eval.Scope, groupKeys layout) *aggregateCall {
-	a := &aggregateCall{
-		AggregateCall: c, call: c.Func.Call(s.Call, c.Collation), filter: s.Compile(c.Filter),
-		direct: s.Over(groupKeys).CompileList(c.Args[:c.Direct]), args: s.CompileList(c.Args[c.Direct:]),
-	}
-	keys := append([]tree.SortKey{{Expr: tree.Constant(types.Int8, types.Null)}}, c.Order...)
-	for _, key := range c.Order {
-		a.call.Orders = append(a.call.Orders, key.Order)
-	}
-	for _, arg := range c.Args {
-		if c.Distinct {
-			keys = append(keys, tree.SortKey{Expr: arg, Order: types.Order{Collation: arg.Collation}})
-		}
-	}
-	a.entry = make(Row, len(keys)+len(c.Args))
-	if a.values = a.entry[len(keys):]; len(keys) == 1 {
-		return a
-	}
-	a.sorter = in.newSorter(keys, exprTypes(c.Args))
-	for _, key := range keys[1:] {
-		f := s.Compile(key.Expr)
-		if i := tree.IndexOf(c.Args[c.Direct:], key.Expr); i >= 0 {
-			f = func(Row) (types.Value, error) { return a.values[c.Direct+i], nil }
-		}
-		a.keys = append(a.keys, f)
-	}
-	return a
-}
-
-// read computes the arguments for a row, and reports whether the aggregate takes it.
-func (a *aggregateCall) read(row Row) (bool, error) {
-	if ok, err := a.filter.Holds(row); !ok {
-		return false, err
-	}
-	err := a.args.Into(a.values[a.Direct:], row)
-	return err == nil && !(a.Func.Func.Strict && hasNull(a.values[a.Direct:])), err
-}
-
 // An aggregator groups by hashing. Once memory is short it makes no more groups, and sets the
 // rows of those that it lacks aside, in parts that it groups afterwards.
 type aggregator struct {
@@ -152,6 +100,7 @@ func (a *aggregator) forget() {
 	for _, c := range a.calls {
 		if c.sorter != nil {
 			c.sorter.Reset()
+			c.upcoming = nil
 		}
 	}
 }
@@ -160,7 +109,7 @@ func (a *aggregator) newGroup() error {
 	for _, c := range a.calls {
 		a.accumulators = append(a.accumulators, c.Func.Func.Aggregate.New(c.call))
 	}
-	a.full = !a.account.Grow(rows.Size(a.key) + accumulatorSize*len(a.calls))
+	a.full = a.full || !a.account.Grow(rows.Size(a.key)+accumulatorSize*len(a.calls))
 	return a.groups.Add(a.key)
 }
 
@@ -287,12 +236,11 @@ func (a *aggregator) feed(group int, row Row) error {
 		ok, err := c.read(row)
 		switch {
 		case !ok:
-		case c.sorter == nil:
-			err = a.accumulators[group*len(a.calls)+i].Add(c.call, c.values)
+		case c.keys != nil || c.growing && a.full:
+			err = c.gather(group, row)
 		default:
-			c.entry[0] = types.NewInt(int64(group))
-			if err = c.keys.Into(c.entry[1:], row); err == nil {
-				err = c.sorter.Add(c.entry)
+			if err = a.accumulators[group*len(a.calls)+i].Add(c.call, c.values); c.growing {
+				a.full = !a.account.Grow(rows.Size(c.values))
 			}
 		}
 		if err != nil {
@@ -300,37 +248,6 @@ func (a *aggregator) feed(group int, row Row) error {
 		}
 	}
 	return nil
-}
-
-// feedSorted gives the aggregate at place i the rows that were gathered for it.
-func (a *aggregator) feedSorted(i int) error {
-	c := a.calls[i]
-	if err := c.sorter.Sort(); err != nil {
-		return err
-	}
-	argTypes, first := exprTypes(c.Args), len(c.entry)-len(c.values)
-	for last := Row(nil); ; {
-		entry, err := c.sorter.Next()
-		if entry == nil || err != nil {
-			return err
-		}
-		group := int(entry[0].Int())
-		if last == nil || last[0].Int() != entry[0].Int() {
-			if err := c.direct.Into(c.values, a.groups.At(group)); err != nil {
-				return err
-			}
-		} else if c.Distinct && rows.Equal(argTypes, last[first:], entry[first:]) {
-			continue
-		}
-		copy(c.values[c.Direct:], entry[first+c.Direct:])
-		if err := a.accumulators[group*len(a.calls)+i].Add(c.call, c.values); err != nil {
-			return err
-		}
-		if err := a.in.tick(); err != nil {
-			return err
-		}
-		last = entry
-	}
 }
 
 // nextPass groups the input, or else a part that was set aside.
@@ -352,9 +269,9 @@ func (a *aggregator) nextPass() (err error) {
 		}
 	}
 	a.pass, a.started = a.pass+1, true
-	for i, c := range a.calls {
+	for _, c := range a.calls {
 		if err == nil && c.sorter != nil {
-			err = a.feedSorted(i)
+			err = c.sort()
 		}
 	}
 	return err
@@ -366,13 +283,19 @@ func (a *aggregator) next(limit int) (_ []Row, err error) {
 			return nil, err
 		}
 	}
-	for a.out.n = 0; a.out.n < limit && a.at < a.groups.Len(); a.at++ {
-		out := a.out.add()
-		results := out[copy(out, a.groups.At(a.at)):]
+	a.out.n = 0
+	for bytes := 0; a.out.n < limit && bytes < batchBytes && a.at < a.groups.Len(); a.at++ {
+		key, out := a.groups.At(a.at), a.out.add()
+		results := out[copy(out, key):]
 		for i, c := range a.calls {
-			if results[i], err = a.accumulators[a.at*len(a.calls)+i].Result(c.call); err != nil {
+			accumulator := &a.accumulators[a.at*len(a.calls)+i]
+			if err := c.feedGathered(a.in, *accumulator, a.at, key); err != nil {
 				return nil, err
 			}
+			if results[i], err = (*accumulator).Result(c.call); err != nil {
+				return nil, err
+			}
+			*accumulator, bytes = nil, bytes+results[i].Size()
 		}
 	}
 	if err := a.groups.Err(); err != nil {

@@ -74,6 +74,8 @@ func TestSpillingChangesNoAnswer(t *testing.T) {
 		"SELECT count(*), sum(length(a.pad) * length(b.pad)) FROM " + many + " a FULL JOIN " + many + " b ON a.k = b.g",
 		"SELECT count(*) FROM (SELECT pad FROM " + many + " a EXCEPT ALL SELECT DISTINCT pad FROM " + many + " b WHERE g > 5) s",
 		"SELECT sum(length(l) * n) FROM (SELECT lag(pad, 9) OVER w AS l, count(*) OVER w AS n FROM " + many + " a WINDOW w AS (ORDER BY k, g)) s",
+		"SELECT md5(string_agg(md5(s), '' ORDER BY s)), count(DISTINCT n) FROM (SELECT string_agg(pad, ',') AS s, cardinality(array_agg(g)) AS n FROM " + many + " a GROUP BY k % 50) s",
+		"SELECT count(DISTINCT r::text) FROM (SELECT CASE WHEN k % 2 = 0 THEN ROW(pad) ELSE ROW(k, g) END AS r FROM " + many + " a ORDER BY pad) s",
 		"WITH c AS MATERIALIZED " + many + " SELECT count(*) FROM c WHERE pad IN (SELECT pad FROM c WHERE k > 3)",
 	} {
 		s.Memory = roomy

@@ -16,7 +16,7 @@ type Row = rows.Row
 const (
 	// batchSize is the most rows that an operator is asked for.
 	batchSize = 256
-	// batchBytes ends a batch of computed values early.
+	// batchBytes ends a batch of large values early.
 	batchBytes = 1 << 20
 )
 
@@ -176,7 +176,7 @@ type list struct{ rows []Row }
 // fill makes a batch of what next returns, until that is nil.
 func (l *list) fill(in *Instance, limit int, next func() (Row, error)) ([]Row, error) {
 	l.rows = l.rows[:0]
-	for len(l.rows) < limit {
+	for bytes := 0; len(l.rows) < limit && bytes < batchBytes; {
 		row, err := next()
 		if err == nil {
 			err = in.tick()
@@ -187,7 +187,9 @@ func (l *list) fill(in *Instance, limit int, next func() (Row, error)) ([]Row, e
 		if row == nil {
 			break
 		}
-		l.rows = append(l.rows, row)
+		if l.rows = append(l.rows, row); len(l.rows) > 1 {
+			bytes += rows.Size(row)
+		}
 	}
 	return l.rows, nil
 }

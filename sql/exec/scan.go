@@ -122,7 +122,7 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 	} else if r.Path != nil && r.Path.Single {
 		return &listScan{rangeScan: scan, out: out}, f.columns
 	}
-	return &generator{in: in, start: scan.start, fill: scan.fill, out: out}, f.columns
+	return &generator{in: in, start: scan.start, fill: scan.fill, out: out, sized: unbounded(f.columns)}, f.columns
 }
 
 func listPlace(path *tree.Path) int {

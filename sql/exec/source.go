@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
+	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -15,8 +16,17 @@ type generator struct {
 	start func() error
 	// fill reports whether there was another row.
 	fill func(out Row, limit int) (bool, error)
-	done bool
-	out  *buffer
+	// sized ends a batch early if its values are large.
+	sized bool
+	done  bool
+	out   *buffer
+}
+
+// unbounded reports whether any of the columns can hold large values.
+func unbounded(columns layout) bool {
+	return slices.ContainsFunc(columns, func(c *tree.Column) bool {
+		return c.Type.Len < 0 && (c.Typmod < 0 || c.Type.Elem != nil) && c.Type != types.Numeric
+	})
 }
 
 func (g *generator) open() error {
@@ -25,8 +35,13 @@ func (g *generator) open() error {
 }
 
 func (g *generator) next(limit int) ([]Row, error) {
-	for g.out.n = 0; !g.done && g.out.n < limit; {
-		ok, err := g.fill(g.out.add(), limit)
+	g.out.n = 0
+	for bytes := 0; !g.done && g.out.n < limit && bytes < batchBytes; {
+		row := g.out.add()
+		ok, err := g.fill(row, limit)
+		if g.sized && ok {
+			bytes += rows.Size(row)
+		}
 		if err == nil {
 			err = g.in.tick()
 		}
@@ -181,7 +196,7 @@ func (in *Instance) functions(r *tree.Functions, s eval.Scope) (operator, layout
 	}
 	var count int64
 	return &generator{
-		in: in, out: in.newBuffer(len(columns)),
+		in: in, out: in.newBuffer(len(columns)), sized: unbounded(columns),
 		start: func() (err error) {
 			count = 0
 			for i := 0; i < len(calls) && err == nil; i++ {

@@ -43,7 +43,7 @@ func (in *Instance) window(r *tree.Window, s eval.Scope) (operator, layout) {
 		w.functions, entryTypes, columns = append(w.functions, f), append(entryTypes, f.OperandTypes()...), append(slices.Clip(columns), c.Column)
 	}
 	w.partition.Rows, w.partition.Tick, w.entry = in.newStore(entryTypes), in.tick, make(Row, len(entryTypes))
-	return &generator{in: in, start: w.start, fill: w.fill, out: in.newBuffer(len(columns))}, columns
+	return &generator{in: in, start: w.start, fill: w.fill, sized: unbounded(columns), out: in.newBuffer(len(columns))}, columns
 }
 
 func (w *windower) start() error {

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"math"
 	"os"
+	"path/filepath"
 	"sort"
 	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -21,6 +24,7 @@ const (
 	blockSize = 2 << 10
 	// headerSize is that of the length before each row.
 	headerSize = 4
+	checkEvery = 4 << 20
 )
 
 // A place is where a row begins.
@@ -35,6 +39,7 @@ type Spool struct {
 
 	file    *os.File
 	written int64
+	checkAt int64  // how much may be written before the next look at the disk's free space
 	tail    []byte // the rows after those in the file
 
 	window      []byte // the part of the file that was last read
@@ -81,10 +86,26 @@ func (s *Spool) spill() (err error) {
 			return err
 		}
 	}
+	if s.written >= s.checkAt {
+		if err := checkSpace(filepath.Dir(s.file.Name())); err != nil {
+			return err
+		}
+		s.checkAt = s.written + checkEvery
+	}
 	_, err = s.file.Write(s.tail)
 	// Values that were read may alias the old tail.
 	s.written, s.tail = s.written+int64(len(s.tail)), make([]byte, 0, bufferSize+bufferSize/8)
 	return err
+}
+
+// checkSpace leaves a part of the disk to the node's data, since a node that cannot write that must stop.
+func checkSpace(dir string) error {
+	const mostKept, shareKept = 2 << 30, 20
+	usage, err := vfs.Default.GetDiskUsage(dir)
+	if err == nil && usage.AvailBytes < min(mostKept, usage.TotalBytes/shareKept) {
+		return &os.PathError{Op: "write", Path: dir, Err: syscall.ENOSPC}
+	}
+	return nil // Where the space cannot be told, writing tells.
 }
 
 func ioError(err error) error {

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// leastSweep is the fewest keys that are read by one scan. Fewer are likely to be in the ranges' caches, which so many would only disturb.
+	// leastSweep is the fewest keys that are read as one scan, which goes to their ranges side by side and can take a fragment.
 	leastSweep = 200
 	// sweepAhead is the bytes that such a scan may read ahead. It is about to return them all.
 	sweepAhead = 16 << 20

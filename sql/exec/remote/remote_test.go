@@ -85,3 +85,18 @@ func TestWorkStaysWithTheData(t *testing.T) {
 		c.Want("SELECT id FROM t WHERE 1 / (id - 7000) = 0 ORDER BY id LIMIT 1", "1")
 	}
 }
+
+func TestQueriesSurviveSplitsAndFailover(t *testing.T) {
+	cluster := testcluster.New(t, 3)
+	_, url := sqltest.Serve(t, cluster.DB(1), nil)
+	c, other := sqltest.Connect(t, url), sqltest.Connect(t, url)
+	c.Run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT g, g % 10 FROM generate_series(1, 30000) g; ANALYZE t")
+	c.Run("SELECT spandrel.split_at('t', 10000), spandrel.scatter('t')")
+	c.Run("BEGIN; DECLARE rest NO SCROLL CURSOR FOR SELECT id FROM t WHERE n < 5")
+	c.Want("MOVE 999 rest; FETCH rest", "2000")
+	other.Run("SELECT spandrel.split_at('t', 5000), spandrel.split_at('t', 20000); DELETE FROM t WHERE id > 29000")
+	c.Want("MOVE 3999 rest; FETCH rest", "10000")
+	cluster.Stop(0)
+	c.Want("MOVE 9999 rest; FETCH ALL rest", "30000")
+	c.Want("SELECT count(*), sum(n) FROM t", "30000|135000")
+}

@@ -100,3 +100,35 @@ func TestTableFindsRowsInOrderAfterSpilling(t *testing.T) {
 		t.Errorf("%d bytes are still charged", budget.Used())
 	}
 }
+
+func TestQuicksortSorts(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 3))
+	for range 500 {
+		list, values := make([]int, random.IntN(200)), 1+random.IntN(300)
+		for i := range list {
+			list[i] = random.IntN(values)
+		}
+		want := slices.Sorted(slices.Values(list))
+		if quicksort(list, cmp.Compare[int], random.IntN(12)); !slices.Equal(list, want) {
+			t.Fatalf("got %v, want %v", list, want)
+		}
+	}
+}
+
+func TestSieveKeepsAllKeysAndFewOthers(t *testing.T) {
+	table := NewTable(&Budget{Limit: 1 << 30}, pair, 1)
+	for key := range int64(1000) {
+		if err := table.Add(rowOf(key*2, 0)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	sieve, passed := table.Sieve(), [2]int{}
+	for key := range int64(2000) {
+		if sieve.MayHave(types.Int8, types.NewInt(key)) {
+			passed[key%2]++
+		}
+	}
+	if passed[0] != 1000 || passed[1] > 100 {
+		t.Errorf("%d keys and %d others passed", passed[0], passed[1])
+	}
+}
