@@ -76,7 +76,7 @@ func (b *binder) exprOf(s *scope, node *pg.Node) *tree.Expr {
 		}
 		return b.ordered(placed(b.choice(op, name, b.exprs(s, n.MinMaxExpr.Args)), n.MinMaxExpr.Location))
 	case *pg.Node_SubLink:
-		return b.subLink(s, n.SubLink)
+		return s.recognize(n.SubLink, b.subLink(s, n.SubLink))
 	case *pg.Node_AArrayExpr:
 		return b.array(s, n.AArrayExpr, nil, types.NoTypmod)
 	case *pg.Node_RowExpr:

@@ -57,6 +57,8 @@ type scope struct {
 	windowDefs        []*pg.WindowDef
 	named             map[string]*window
 	windows           []*tree.Window
+	// subqueries are those of the clauses that see groups.
+	subqueries []writtenSubquery
 	// merge is set in the RETURNING list of a MERGE.
 	merge *tree.Modify
 }

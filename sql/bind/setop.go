@@ -222,6 +222,8 @@ func (b *binder) readCTE(c *cte, at int32) (tree.Rel, *item) {
 		b.unsupported(at, "mutual recursion between WITH items")
 	case c.state == inSeed:
 		b.fail(at, pgerr.InvalidRecursion, "recursive query %q does not have the form non-recursive-term UNION [ALL] recursive-term", name)
+	case len(b.barriers) > c.barriers && len(c.node.Ctequery.GetSelectStmt().SortClause) > 0:
+		b.unsupported(c.node.Location, "ORDER BY in a recursive query")
 	case len(b.barriers) > c.barriers:
 		b.fail(at, pgerr.InvalidRecursion, "recursive reference to query %q must not appear within %s", name, b.barriers[c.barriers])
 	case c.reader != nil:

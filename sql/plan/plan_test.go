@@ -35,3 +35,30 @@ func TestStatisticsComeByThemselves(t *testing.T) {
 		}
 	}
 }
+
+func TestMethodsFitTheQuery(t *testing.T) {
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run(`CREATE TABLE parent (id int PRIMARY KEY, kind int, day date); CREATE TABLE child (parent int, n int, other int, PRIMARY KEY (parent, n));
+		INSERT INTO parent SELECT g, g % 100, date '2020-01-01' + g FROM generate_series(1, 12000) g;
+		INSERT INTO child SELECT g / 2, g % 2, g % 5000 FROM generate_series(2, 24001) g; CREATE INDEX ON parent (day); ANALYZE`)
+	c.Run("SELECT spandrel.split_at('parent', 6000)")
+	for _, test := range []struct{ sql, method, want string }{
+		{"SELECT count(*) FROM parent JOIN child ON parent = id WHERE kind = 3", "Lookup Join", "240"},
+		{"SELECT count(kind) FROM parent JOIN child ON parent = id", "Merge Join", "24000"},
+		{"SELECT count(*) FROM parent JOIN child ON other = id WHERE kind = 3", "join keys", "240"},
+		{"SELECT count(*) FROM parent WHERE kind = 3 AND EXISTS (SELECT FROM child WHERE parent = id AND other < 100)", "Lookup Semi Join", "5"},
+		{"SELECT count(*) FROM parent WHERE NOT EXISTS (SELECT FROM child WHERE other = id)", "Hash Anti Join", "7001"},
+		{"SELECT count(*) FROM parent WHERE kind = 3 AND 1 = (SELECT sum(n) FROM child WHERE parent = id)", "Lookup Grouped Join", "120"},
+		{"SELECT count(*), max(n) FROM (SELECT count(*) AS n FROM child GROUP BY parent) s", "GroupAggregate", "12000|2"},
+		{"SELECT other FROM child GROUP BY other % 2, other ORDER BY 1 LIMIT 1", "HashAggregate", "0"},
+		{"SELECT count(*) FROM parent WHERE day < date '2020-01-01' + interval '1 month'", "Index Only Scan using parent_day_idx", "30"},
+		{"SELECT max(id) FROM parent", "Index Scan Backward", "12000"},
+		{"SELECT sum(kind) FROM parent", "Ranges: 2", "594000"},
+		{"SELECT kind FROM parent WHERE id = 7", "Ranges: 1", "7"},
+	} {
+		if plan := c.Run("EXPLAIN " + test.sql); !strings.Contains(plan, test.method) {
+			t.Errorf("the plan of %s lacks %s:\n%s", test.sql, test.method, plan)
+		}
+		c.Want(test.sql, test.want)
+	}
+}

@@ -55,7 +55,7 @@ func (w *way) answer(t *testing.T, statement string, ordered bool) (string, erro
 	return strings.Join(lines, "\n"), result.Err
 }
 
-// setUp returns ways that all have the same rows. The first has no indexes.
+// setUp returns ways that all have the same rows. The first, which is PostgreSQL if there is one, has no indexes.
 func setUp(t *testing.T, g *generator, seed uint64) []*way {
 	cluster := testcluster.New(t, 2, func(_ int, config *node.Config) {
 		if seed%3 == 0 {
@@ -84,25 +84,24 @@ func setUp(t *testing.T, g *generator, seed uint64) []*way {
 	ways[len(ways)-1].Run(fmt.Sprintf("SELECT spandrel.split_at('t0', %d), spandrel.split_at('t1', %[1]d)", g.bySize(4, 250)))
 	if *oracle != "" {
 		add(&way{name: "postgres"}, *oracle, "SET jit = off; ANALYZE t0, t1, t2, t3")
+		slices.Reverse(ways)
 	}
 	return ways
 }
 
-// compare runs a statement in every way, and reports whether it had rows, and whether all could run it.
+// compare runs a statement in some ways, and reports whether it had rows, and whether all could run it.
 func compare(t *testing.T, ways []*way, statement string, ordered bool) (hasRows, compared bool) {
 	sql, _ := render(statement, false)
 	want, err := ways[0].answer(t, statement, ordered)
-	if err != nil {
+	if ways[0].name == "postgres" && sqltest.Code(err) == string(pgerr.FeatureNotSupported) {
+		return false, false // It cannot plan every full join.
+	} else if err != nil {
 		t.Fatalf("%s: %v", sql, err)
 	}
 	for _, w := range ways[1:] {
 		got, err := w.answer(t, statement, ordered)
-		// It cannot plan every full join.
-		if w.name == "postgres" && sqltest.Code(err) == string(pgerr.FeatureNotSupported) {
-			return want != "", false
-		}
 		if err != nil || got != want {
-			t.Fatalf("%s\nplain:\n%.999s\n%s (%v):\n%.999s", sql, want, w.name, err, got)
+			t.Fatalf("%s\n%s:\n%.999s\n%s (%v):\n%.999s", sql, ways[0].name, want, w.name, err, got)
 		}
 	}
 	return want != "", true
@@ -118,17 +117,17 @@ func TestRandom(t *testing.T) {
 			ways, count, nonEmpty := setUp(t, g, seed), *queries/g.bySize(1, 8), 0
 			for done := 0; done < count; {
 				if g.oneIn(g.bySize(20, 5)) {
-					for _, w := range ways[:4] {
+					for _, w := range ways[len(ways)-4:] {
 						w.Run([]string{"COMMIT; BEGIN", "COMMIT", "SELECT"}[done%3])
 					}
-					if _, compared := compare(t, ways, g.change(), false); !compared {
-						t.Skip("PostgreSQL no longer has the same rows")
-					}
+					compare(t, ways, g.change(), false)
 				}
-				shape := g.Uint64()
+				// Each query runs in the first way, and in two of the others.
+				shape, others := g.Uint64(), g.Perm(len(ways)-1)
+				chosen := []*way{ways[0], ways[1+others[0]], ways[1+others[1]]}
 				for range 1 + g.IntN(4)/3 {
 					statement, ordered := (&generator{Rand: rand.New(rand.NewPCG(shape, 0)), literals: g.literals, large: g.large}).selection()
-					hasRows, compared := compare(t, ways, statement, ordered)
+					hasRows, compared := compare(t, chosen, statement, ordered)
 					if hasRows {
 						nonEmpty++
 					}

@@ -75,8 +75,17 @@ type Expr struct {
 type Subquery struct {
 	Query
 	Columns []*Column
+	// Like, if not nil, is the first subquery that was written the same way at the same level.
+	Like *Subquery
 	// Planned is set once the planner has chosen how to run the query.
 	Planned bool
+}
+
+func (s *Subquery) first() *Subquery {
+	if s != nil && s.Like != nil {
+		return s.Like
+	}
+	return s
 }
 
 // Constant returns the expression for a value.
@@ -245,7 +254,7 @@ func equal(a, b *Expr, renamed map[*Column]*Column) bool {
 	if a == b || a == nil || b == nil {
 		return a == b
 	}
-	if a.Op != b.Op || a.Index != b.Index || a.Sub != b.Sub || len(a.Args) != len(b.Args) ||
+	if a.Op != b.Op || a.Index != b.Index || a.Sub.first() != b.Sub.first() || len(a.Args) != len(b.Args) ||
 		!a.Type.Is(b.Type) || a.Typmod != b.Typmod || a.Explicit != b.Explicit || a.Explicit && a.Collation != b.Collation {
 		return false
 	}
@@ -254,11 +263,15 @@ func equal(a, b *Expr, renamed map[*Column]*Column) bool {
 		return SameValue(a.Type, a.Value, b.Value)
 	case a.Op == Ref:
 		return a.Column == b.Column || renamed[a.Column] == b.Column
-	case a.Op == Let:
+	case a.Op == Let || a.Op == Some:
 		if renamed == nil {
 			renamed = map[*Column]*Column{}
 		}
-		renamed[a.Column] = b.Column
+		if renamed[a.Column] = b.Column; a.Op == Some {
+			for i, c := range a.Sub.Columns {
+				renamed[c] = b.Sub.Columns[i]
+			}
+		}
 	case a.Func != nil && (a.Func.Func.OID != b.Func.Func.OID || a.Func.Func.Name != b.Func.Func.Name):
 		return false
 	}

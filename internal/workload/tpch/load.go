@@ -17,8 +17,8 @@ var schema string
 // indexes are on foreign keys, as the specification allows.
 var indexes = []string{"partsupp (ps_suppkey)", "orders (o_custkey)", "lineitem (l_partkey, l_suppkey)"}
 
-// pieces is how many ranges each of the two large tables is cut into, so that all nodes of a small cluster get some.
-const pieces = 6
+// A table with more than leastSplit keys is cut into pieces, so that all nodes of a small cluster get some.
+const pieces, leastSplit = 6, 100_000
 
 // load fills the database, unless it has been filled at this scale. A comment that is written last says so.
 func load(ctx context.Context, conn *pgconn.PgConn, config Config, progress io.Writer) error {
@@ -69,8 +69,11 @@ func (g *generator) finishing(spandrel bool) []string {
 		statements = append(statements, "CREATE INDEX ON "+index)
 	}
 	for _, t := range g.tables() {
-		if names = append(names, t.name); spandrel && (t.name == "orders" || t.name == "lineitem") {
-			step := max(orderKey(g.orders)/pieces, 1)
+		if names = append(names, t.name); spandrel && t.groups > leastSplit {
+			step := t.groups / pieces
+			if t.groups == g.orders {
+				step = orderKey(step)
+			}
 			statements = append(statements,
 				fmt.Sprintf("SELECT spandrel.split_at('%s', %d::int8 * n) FROM generate_series(0, %d) n", t.name, step, pieces-1),
 				fmt.Sprintf("SELECT spandrel.scatter('%s')", t.name))

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -256,8 +257,33 @@ func (d *describer) scan(n *node, r *tree.Scan) {
 		n.note("At Ranges", work)
 	}
 	if d.Costs && !r.Table.Virtual {
-		d.placement(n, storage.Span())
+		d.placement(n, storage.Span().Intersect(knownSpan(r.Path)))
 	}
+}
+
+// knownSpan returns the keys that a path, which may be nil, is sure to stay within whatever its parameters are.
+func knownSpan(path *tree.Path) txn.Span {
+	if path == nil || path.Searches != nil {
+		return wire.Everything
+	}
+	constant := func(e *tree.Expr) (types.Value, bool) {
+		if e == nil || e.Bare().Op != tree.Const {
+			return types.Null, false
+		}
+		return e.Bare().Value, true
+	}
+	var part table.Range
+	for _, m := range path.Prefix {
+		v, known := constant(m.Expr)
+		if !known || m.List {
+			return part.Span(path.Index.Index)
+		}
+		part.Prefix = append(part.Prefix, v)
+	}
+	part.Low.Value, _ = constant(path.Low.Expr)
+	part.High.Value, _ = constant(path.High.Expr)
+	part.Low.Inclusive, part.High.Inclusive = path.Low.Inclusive, path.High.Inclusive
+	return part.Span(path.Index.Index)
 }
 
 // placement notes how many ranges hold a part of span, and which nodes lead them.
