@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/sql/sqltest"
 )
 
@@ -28,6 +29,20 @@ func endure(t *testing.T, conn net.Conn, data []byte) {
 	}
 }
 
+// A plainListener hides the kind of its connections. A tuned socket does not notice a client
+// that half closes with its last message, until the client closes fully.
+type plainListener struct{ net.Listener }
+
+func (l plainListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return struct{ net.Conn }{conn}, err
+}
+
+func startPlain(f *testing.F) string {
+	_, url := sqltest.Serve(f, testcluster.DB(f), func(l net.Listener) net.Listener { return plainListener{l} })
+	return url
+}
+
 func seed(f *testing.F, sent ...pgproto3.FrontendMessage) {
 	var data []byte
 	for _, m := range sent {
@@ -40,7 +55,7 @@ func seed(f *testing.F, sent ...pgproto3.FrontendMessage) {
 }
 
 func FuzzStartup(f *testing.F) {
-	url := sqltest.Start(f)
+	url := startPlain(f)
 	witness := sqltest.Connect(f, url)
 	seed(f, &pgproto3.GSSEncRequest{}, &pgproto3.SSLRequest{})
 	seed(f, &pgproto3.CancelRequest{ProcessID: 1, SecretKey: []byte("four")})
@@ -56,7 +71,7 @@ func FuzzStartup(f *testing.F) {
 }
 
 func FuzzMessages(f *testing.F) {
-	url := sqltest.Start(f)
+	url := startPlain(f)
 	sqltest.Connect(f, url).Run("CREATE TABLE t (k int, v text[])")
 	seed(f, &pgproto3.Parse{Name: "s", Query: "SELECT $1, $2::text[]", ParameterOIDs: []uint32{23}}, &pgproto3.Describe{ObjectType: 'S', Name: "s"},
 		&pgproto3.Bind{DestinationPortal: "p", PreparedStatement: "s", ParameterFormatCodes: []int16{1, 0}, Parameters: [][]byte{{0, 0, 0, 1}, []byte("{a}")}, ResultFormatCodes: []int16{1}},

@@ -14,9 +14,10 @@ const (
 	// maxReplaySize bounds the input that is kept so that a transaction can be retried.
 	maxReplaySize = 1 << 20
 
-	bufferSize = 8 << 10
-	// A buffer that has grown past maxIdleBuffer is dropped once it is empty.
-	maxIdleBuffer = 256 << 10
+	// A buffer starts small, as there may be thousands, and grows to trustedSize on a message's word alone.
+	bufferSize, trustedSize = 1 << 10, 64 << 10
+	// One that has grown past maxBusyBuffer is dropped once it is empty, and past maxIdleBuffer when a request ends.
+	maxBusyBuffer, maxIdleBuffer = 256 << 10, 16 << 10
 )
 
 // receive returns the next message. Its body is good until the next call.
@@ -38,12 +39,12 @@ func (c *conn) receive(limit int) (kind byte, body []byte, err error) {
 	return c.in[c.current], c.in[c.current+5 : c.at], nil
 }
 
-// fill reads until n bytes are unread. The buffer grows with what arrives, not with what is announced.
+// fill reads until n bytes are unread. A large buffer grows with what arrives, not with what is announced.
 func (c *conn) fill(n int) error {
 	for len(c.in)-c.at < n {
 		c.compact()
 		if len(c.in) == cap(c.in) {
-			c.in = append(make([]byte, 0, 2*len(c.in)), c.in...)
+			c.in = append(make([]byte, 0, max(2*len(c.in), min(c.at+n+bufferSize, trustedSize))), c.in...)
 		}
 		count, err := c.stream.Read(c.in[len(c.in):cap(c.in)])
 		if c.in = c.in[:len(c.in)+count]; count == 0 && err != nil {
@@ -61,7 +62,7 @@ func (c *conn) compact() {
 	}
 	switch {
 	case keep == 0:
-	case keep == len(c.in) && cap(c.in) > maxIdleBuffer:
+	case keep == len(c.in) && cap(c.in) > maxBusyBuffer:
 		c.in = make([]byte, 0, bufferSize)
 	default:
 		c.in = c.in[:copy(c.in, c.in[keep:])]

@@ -54,7 +54,7 @@ func (c *conn) Flush() error {
 	_, c.broken = c.stream.Write(c.out)
 	c.flushed += int64(len(c.out))
 	c.out, c.replayable = c.out[:0], false
-	if cap(c.out) > maxIdleBuffer {
+	if cap(c.out) > maxBusyBuffer {
 		c.out = nil
 	}
 	return c.broken
@@ -176,5 +176,12 @@ func (c *conn) ready() error {
 	status := c.session.Ready()
 	c.notifications()
 	c.begin('Z').byte(status).end()
-	return c.Flush()
+	err := c.Flush()
+	if cap(c.out) > maxIdleBuffer {
+		c.out = nil
+	}
+	if cap(c.in) > maxIdleBuffer && c.at == len(c.in) {
+		c.in, c.at, c.binding = make([]byte, 0, bufferSize), 0, sql.Binding{}
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -30,6 +31,10 @@ func (e *Engine) History(op *wire.History, part wire.Span) error {
 			if version > op.To {
 				valid = iter.SeekGE(appendKey(nil, key, op.To))
 				continue
+			}
+			// Most tables are small. For the others, growing a little at a time would cost more than reading.
+			if size := len(op.Records); size > maxPageBytes/32 && cap(op.Records) < maxPageBytes {
+				op.Records = slices.Grow(op.Records, maxPageBytes+maxPageBytes/32-size)
 			}
 			value := valueOf(stored, version)
 			record := wire.Record{Key: key, Fate: wire.Deleted, Data: value.Data}

@@ -73,7 +73,7 @@ func New(env *types.Env) *Values {
 	v := &Values{env: env, states: map[*Setting]state{}, custom: map[string]*Setting{}, told: map[*Setting]string{}}
 	for _, s := range table {
 		if s.apply != nil {
-			v.restore(s, v.state(s))
+			_, _ = s.apply(v, v.state(s).value) // Invariant 2.
 		}
 	}
 	return v

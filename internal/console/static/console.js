@@ -88,9 +88,8 @@ function drawCluster({ nodes, ranges }) {
   ], "No nodes.");
   const mark = (r, n) => r.leader === n.id ? "●" : r.replicas.includes(n.id) ? "○" : r.read_replicas.includes(n.id) ? "◌" : "";
   table("ranges", ranges, [
-    ["Range", "number", r => r.id],
-    ["Starts at", "", r => r.start_key?.slice(0, 24)],
-    ["Tables", "wide", r => r.tables.join(", ")],
+    ["Range", "number", r => html("span", { title: `starts at ${r.start_key}` }, r.id)],
+    ["Tables", "wide", r => r.tables.map(name => name.replace(/^public\./, "")).join(", ")],
     ["Size", "number", r => size(r.bytes)],
     ["Req/s", "number", r => short(r.requests_per_second)],
     ...nodes.map(n => [`n${n.id}`, "mark", r => html("span", { class: n.live ? "" : "bad" }, mark(r, n))]),
