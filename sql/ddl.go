@@ -78,8 +78,8 @@ func (h ddlHost) InUse(table catalog.OID) bool {
 			return true
 		}
 	}
-	r := h.view.RelationByOID(table)
-	copied := r != nil && slices.ContainsFunc(h.view.Lineage(r), func(r *catalog.Relation) bool { return r.OID == h.tables.Meter.Read().Relation })
+	r, progress := h.view.RelationByOID(table), h.tables.Meter.Read()
+	copied := r != nil && copying(progress) && slices.ContainsFunc(h.view.Lineage(r), func(r *catalog.Relation) bool { return r.OID == progress.Relation })
 	return h.routines.depth > 0 && (copied || uses(&h.portals.unnamed.result) || slices.ContainsFunc(h.routines.results, uses))
 }
 
