@@ -2,6 +2,7 @@ package raftgroup
 
 import (
 	"github.com/hashicorp/raft"
+	"math"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
@@ -128,6 +129,9 @@ func decodePack(data []byte) (pack, error) {
 	r := codec.NewReader(data)
 	r.Version(formatVersion)
 	p := pack{now: clock.Timestamp(r.Int64()), missing: int(r.Uint()), commands: codec.ReadList(r, (*codec.Reader).Bytes)}
+	if p.missing < 0 || p.missing > math.MaxInt32 { // The reader reserves that much.
+		r.Fail(codec.ErrCorrupt)
+	}
 	return p, r.Err()
 }
 
