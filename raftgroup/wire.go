@@ -1,8 +1,9 @@
 package raftgroup
 
 import (
-	"github.com/hashicorp/raft"
 	"math"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
