@@ -222,6 +222,8 @@ func (c *conn) authenticate(ctx context.Context, user string, binding scram.Chan
 	user = strings.Clone(types.CutName(user))
 	wait, given := c.server.logins.delay(suspectOf(c.socket.RemoteAddr(), user), valid, time.Now())
 	if !given {
+		c.server.failedLogins.Add(1)
+		c.server.config.Logger.Warn("refused a login after too many failures", "user", user, "client", c.socket.RemoteAddr())
 		return pgerr.New(pgerr.InvalidAuthorizationSpecification, `too many failed logins for user "%s" from this address`, user).WithHint("Try again in a few seconds.")
 	}
 	select {

@@ -104,9 +104,9 @@ func listBackups(ctx context.Context, store backup.Store) error {
 		return err
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tKIND\tSIZE\tCOVERS")
+	fmt.Fprintln(table, "NAME\tKIND\tSIZE\tCOVERS\tBUILDS ON")
 	for _, m := range all {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Name, kindOf(m), humanize.IBytes(uint64(m.Size())), m.Covers())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", m.Name, kindOf(m), humanize.IBytes(uint64(m.Size())), m.Covers(), m.Parent)
 	}
 	return table.Flush()
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -87,7 +86,7 @@ func connect(ctx context.Context, url string) (*shell.Shell, error) {
 func (s script) run(ctx context.Context, sh *shell.Shell) error {
 	switch {
 	case !s.file:
-		return sh.Run(ctx, "command", strings.NewReader(s.text))
+		return sh.RunCommand(ctx, s.text, os.Stdin)
 	case s.text == "-":
 		return sh.Run(ctx, "stdin", os.Stdin)
 	}

@@ -355,3 +355,12 @@ func FuzzMerge(f *testing.F) {
 		}
 	})
 }
+
+func TestANewChainDoesNotLeanOnTheOld(t *testing.T) {
+	all := []*Manifest{{Name: "old"}, {Name: "full"}, {Name: "meanwhile", Parent: "old"}, {Name: "next", Parent: "full"}}
+	for length, want := range map[int]int{1: 0, 3: 1, 4: 3} {
+		if got := tipOf(all[:length]); got != want {
+			t.Errorf("of %d backups, it builds on number %d", length, got)
+		}
+	}
+}

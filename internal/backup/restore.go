@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -41,15 +40,18 @@ func Find(ctx context.Context, store Store, at time.Time) (*Point, error) {
 	if at.IsZero() {
 		at = all[len(all)-1].To.Time()
 	}
-	// Times are printed in microseconds, and each that is printed must work.
-	i := slices.IndexFunc(all, func(m *Manifest) bool {
-		return !at.Before(m.From.Time().Truncate(time.Microsecond)) && !at.After(m.To.Time())
-	})
-	if i < 0 {
-		return nil, fmt.Errorf("no backup in %s covers that time; spandrel backup --list shows those that they do", store)
+	err = fmt.Errorf("no backup in %s covers that time; spandrel backup --list shows those that they do", store)
+	for i, m := range all {
+		// Times are printed in microseconds, and each that is printed must work.
+		if at.Before(m.From.Time().Truncate(time.Microsecond)) || at.After(m.To.Time()) {
+			continue
+		}
+		var chain []*Manifest
+		if chain, err = chainOf(ctx, store, all, i); err == nil {
+			return &Point{max(clock.At(at), m.From), store, chain}, nil
+		}
 	}
-	chain, err := chainOf(ctx, store, all, i)
-	return &Point{max(clock.At(at), all[i].From), store, chain}, err
+	return nil, err
 }
 
 func (p *Point) total(size func(File) int64) (total int64) {

@@ -35,7 +35,7 @@ type Source interface {
 	Read(ctx context.Context, op *wire.History) error
 }
 
-// Take adds a backup to store. Unless full is set, it builds on the latest one there.
+// Take adds a backup to store. Unless full is set, it builds on the latest one that stems from the latest full one.
 func Take(ctx context.Context, source Source, store Store, full bool, progress Progress) (*Manifest, error) {
 	all, err := List(ctx, store)
 	if err != nil {
@@ -48,14 +48,15 @@ func Take(ctx context.Context, source Source, store Store, full bool, progress P
 	if len(all) == 0 {
 		return take(ctx, source, store, plan, &Manifest{}, progress)
 	}
-	parent := all[len(all)-1]
+	last := tipOf(all)
+	parent := all[last]
 	if parent.Cluster != plan.Cluster {
 		return nil, fmt.Errorf("%s holds the backups of another cluster: choose an empty place", store)
 	}
 	if full {
 		return take(ctx, source, store, plan, &Manifest{}, progress)
 	}
-	if _, err := chainOf(ctx, store, all, len(all)-1); err != nil {
+	if _, err := chainOf(ctx, store, all, last); err != nil {
 		return nil, fmt.Errorf("cannot build on what is in %s, so use --full: %w", store, err)
 	}
 	// Only reading tells whether the versions since the parent are all still there.
@@ -69,6 +70,20 @@ func Take(ctx context.Context, source Source, store Store, full bool, progress P
 		}
 	}
 	return nil, err
+}
+
+// tipOf passes over the backups that began while a full one was under way. They build on the chain before it, which may be deleted.
+func tipOf(all []*Manifest) int {
+	tip, chain := len(all)-1, map[string]bool{}
+	for i, m := range all {
+		if m.Parent == "" {
+			clear(chain)
+		}
+		if m.Parent == "" || chain[m.Parent] {
+			tip, chain[m.Name] = i, true
+		}
+	}
+	return tip
 }
 
 // take builds on parent, which is the zero Manifest for a full backup.

@@ -101,6 +101,11 @@ func TestSQLRunsScripts(t *testing.T) {
 	cmd.Stdin = strings.NewReader("-- stops at the error\nSELECT 1 / 0;\nDELETE FROM t;\n")
 	refuses(t, cmd, `stdin:2: ERROR: division by zero (SQLSTATE 22012)`)
 	expect(t, n, "SELECT count(*) FROM t", "2")
+
+	cmd = spandrel(t, "sql", n.URL, "-c", "TRUNCATE t", "-c", "COPY t FROM STDIN")
+	cmd.Stdin = strings.NewReader("3\tpiped\n")
+	must(t, cmd.Run())
+	expect(t, n, "SELECT * FROM t", "3|piped")
 }
 
 func TestDemoWithoutATerminal(t *testing.T) {

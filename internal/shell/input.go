@@ -19,6 +19,7 @@ type source interface {
 type script struct {
 	reader *bufio.Reader
 	line   int
+	crlf   bool // the first line ends so. In any other file a carriage return is data.
 }
 
 func newScript(r io.Reader) *script {
@@ -34,7 +35,11 @@ func (s *script) readLine() (string, error) {
 	if strings.ContainsRune(line, 0) {
 		return "", errors.New("the input contains a NUL byte; save it as UTF-8")
 	}
-	return strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r") + "\n", nil
+	line = strings.TrimSuffix(line, "\n")
+	if s.crlf = s.crlf || s.line == 1 && strings.HasSuffix(line, "\r"); s.crlf {
+		line = strings.TrimSuffix(line, "\r")
+	}
+	return line + "\n", nil
 }
 
 // copyData reads the rows of a COPY FROM STDIN, up to a line `\.` or the end of the input.
@@ -49,7 +54,7 @@ func (c *copyData) Read(p []byte) (int, error) {
 	for n < len(p) && !c.ended {
 		if c.pending == "" {
 			line, err := c.from.readLine()
-			if c.ended = line == "\\.\n" || errors.Is(err, io.EOF); c.ended {
+			if c.ended = line == "\\.\n" || line == "\\.\r\n" || errors.Is(err, io.EOF); c.ended {
 				break
 			}
 			if err != nil {

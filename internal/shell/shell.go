@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -59,14 +60,23 @@ func OnTerminal() bool {
 
 // Run executes a script up to its first error, which it labels with name and a line number.
 func (s *Shell) Run(ctx context.Context, name string, r io.Reader) error {
-	if err := s.run(ctx, name, r); !errors.Is(err, errQuit) {
-		return err
-	}
-	return nil
+	in := newScript(r)
+	return quitting(s.run(ctx, name, in, in))
 }
 
-func (s *Shell) run(ctx context.Context, name string, r io.Reader) error {
-	in := newScript(r)
+// RunCommand is Run for text from the command line, where COPY FROM STDIN reads data.
+func (s *Shell) RunCommand(ctx context.Context, text string, data io.Reader) error {
+	return quitting(s.run(ctx, "command", newScript(strings.NewReader(text)), newScript(data)))
+}
+
+func quitting(err error) error {
+	if errors.Is(err, errQuit) {
+		return nil
+	}
+	return err
+}
+
+func (s *Shell) run(ctx context.Context, name string, in, data *script) error {
 	var split splitter
 	for ended := false; !ended; {
 		line, err := in.readLine()
@@ -82,7 +92,7 @@ func (s *Shell) run(ctx context.Context, name string, r io.Reader) error {
 			statements = split.feed(line, in.line)
 		}
 		for _, st := range statements {
-			if err := s.perform(ctx, st, in); err != nil {
+			if err := s.perform(ctx, st, data); err != nil {
 				return fmt.Errorf("%s:%d: %w", name, st.line, err)
 			}
 		}
@@ -101,7 +111,10 @@ func (s *Shell) perform(ctx context.Context, st statement, in source) error {
 	if st.command != "" {
 		return s.command(ctx, st, in)
 	}
-	return s.execute(ctx, st, in)
+	if err := s.execute(ctx, st, in); err != nil || ctx.Err() == nil {
+		return err
+	}
+	return errors.New("interrupted, too late to cancel this statement")
 }
 
 func (s *Shell) execute(ctx context.Context, st statement, in source) error {

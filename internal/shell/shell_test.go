@@ -100,3 +100,10 @@ func TestTable(t *testing.T) {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }
+
+func TestACarriageReturnInAValueStays(t *testing.T) {
+	const dump = "-- dump\nINSERT INTO t VALUES ('a\r\nb');\n"
+	if got := splitAll(t, dump); len(got) != 1 || !strings.Contains(got[0].text, "a\r\nb") {
+		t.Errorf("got %+v", got)
+	}
+}

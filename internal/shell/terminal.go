@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -44,6 +45,8 @@ func finished(text string) bool {
 	return split.idle()
 }
 
+var secretive = regexp.MustCompile(`(?i)password|://[^/ ]*:[^/ ]*@`)
+
 // A discreet history keeps out what mentions a password, and COPY's data.
 type discreet struct {
 	readline.History
@@ -51,7 +54,7 @@ type discreet struct {
 }
 
 func (h discreet) Write(entered string) (int, error) {
-	if h.terminal.copying || strings.Contains(strings.ToLower(entered), "password") {
+	if h.terminal.copying || secretive.MatchString(entered) {
 		return h.Len(), nil
 	}
 	return h.History.Write(entered)

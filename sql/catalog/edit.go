@@ -104,6 +104,10 @@ func (v *View) Put(ctx context.Context, object Object) error {
 			return pgerr.New(pgerr.UndefinedObject, "an object that %s %q needs was dropped by another transaction", object.Noun(), object.Head().Name)
 		}
 	}
+	// A backup leaves temporary objects out, and could not be restored with one that needs them.
+	if !v.isTemporary(object) && slices.ContainsFunc(Dependencies(object), func(d Dependency) bool { return v.isTemporary(v.Object(d.On.OID)) }) {
+		return pgerr.Unsupported("a permanent %s that depends on a temporary object", object.Noun())
+	}
 	if r, ok := object.(*Relation); ok {
 		r.Since = 0
 		if old := v.RelationByOID(oid); old != nil && containsAll(old.StorageIDs(), r.StorageIDs()) {
@@ -115,6 +119,14 @@ func (v *View) Put(ctx context.Context, object Object) error {
 		return err
 	}
 	return v.apply(v.newEdit(oid, data))
+}
+
+func (v *View) isTemporary(object Object) bool {
+	if object == nil {
+		return false
+	}
+	schema, ok := v.Object(object.Head().Parent).(*Schema)
+	return ok && schema.TempNode != 0
 }
 
 func containsAll[T comparable](set, items []T) bool {
