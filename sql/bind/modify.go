@@ -26,6 +26,7 @@ func (b *binder) changing(parent *scope, with *pg.WithClause, n *pg.RangeVar, ev
 func (t *target) returning(s *scope, old *item, list []*pg.Node, command string) *result {
 	r := &result{rel: s.withCTEs(t.node), command: command, modify: t.node}
 	if len(list) == 0 {
+		t.checkReadable(command == "MERGE")
 		return r
 	}
 	it, _ := t.expose(t.node.New)
@@ -41,12 +42,20 @@ func (t *target) returning(s *scope, old *item, list []*pg.Node, command string)
 		t.fail(nowhere, pgerr.SyntaxError, "RETURNING must have at least one column")
 	}
 	t.node.Returning = true
+	t.checkReadable(command == "MERGE")
+	return r
+}
+
+// checkReadable keeps a statement that reads its table from writing a row that it could not read. MERGE may insert one that it does not return.
+func (t *target) checkReadable(merge bool) {
+	if t.levels()[0].access.needs&catalog.Select == 0 {
+		return
+	}
 	for _, a := range t.node.AllActions() {
-		if t.levels()[0].access.needs&catalog.Select != 0 && a.Event != catalog.OnDelete {
+		if a.Event == catalog.OnUpdate || a.Event == catalog.OnInsert && (!merge || t.node.Returning) {
 			a.Checks = append(a.Checks, t.policyChecks(t.visible(t.node.New, selectPolicy))...)
 		}
 	}
-	return r
 }
 
 // insertColumns returns the columns that an INSERT lists, or else all of them.
@@ -149,6 +158,7 @@ func (t *target) onConflict(parent *scope, n *pg.OnConflictClause) *tree.Conflic
 		c.Update = t.updating(s, n.TargetList, c.Existing)
 		c.Update.When = tree.Test(tree.And, t.conditions(s, inWhere, n.WhereClause)...)
 		c.Update.Checks = append(c.Update.Checks, t.policyChecks(t.visible(c.Existing, updatePolicy))...)
+		c.Update.Checks = append(c.Update.Checks, t.policyChecks(t.visible(c.Existing, selectPolicy))...)
 	}
 	if len(c.Arbiters) == 0 && n.Infer != nil {
 		t.fail(nowhere, pgerr.InvalidColumnReference, "there is no unique or exclusion constraint matching the ON CONFLICT specification")

@@ -2,7 +2,6 @@ package bind
 
 import (
 	"slices"
-	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -167,16 +166,6 @@ func (b *binder) index(r *catalog.Relation, index *catalog.Index, columns []*tre
 	return out
 }
 
-// option returns the value of a storage parameter, or "".
-func option(r *catalog.Relation, name string) string {
-	for _, o := range r.Options {
-		if value, ok := strings.CutPrefix(o, name+"="); ok {
-			return strings.ToLower(value)
-		}
-	}
-	return ""
-}
-
 // inside binds, until the result is called, text that belongs to r.
 func (b *binder) inside(r *catalog.Relation) (end func()) {
 	if slices.Contains(b.expanding, r.OID) {
@@ -187,7 +176,7 @@ func (b *binder) inside(r *catalog.Relation) (end func()) {
 	b.stored++
 	if r.Kind == catalog.KindView {
 		b.role = r.Owner
-		if invoker, _ := types.ParseBool(option(r, "security_invoker")); invoker {
+		if r.SecurityInvoker() {
 			b.role = b.Catalog.User()
 		}
 	}
@@ -214,7 +203,7 @@ func (b *binder) view(a *access) (tree.Rel, *item) {
 	for _, scan := range it.scans {
 		b.lockers[scan] = append(b.lockers[scan], a)
 	}
-	if barrier, _ := types.ParseBool(option(r, "security_barrier")); barrier {
+	if barrier, _ := types.ParseBool(r.Option("security_barrier")); barrier {
 		rel = fence(rel)
 	}
 	return rel, viewItem(a, it)

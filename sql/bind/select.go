@@ -437,7 +437,7 @@ func (b *binder) lock(s *scope, r *result, clauses []*pg.Node) {
 					a.needs |= catalog.Update
 				}
 				r.rel = &tree.Lock{
-					Input: r.rel, Table: scan.Table, Key: b.keyOf(scan),
+					Input: filter(r.rel, b.policies(b.lockers[scan][0], scan.Columns, updatePolicy, false)), Table: scan.Table, Key: b.keyOf(scan),
 					RowLock: tree.RowLock{Mode: lockModes[n.Strength], Wait: waitPolicies[n.WaitPolicy]},
 				}
 			}

@@ -412,7 +412,7 @@ func (t *target) checks(command byte) []tree.Check {
 	_, conditions := t.expose(t.node.New)
 	cascaded := false
 	for i, view := range slices.Backward(levels[1:]) {
-		mode := option(view.relation, "check_option")
+		mode := view.relation.Option("check_option")
 		if cascaded = cascaded || mode == "cascaded"; cascaded || mode == "local" {
 			failure := pgerr.New(pgerr.WithCheckOptionViolation, "new row violates check option for view %q", view.relation.Name)
 			checks = slices.Insert(checks, 0, tree.Check{Condition: conditions[i], Failure: failure})

@@ -368,7 +368,7 @@ func (s *Session) validateConstraint(ctx context.Context, t *draft, cmd *pg.Alte
 	case !c.NotValid:
 		return nil
 	}
-	if c.NotValid = false; c.Kind == catalog.Check {
+	if c.NotValid, c.Pending = false, false; c.Kind == catalog.Check {
 		return s.validate(ctx, t, nil, c)
 	}
 	return s.validateForeignKey(ctx, t, c)

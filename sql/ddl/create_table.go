@@ -282,7 +282,7 @@ func (m mapping) expr(e *catalog.Expr) *catalog.Expr {
 func (m mapping) constraint(from *catalog.Constraint) *catalog.Constraint {
 	c := *from
 	c.OID, c.Parent, c.Comment, c.Columns, c.Check = 0, 0, "", m.columns(c.Columns), m.expr(c.Check)
-	if c.References != nil {
+	if c.Pending = false; c.References != nil {
 		references := *c.References
 		references.SetColumns = m.columns(references.SetColumns)
 		c.References = &references

@@ -263,7 +263,7 @@ func (s *Session) rebuildIndexes(ctx context.Context, r *catalog.Relation, only 
 	if concurrently && r.Persistence != catalog.Temporary && !slices.ContainsFunc(r.Indexes, offline) {
 		return s.reindexOnline(ctx, r, wanted)
 	}
-	r, err := lockObject(ctx, s, r, txn.Share)
+	r, err := lockObject(ctx, s, r, s.rebuildLock(r))
 	if err != nil || r.Storage == 0 {
 		return err
 	}
@@ -277,6 +277,14 @@ func (s *Session) rebuildIndexes(ctx context.Context, r *catalog.Relation, only 
 		}
 		return nil
 	})
+}
+
+// rebuildLock also waits for the writers of a table's children, whose claims on its keys would stay behind in the old storage.
+func (s *Session) rebuildLock(r *catalog.Relation) txn.ObjectMode {
+	if slices.ContainsFunc(s.view.Lineage(r), func(parent *catalog.Relation) bool { return len(s.view.Referencing(parent.OID)) > 0 }) {
+		return txn.Exclusive
+	}
+	return txn.Share
 }
 
 func (s *Session) lockTables(ctx context.Context, n *pg.LockStmt) error {
@@ -326,9 +334,13 @@ func (s *Session) lockBeneath(ctx context.Context, r *catalog.Relation, partitio
 		beneath = s.view.Partitions(r.OID)
 	}
 	if r.Kind == catalog.KindView && r.Query != nil {
+		role := r.Owner
+		if r.SecurityInvoker() {
+			role = s.view.User()
+		}
 		for _, ref := range r.Query.Uses {
 			if used := s.view.RelationByOID(ref.OID); used != nil && (used.IsTable() || used.Kind == catalog.KindView) {
-				if !s.view.Allowed(r.Owner, used, needed) {
+				if !s.view.Allowed(role, used, needed) {
 					return pgerr.New(pgerr.InsufficientPrivilege, "permission denied for %s %s", used.Noun(), used.Name)
 				}
 				beneath = append(beneath, used)

@@ -109,7 +109,7 @@ func (s *Session) publish(ctx context.Context, r *catalog.Relation, resume func(
 }
 
 // buildOnline fills new storage for indexes of r. It returns with the writers paused, and the indexes complete.
-func (s *Session) buildOnline(ctx context.Context, r *catalog.Relation, indexes ...*catalog.Index) (rows int64, err error) {
+func (s *Session) buildOnline(ctx context.Context, r *catalog.Relation, mode txn.ObjectMode, indexes ...*catalog.Index) (rows int64, err error) {
 	var columns []int
 	for _, x := range indexes {
 		if x.Storage, err = s.view.NewStorage(ctx); err != nil {
@@ -133,7 +133,7 @@ func (s *Session) buildOnline(ctx context.Context, r *catalog.Relation, indexes 
 	s.tables.Meter.Start(table.Waiting, r, indexes[0].Name)
 	var notes catalog.StorageID
 	for round := 0; ; round++ {
-		resume, err := s.pause(ctx, txn.Share, r)
+		resume, err := s.pause(ctx, mode, r)
 		if err == nil {
 			err = build.Mark(ctx)
 		}
@@ -182,7 +182,7 @@ func (s *Session) addIndexOnline(ctx context.Context, r *catalog.Relation, x *ca
 	if err := s.nameIndex(ctx, &draft{Relation: r}, x, c); err != nil {
 		return err
 	}
-	rows, err := s.buildOnline(ctx, r, x)
+	rows, err := s.buildOnline(ctx, r, txn.Share, x)
 	if err != nil {
 		return err
 	}
@@ -206,7 +206,7 @@ func (s *Session) reindexOnline(ctx context.Context, r *catalog.Relation, wanted
 	if indexes == nil {
 		return nil
 	}
-	if _, err := s.buildOnline(ctx, r, indexes...); err != nil {
+	if _, err := s.buildOnline(ctx, r, s.rebuildLock(r), indexes...); err != nil {
 		return err
 	}
 	return s.alter(ctx, r, func(t *draft) error {
@@ -223,7 +223,11 @@ func (s *Session) alterOnline(ctx context.Context, n *pg.AlterTableStmt) (done b
 	cmd := n.Cmds[0].GetAlterTableCmd()
 	c := cmd.Def.GetConstraint()
 	unique := c.GetContype() == pg.ConstrType_CONSTR_UNIQUE && c.Indexname == "" && !c.Deferrable
-	checked := (c.GetContype() == pg.ConstrType_CONSTR_CHECK || c.GetContype() == pg.ConstrType_CONSTR_FOREIGN) && !c.SkipValidation
+	// A key that is still being tested must not change rows, as it may turn out never to have existed.
+	const noAction, restrict = "a", "r"
+	onlyRefuses := func(action string) bool { return action == noAction || action == restrict }
+	foreign := c.GetContype() == pg.ConstrType_CONSTR_FOREIGN && onlyRefuses(c.FkDelAction) && onlyRefuses(c.FkUpdAction)
+	checked := (c.GetContype() == pg.ConstrType_CONSTR_CHECK || foreign) && !c.SkipValidation
 	adds := cmd.Subtype == pg.AlterTableType_AT_AddConstraint && (unique || checked) || cmd.Subtype == pg.AlterTableType_AT_SetNotNull
 	if !adds || len(n.Cmds) > 1 || s.host.InBlock() {
 		return false, nil
@@ -290,9 +294,6 @@ func (s *Session) constrainOnline(ctx context.Context, r *catalog.Relation, cmd 
 		if column != nil {
 			t.Columns[column.Num-1].PendingNotNull = false
 			return s.setNotNull(ctx, t, t.Columns[column.Num-1], cmd)
-		}
-		if own := t.Constraint(constraint.Name); own != nil {
-			own.Pending = false
 		}
 		return s.validateConstraint(ctx, t, &pg.AlterTableCmd{Name: constraint.Name})
 	})
