@@ -220,7 +220,7 @@ func (r *run) readBack(ctx context.Context) {
 		}
 	}
 	if r.nemesis != nil {
-		if err := r.nemesis.Crashed(); err != nil {
+		if err := r.nemesis.Crashed(ctx); err != nil {
 			r.result.Failures.Add("node failure", "%v", err)
 		}
 	}

@@ -20,8 +20,8 @@ import (
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
-// condemnedFile marks a folder that Open must refuse as damaged.
-const condemnedFile = "DAMAGED"
+// CondemnedFile marks a folder that Open must refuse as damaged.
+const CondemnedFile = "DAMAGED"
 
 // Whole holds every key of an engine, the plain ones too.
 var Whole = wire.Span{Start: []byte{0}, End: wire.Everything.End}
@@ -93,7 +93,7 @@ func (e *Engine) Excise(span wire.Span) error {
 
 // Condemn makes the next Open fail with damage. It is for damage that the node cannot run with.
 func (e *Engine) Condemn() error {
-	file, err := e.config.FS.Create(e.config.FS.PathJoin(e.config.Dir, condemnedFile), vfs.WriteCategoryUnspecified)
+	file, err := e.config.FS.Create(e.config.FS.PathJoin(e.config.Dir, CondemnedFile), vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (e *Engine) Condemn() error {
 }
 
 func checkCondemned(config Config) error {
-	path := config.FS.PathJoin(config.Dir, condemnedFile)
+	path := config.FS.PathJoin(config.Dir, CondemnedFile)
 	if _, err := config.FS.Stat(path); err == nil {
 		return fmt.Errorf("%s marks the data as damaged: %w", path, pebble.ErrCorruption)
 	}

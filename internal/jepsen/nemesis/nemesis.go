@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +16,8 @@ import (
 	"github.com/spandreldb/spandrel/internal/jepsen/faultnode"
 	"github.com/spandreldb/spandrel/internal/jepsen/proxy"
 	"github.com/spandreldb/spandrel/internal/localcluster"
+	"github.com/spandreldb/spandrel/kv"
+	"github.com/spandreldb/spandrel/kv/mvcc"
 )
 
 // A Nemesis owns a cluster of fault nodes and the links between them.
@@ -82,16 +86,31 @@ func (m *Nemesis) revive(ctx context.Context, down ...*localcluster.Node) error 
 		m.update(n, func(*faultnode.State) {})
 	}
 	for _, n := range down {
-		if err := n.AwaitSQL(ctx); err != nil {
+		err := n.AwaitSQL(ctx)
+		if err != nil && condemned(n) {
+			err = m.revive(ctx, n)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Crashed returns an error if a node is down. Between faults none should be.
-func (m *Nemesis) Crashed() error {
+// condemned reports whether a node has stopped, as it must, at damage that it met while applying its log.
+func condemned(n *localcluster.Node) bool {
+	_, err := os.Stat(filepath.Join(n.Dir, kv.DataFolder, mvcc.CondemnedFile))
+	return err == nil && !n.Running()
+}
+
+// Crashed returns an error if a node is down. Between faults none should be, unless it is condemned: that one is started again.
+func (m *Nemesis) Crashed(ctx context.Context) error {
 	for _, n := range m.nodes {
+		if condemned(n) {
+			if err := m.revive(ctx, n); err != nil {
+				return err
+			}
+		}
 		if !n.Running() {
 			return fmt.Errorf("node %d ended by itself; see %s", n.Number, n.Log)
 		}
@@ -162,7 +181,7 @@ func (m *Nemesis) inflict(ctx context.Context, f *Fault, epoch time.Time) error 
 		s.targets = append(s.targets, m.cluster.Nodes[number-1])
 	}
 	if f.Kind.Lane == Outages {
-		if err := m.Crashed(); err != nil {
+		if err := m.Crashed(ctx); err != nil {
 			return err
 		}
 	}
