@@ -364,3 +364,12 @@ func TestANewChainDoesNotLeanOnTheOld(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatNeedsATemporaryObjectIsLeftOut(t *testing.T) {
+	url, store := sqltest.Start(t), folder(t.TempDir())
+	sqltest.Connect(t, url).Run(`CREATE TEMP TABLE brief (n int); CREATE TABLE kept (n int); INSERT INTO kept VALUES (1);
+		CREATE FUNCTION first_brief() RETURNS brief LANGUAGE sql AS 'SELECT * FROM brief';
+		CREATE FUNCTION first_n() RETURNS int RETURN (first_brief()).n`)
+	backUp(t, url, store)
+	sqltest.Connect(t, restored(t, store, time.Time{})).Want("SELECT n, to_regproc('first_n') IS NULL FROM kept", "1|t")
+}

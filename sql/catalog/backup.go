@@ -55,7 +55,7 @@ func (v *View) CheckEmpty(ctx context.Context) error {
 }
 
 // Import replaces the catalog of an empty cluster by another's descriptors, whose storage has been
-// loaded under the ids that moved gives. Temporary objects are left out, and postgres keeps its password.
+// loaded under the ids that moved gives. Temporary objects and what needs them are left out, and postgres keeps its password.
 func (v *View) Import(ctx context.Context, descriptors [][]byte, moved map[StorageID]StorageID) error {
 	if err := v.CheckEmpty(ctx); err != nil {
 		return err
@@ -73,13 +73,14 @@ func (v *View) Import(ctx context.Context, descriptors [][]byte, moved map[Stora
 			temporary[schema.OID] = true
 		}
 	}
+	leaveOutDependents(objects, temporary)
 	var edits []edit
 	for _, old := range v.objects() {
 		edits = append(edits, v.newEdit(old.Head().OID, nil))
 	}
 	for _, object := range objects {
 		h := object.Head()
-		if temporary[h.OID] || temporary[h.Parent] {
+		if temporary[h.OID] {
 			continue
 		}
 		switch o := object.(type) {
@@ -99,6 +100,44 @@ func (v *View) Import(ctx context.Context, descriptors [][]byte, moved map[Stora
 		edits = append(edits, v.newEdit(h.OID, data))
 	}
 	return v.apply(edits...)
+}
+
+// leaveOutDependents adds to gone the objects that are in, or need, one that is gone.
+// It spares permanent tables, which is why needsTemporary keeps those from needing any.
+func leaveOutDependents(objects []Object, gone map[OID]bool) {
+	for before := 0; before != len(gone); {
+		before = len(gone)
+		for _, object := range objects {
+			needsGone := func(d Dependency) bool { return gone[d.On.OID] }
+			if h := object.Head(); gone[h.Parent] || !holdsRows(object) && slices.ContainsFunc(Dependencies(object), needsGone) {
+				for _, oid := range partOIDs(object) {
+					gone[oid] = oid != 0 // A column without a default has none.
+				}
+			}
+		}
+	}
+}
+
+func holdsRows(object Object) bool {
+	r, ok := object.(*Relation)
+	return ok && (r.IsTable() || r.Kind == KindMaterializedView)
+}
+
+func (v *View) isTemporary(object Object) bool {
+	schema, ok := v.Object(object.Head().Parent).(*Schema)
+	return ok && schema.TempNode != 0
+}
+
+// needsTemporary reports whether an object depends on a temporary one, directly or through others that hold no rows.
+func (v *View) needsTemporary(object Object, seen map[OID]bool) bool {
+	return slices.ContainsFunc(Dependencies(object), func(d Dependency) bool {
+		needed := v.Object(d.On.OID)
+		if needed == nil || seen[d.On.OID] {
+			return false
+		}
+		seen[d.On.OID] = true
+		return v.isTemporary(needed) || !holdsRows(needed) && v.needsTemporary(needed, seen)
+	})
 }
 
 // move makes a descriptor from another cluster one of this.

@@ -104,8 +104,7 @@ func (v *View) Put(ctx context.Context, object Object) error {
 			return pgerr.New(pgerr.UndefinedObject, "an object that %s %q needs was dropped by another transaction", object.Noun(), object.Head().Name)
 		}
 	}
-	// A backup leaves temporary objects out, and could not be restored with one that needs them.
-	if !v.isTemporary(object) && slices.ContainsFunc(Dependencies(object), func(d Dependency) bool { return v.isTemporary(v.Object(d.On.OID)) }) {
+	if holdsRows(object) && !v.isTemporary(object) && v.needsTemporary(object, map[OID]bool{}) {
 		return pgerr.Unsupported("a permanent %s that depends on a temporary object", object.Noun())
 	}
 	if r, ok := object.(*Relation); ok {
@@ -119,14 +118,6 @@ func (v *View) Put(ctx context.Context, object Object) error {
 		return err
 	}
 	return v.apply(v.newEdit(oid, data))
-}
-
-func (v *View) isTemporary(object Object) bool {
-	if object == nil {
-		return false
-	}
-	schema, ok := v.Object(object.Head().Parent).(*Schema)
-	return ok && schema.TempNode != 0
 }
 
 func containsAll[T comparable](set, items []T) bool {
