@@ -49,8 +49,17 @@ func (l *Loader) rest(ctx context.Context) error {
 
 // Add loads a pair. Add or Finish returns a *DuplicateError if a key is given twice.
 func (l *Loader) Add(ctx context.Context, key, value []byte) error {
+	return l.add(ctx, key, value, wire.Unchanged)
+}
+
+// AddDistinct is Add for a key that cannot be given twice. Looking for one in random order costs a seek in every earlier batch.
+func (l *Loader) AddDistinct(ctx context.Context, key, value []byte) error {
+	return l.add(ctx, key, value, wire.Blind)
+}
+
+func (l *Loader) add(ctx context.Context, key, value []byte, check wire.Check) error {
 	const perItem = 32
-	l.items = append(l.items, wire.Item{Key: l.arena.copy(key), Value: l.arena.copy(value), Change: wire.Put})
+	l.items = append(l.items, wire.Item{Key: l.arena.copy(key), Value: l.arena.copy(value), Change: wire.Put, Check: check})
 	if l.size += perItem + len(key) + len(value); l.size >= gentleBatch && !l.started.IsZero() {
 		return l.rest(ctx)
 	} else if l.size < loadBatch {

@@ -108,6 +108,7 @@ func (r *Reader) Changed(guard wire.Guard, at clock.Timestamp) (bool, error) {
 }
 
 // FirstTaken returns the first key of the sorted items that has a version other than the given one, or nil.
+// It passes over those that are Blind.
 func (e *Engine) FirstTaken(items []wire.Item, version clock.Timestamp) (taken []byte, err error) {
 	span := wire.Span{Start: items[0].Key, End: wire.PointSpan(items[len(items)-1].Key).End}
 	err = iterate(e.db, span, func(iter *pebble.Iterator) error {
@@ -115,6 +116,8 @@ func (e *Engine) FirstTaken(items []wire.Item, version clock.Timestamp) (taken [
 		for valid := iter.First(); valid && len(items) > 0; {
 			key, found := splitKey(iter.Key())
 			switch order := bytes.Compare(key, items[0].Key); {
+			case items[0].Check == wire.Blind:
+				items = items[1:]
 			case order < 0:
 				target = appendKey(target[:0], items[0].Key, 0)
 				valid = iter.SeekGE(target)

@@ -61,12 +61,16 @@ func (l *Loader) addEntries(ctx context.Context, rowKey []byte, row []types.Valu
 			return err
 		}
 		for _, key := range ix.new.postings {
-			if err := l.load.Add(ctx, key, posting); err != nil {
-				return err
+			if err := l.load.AddDistinct(ctx, key, posting); err != nil {
+				return l.explain(err)
 			}
 		}
 		if ix.new.present {
-			if err := l.load.Add(ctx, ix.new.key, ix.new.value); err != nil {
+			add := l.load.AddDistinct // The entry ends in the row's key.
+			if ix.claims(&ix.new) {
+				add = l.load.Add
+			}
+			if err := add(ctx, ix.new.key, ix.new.value); err != nil {
 				return l.explain(err)
 			}
 		}
