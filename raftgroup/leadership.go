@@ -189,6 +189,10 @@ func (l *leadership) transfer(ctx context.Context, to rpc.NodeID) error {
 	}); err != nil {
 		return err
 	}
+	// This replica may learn of the next term before it is asked for its vote, and must not then stand itself.
+	l.mu.Lock()
+	l.expect(to, electionTime)
+	l.mu.Unlock()
 	if _, err := l.host.endpoint.Call(ctx, to, methodTakeOver, envelope{l.id, f.Replica, l.term}.append(nil)); err != nil {
 		return err
 	}

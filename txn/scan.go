@@ -137,7 +137,11 @@ func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
 		it.eachCovered(it.note)
 		pairs := it.merge(op.Pairs)
 		it.left, it.parts = narrow(beyond(it.left, op), it.parts)
-		if op.Limit = min(4*op.Limit, maxPage); len(pairs) > 0 {
+		// A page that a fragment left short does not show that the caller needs more than it said.
+		if op.Fragment == nil || len(op.Pairs) >= op.Limit {
+			op.Limit = min(4*op.Limit, maxPage)
+		}
+		if len(pairs) > 0 {
 			return pairs, nil
 		}
 	}
