@@ -65,7 +65,7 @@ func TestGeneratedSecretsServeClientsAndJoiners(t *testing.T) {
 		must(t, n.Start())
 		eventually(t, "a login with the generated password", func() bool {
 			cmd := spandrel(t, "sql", "postgres://postgres@"+n.SQL, "-c", "SELECT 1")
-			cmd.Env = append(cmd.Env, "SPANDREL_PASSWORD_FILE="+passwordFile)
+			cmd.Env = append(cmd.Env, "PGPASSWORD=", "SPANDREL_PASSWORD_FILE="+passwordFile)
 			return cmd.Run() == nil || !n.Running()
 		})
 		if !n.Running() {
