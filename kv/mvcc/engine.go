@@ -73,6 +73,8 @@ func Open(config Config) (*Engine, error) {
 		MemTableStopWritesThreshold: 4,
 		L0CompactionThreshold:       8, // Each flush spans nearly all keys, so compacting it rewrites all of the next level.
 		L0StopWritesThreshold:       200,
+		// Tables that each overlap only the last, as a stage's do, add sublevels but no depth. Only their number shows that.
+		L0CompactionFileThreshold: mostSublevels / 2,
 	}
 	// Without Pebble's log, a flushable ingestion that has returned can still be lost.
 	options.Experimental.DisableIngestAsFlushable = func() bool { return true }
@@ -95,9 +97,10 @@ func Open(config Config) (*Engine, error) {
 	return e, nil
 }
 
+const mostSublevels = 20
+
 // Behind reports whether compaction lags so far that reads suffer, long before Pebble would stop all writes.
 func (e *Engine) Behind() bool {
-	const mostSublevels = 20
 	return e.db.Metrics().Levels[0].Sublevels > mostSublevels
 }
 

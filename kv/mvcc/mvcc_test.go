@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -247,6 +248,19 @@ func TestIngestEndsCachedAbsences(t *testing.T) {
 	for range 2 {
 		if got, err := get(e, key, 9); err != nil || !same(got, wire.Value{Data: []byte("v"), Version: 1, Found: true}) {
 			t.Fatalf("got %+v (%v)", got, err)
+		}
+	}
+}
+
+func TestAChainOfOverlappingTablesIsCompacted(t *testing.T) {
+	e := newEngine(t, vfs.NewMem())
+	for i := range byte(3 * mostSublevels) {
+		tables, err := e.BuildTables([]wire.Item{{Key: []byte{'k', i}, Change: wire.Put}, {Key: []byte{'k', i + 1}, Change: wire.Put}}, clock.Timestamp(1+i))
+		must(t, errors.Join(err, e.Ingest(tables, nil)))
+	}
+	for deadline := time.Now().Add(time.Minute); e.Behind(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("bulk writers would be held back for good")
 		}
 	}
 }
