@@ -42,6 +42,7 @@ func NewClient(url string, node, process int, level history.Level) (*Client, err
 	}
 	config.ConnectTimeout = connectTimeout
 	config.RuntimeParams["default_transaction_isolation"] = level.SQL()
+	config.RuntimeParams["client_encoding"] = "UTF8" // pgx insists on it for the simple protocol.
 	return &Client{Node: node, config: config, process: process}, nil
 }
 
