@@ -25,3 +25,16 @@ func TestCases(t *testing.T) {
 		t.Run(strings.TrimSuffix(strings.TrimPrefix(path, "testdata/"), ".test"), func(t *testing.T) { run(t, url, path) })
 	}
 }
+
+// TestDocs runs the examples of docs/NAME.md as the subtest NAME.md.
+func TestDocs(t *testing.T) {
+	t.Parallel()
+	pages, err := filepath.Glob("../docs/*.md")
+	url, statements := sqltest.Start(t), 0
+	for _, page := range pages {
+		t.Run(filepath.Base(page), func(t *testing.T) { statements += sqltest.Examples(t, url, page, "example") })
+	}
+	if statements == 0 {
+		t.Errorf("found no example (%v)", err)
+	}
+}

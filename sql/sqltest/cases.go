@@ -77,10 +77,14 @@ func readCases(text string) ([]*testCase, error) {
 // Check runs the cases of a file in a new database of the server at url, and reports those whose output differs.
 func Check(t *testing.T, url, path string) {
 	r := newRunner(t, url, path)
-	for _, c := range r.cases {
-		if got := r.run(c); !slices.Equal(got, c.want) {
-			t.Errorf("%s:%d: %s got: %s %s\nwant: %s", path, c.line, c.sql, strings.Join(got, "\n      "), r.message, strings.Join(c.want, "\n      "))
-		}
+	for _, c := range loadCases(t, path) {
+		r.compare(path, c, r.run(c))
+	}
+}
+
+func (r *runner) compare(path string, c *testCase, got []string) {
+	if !slices.Equal(got, c.want) {
+		r.t.Errorf("%s:%d: %s got: %s %s\nwant: %s", path, c.line, c.sql, strings.Join(got, "\n      "), r.message, strings.Join(c.want, "\n      "))
 	}
 }
 
@@ -88,7 +92,7 @@ func Check(t *testing.T, url, path string) {
 func Rewrite(t *testing.T, url, path string) {
 	r := newRunner(t, url, path)
 	var lines []string
-	for _, c := range r.cases {
+	for _, c := range loadCases(t, path) {
 		if !c.has("own") {
 			c.want = r.run(c)
 		}
@@ -101,22 +105,27 @@ func Rewrite(t *testing.T, url, path string) {
 
 type runner struct {
 	t       *testing.T
-	cases   []*testCase
 	config  *pgconn.Config
 	conns   map[string]*pgconn.PgConn
 	asides  []string // the notices and notifications of the current case
 	message string   // the text of its error
 }
 
-func newRunner(t *testing.T, url, path string) *runner {
+func loadCases(t *testing.T, path string) []*testCase {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &runner{t: t, conns: map[string]*pgconn.PgConn{}}
-	if r.cases, err = readCases(string(text)); err != nil {
+	cases, err := readCases(string(text))
+	if err != nil {
 		t.Fatalf("%s: %v", path, err)
 	}
+	return cases
+}
+
+func newRunner(t *testing.T, url, path string) *runner {
+	r := &runner{t: t, conns: map[string]*pgconn.PgConn{}}
+	var err error
 	if r.config, err = pgconn.ParseConfig(url); err != nil {
 		t.Fatal(err)
 	}
