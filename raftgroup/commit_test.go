@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -243,11 +244,21 @@ func TestIdleLeaderParks(t *testing.T) {
 		defer g.mu.Unlock()
 		return g.lead.followers[0].parked && g.lead.followers[1].parked
 	}
-	c.eventually("the leader to park", parked)
+	var appends atomic.Int64
 	for _, n := range []rpc.NodeID{2, 3} {
-		c.Endpoint(n).Handle(methodAppend, func(rpc.Request) { t.Error("an idle group sent an append") })
+		c.Endpoint(n).Handle(methodAppend, func(request rpc.Request) {
+			appends.Add(1)
+			if err := c.nodes[n].host.dispatch(request, (*Group).onAppend); err != nil {
+				request.Fail(err)
+			}
+		})
 	}
-	settle()
+	// A follower's first probe may come late, and is answered with an append.
+	c.eventually("the leader to fall silent", func() bool {
+		before := appends.Load()
+		settle()
+		return parked() && appends.Load() == before
+	})
 }
 
 func TestStartRefusesStateBehindTheLog(t *testing.T) {

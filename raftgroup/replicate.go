@@ -76,7 +76,7 @@ func (l *leadership) wakeParked() {
 
 // recheck makes the leader contact a follower that may have restarted. The caller holds mu.
 func (f *follower) recheck() {
-	f.told = 0
+	f.told, f.parked = 0, false
 	f.wake.raise()
 }
 
