@@ -34,6 +34,9 @@ func (s *Store) WatchSnapshots(oldest func() clock.Timestamp) {
 	})
 }
 
+// KeepJournal starts or stops the notes that make wire.Changes quick.
+func (s *Store) KeepJournal(on bool) { s.env.Engine.KeepJournal(on, s.env.Clock) }
+
 // OnCollect has f called in each round of collection, while this node leads the first range.
 func (s *Store) OnCollect(f Collector) { s.upkeep.collector.Store(&f) }
 

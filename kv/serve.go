@@ -103,6 +103,8 @@ func readTime(op wire.Op) (clock.Timestamp, bool) {
 		return op.At, true
 	case *wire.History:
 		return op.From, true
+	case *wire.Changes:
+		return op.From, true
 	case *wire.Refresh:
 		return op.At, true
 	}

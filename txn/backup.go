@@ -14,17 +14,30 @@ func (db *DB) ClusterID() string { return db.cluster.ID() }
 // History serves op, which may not reach past the snapshot. The versions that it needs are then kept
 // until the transaction ends. It does not see the transaction's own writes, and is never checked.
 func (t *Txn) History(ctx context.Context, op *wire.History) error {
+	if err := t.reachBack(ctx, op.From, op.To); err != nil {
+		return err
+	}
+	op.Span = op.Span.Intersect(wire.Everything)
+	return translate(t.db.client.Do(ctx, op))
+}
+
+// EachAt calls f with each pair that span had at some time, under the rules of History.
+func (t *Txn) EachAt(ctx context.Context, span Span, at Timestamp, f func(wire.Record) error) error {
+	read := func(op *wire.History) error { return t.History(ctx, op) }
+	return wire.History{Span: span, From: at, To: at}.EachPage(read, func(records []byte) error { return wire.EachRecord(records, f) })
+}
+
+func (t *Txn) reachBack(ctx context.Context, from, to Timestamp) error {
 	snapshot, err := t.ExportSnapshot(ctx)
 	if err != nil {
 		return err
 	}
-	if op.From <= 0 || op.From > op.To || op.To > snapshot {
+	if from <= 0 || from > to || to > snapshot {
 		return fmt.Errorf("%w: no transaction has had that snapshot", ErrSerialization)
 	}
-	t.session.oldest.Store(min(t.session.oldest.Load(), int64(op.From)))
-	t.newest = max(t.newest, op.To)
-	op.Span = op.Span.Intersect(wire.Everything)
-	return translate(t.db.client.Do(ctx, op))
+	t.session.oldest.Store(min(t.session.oldest.Load(), int64(from)))
+	t.newest = max(t.newest, to)
+	return nil
 }
 
 // RaiseValue sees that the rising counter under key yields only values above last from now on.

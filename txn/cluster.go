@@ -29,6 +29,7 @@ const (
 	RangeMaxLoad     = system.RangeMaxLoad
 	SnapshotRate     = system.SnapshotRate
 	ScrubInterval    = system.ScrubInterval
+	SlotRetention    = system.SlotRetention
 
 	Active   = system.Active
 	Draining = system.Draining

@@ -66,7 +66,7 @@ func Open(config Config) *DB {
 	db.ctx, db.cancel = context.WithCancelCause(context.Background())
 	db.objects = object.NewManager(db.ctx, config.Cluster, config.Clock)
 	db.cluster.Endpoint().Handle(methodSignal, func(req rpc.Request) { db.deliver(req.Body) })
-	config.Store.WatchSnapshots(db.oldestSnapshot)
+	config.Store.WatchSnapshots(db.oldestNeeded)
 	db.startJanitor()
 	return db
 }

@@ -36,6 +36,7 @@ var layers = [][]string{
 	{"sql/bind"},
 	{"sql/plan", "sql/deparse"},
 	{"sql/exec"},
+	{"sql/stream"},
 	{"sql/ddl", "sql/sysview", "sql/copy", "sql/settings"},
 	{"sql/routine", "sql/notify", "sql/physical", "sql/usage"},
 	{"sql"},

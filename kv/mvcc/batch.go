@@ -115,6 +115,7 @@ func (b *Batch) Commit() error {
 		b.engine.cache.update(w.key, w.value, commit)
 	}
 	b.engine.gaps.cut(b.written)
+	b.engine.noteWrites(b.written)
 	clear(b.written)
 	b.batch, b.written = nil, b.written[:0]
 	if cap(b.written) > maxKeptWrites {

@@ -48,6 +48,7 @@ type Engine struct {
 	cache   *cache
 	gaps    gaps
 	damage  damage
+	journal journal
 
 	horizon  atomic.Int64
 	raising  sync.Mutex // orders writes of the horizon

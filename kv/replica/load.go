@@ -50,6 +50,7 @@ func (r *Replica) applyCarried(cmd *command) {
 		a.next.writeVersions(a.batch, cmd.prepare.Items, cmd.stamp)
 	} else {
 		r.check(r.env.Engine.Ingest(cmd.tables, cmd.prepare.Items))
+		r.env.Engine.NoteTables(cmd.covered, cmd.stamp)
 		a.next.Bytes += cmd.size
 	}
 }

@@ -119,6 +119,24 @@ func (r *Replica) history(ctx context.Context, op *wire.History) error {
 	return r.env.Engine.History(op, part)
 }
 
+func (r *Replica) changes(ctx context.Context, op *wire.Changes) error {
+	var part wire.Span
+	_, _, err := r.enter(ctx, access{key: op.Start, at: op.To, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
+		part = wire.Span{Start: op.Start, End: r.state.Span.End}
+		for _, span := range part.Overlapping(op.Spans) {
+			if blocker := t.spanBlocker(span.Intersect(part), at); blocker != nil {
+				return blocker
+			}
+		}
+		return nil
+	}})
+	if err != nil {
+		return err
+	}
+	r.mu.Unlock()
+	return r.env.Engine.Changes(op, part)
+}
+
 func (r *Replica) refresh(ctx context.Context, op *wire.Refresh) error {
 	var guards []wire.Guard
 	_, _, err := r.enter(ctx, access{key: op.Key(), at: op.At, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {

@@ -101,6 +101,8 @@ func (r *Replica) Serve(ctx context.Context, from rpc.NodeID, op wire.Op) error 
 		return r.scan(ctx, op)
 	case *wire.History:
 		return r.history(ctx, op)
+	case *wire.Changes:
+		return r.changes(ctx, op)
 	case *wire.Refresh:
 		return r.refresh(ctx, op)
 	case *wire.Release:

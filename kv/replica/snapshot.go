@@ -77,6 +77,7 @@ func Install(env *Env, id raftgroup.GroupID, from io.Reader, reserve func(span w
 	if err := env.Engine.Import(stream, spansOf(id, s), cleared...); err != nil {
 		return nil, err
 	}
+	env.Engine.NoteTables(s.Span, env.Clock.Now())
 	r, err := open(env, id)
 	for _, old := range replaced {
 		err = errors.Join(err, clearStaleShelves(env.Engine, old.current(), s))

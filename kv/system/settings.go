@@ -20,12 +20,13 @@ const (
 	RangeMaxLoad // in requests a second
 	SnapshotRate // in bytes a second
 	ScrubInterval
+	SlotRetention
 	settingCount
 )
 
 var defaults = [settingCount]int64{
 	RangeMaxSize: 512 << 20, ReplaceNodeAfter: int64(5 * time.Minute), HistoryRetention: int64(time.Hour),
-	RangeMaxLoad: 5000, SnapshotRate: 64 << 20, ScrubInterval: int64(24 * time.Hour),
+	RangeMaxLoad: 5000, SnapshotRate: 64 << 20, ScrubInterval: int64(24 * time.Hour), SlotRetention: int64(24 * time.Hour),
 }
 
 // Default returns a setting's value in a new cluster.

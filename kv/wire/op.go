@@ -54,6 +54,7 @@ const (
 	kindMerge
 	kindFence
 	kindHistory
+	kindChanges
 )
 
 var newOp = [...]func() Op{
@@ -78,6 +79,7 @@ var newOp = [...]func() Op{
 	kindMerge:      func() Op { return new(Merge) },
 	kindFence:      func() Op { return new(Fence) },
 	kindHistory:    func() Op { return new(History) },
+	kindChanges:    func() Op { return new(Changes) },
 }
 
 // Errors that a range answers with. After any but ErrUnknown, the operation had no effect.

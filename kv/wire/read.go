@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"slices"
 	"sort"
 
 	"github.com/spandreldb/spandrel/clock"
@@ -83,6 +84,21 @@ type Reducer interface {
 func (s Span) Overlapping(spans []Span) []Span {
 	spans = spans[sort.Search(len(spans), func(i int) bool { return bytes.Compare(spans[i].End, s.Start) > 0 }):]
 	return spans[:sort.Search(len(spans), func(i int) bool { return bytes.Compare(spans[i].Start, s.End) >= 0 })]
+}
+
+// Union returns the keys of spans, which it reorders, as spans that rise and do not overlap.
+func Union(spans []Span) []Span {
+	spans = slices.DeleteFunc(spans, Span.Empty)
+	slices.SortFunc(spans, func(a, b Span) int { return bytes.Compare(a.Start, b.Start) })
+	joined := make([]Span, 0, len(spans))
+	for _, span := range spans {
+		if last := len(joined) - 1; last >= 0 && bytes.Compare(span.Start, joined[last].End) <= 0 {
+			joined[last] = joined[last].Join(span)
+		} else {
+			joined = append(joined, span)
+		}
+	}
+	return joined
 }
 
 // Key implements Op.

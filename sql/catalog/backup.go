@@ -88,6 +88,9 @@ func (v *View) Import(ctx context.Context, descriptors [][]byte, moved map[Stora
 			if o.OID == PostgresRole {
 				o.Verifier = Get[*Role](v.Snapshot, PostgresRole).Verifier
 			}
+		case *Subscription:
+			// Its slot has moved on since the backup, and may still serve the old cluster.
+			o.Enabled, o.Slot, o.Tables = false, "", nil
 		case *Relation:
 			if err := o.move(moved); err != nil {
 				return err

@@ -21,7 +21,8 @@ func (v *View) CopyDatabase(ctx context.Context, from, to *Database) error {
 	c := cloner{oids: map[OID]OID{from.OID: to.OID}, storage: map[StorageID]StorageID{}}
 	var schemas []Object
 	for _, child := range v.Children(from.OID) {
-		if s, ok := child.(*Schema); !ok || s.TempNode == 0 {
+		_, subscribes := child.(*Subscription)
+		if s, ok := child.(*Schema); !subscribes && (!ok || s.TempNode == 0) {
 			schemas = append(schemas, child)
 		}
 	}

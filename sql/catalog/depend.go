@@ -14,6 +14,15 @@ func Dependencies(object Object) []Dependency {
 	self := Ref{OID: h.OID}
 	d.add(self, true, Ref{OID: h.Extension})
 	switch o := object.(type) {
+	case *Publication:
+		for _, t := range o.Tables {
+			d.add(Ref{OID: t.OID}, true, Ref{OID: t.Table})
+			d.addColumns(Ref{OID: t.OID}, false, t.Table, t.Columns...)
+			d.addExpr(Ref{OID: t.OID}, 0, t.Filter)
+		}
+		for _, s := range o.Schemas {
+			d.add(Ref{OID: s.OID}, true, Ref{OID: s.Schema})
+		}
 	case *Extension:
 		d.add(self, false, Ref{OID: o.Schema})
 	case *Type:

@@ -21,7 +21,7 @@ const (
 	FirstUserOID      OID = 16384
 )
 
-// An Object is a *Database, *Role, *Schema, *Relation, *Type, *Function or *Extension.
+// An Object is a *Database, *Role, *Schema, *Relation, *Type, *Function, *Extension, *Publication or *Subscription.
 type Object interface {
 	Head() *Header
 	// Noun is what messages call the object: "table", "schema".

@@ -69,6 +69,11 @@ func (s *Snapshot) Describe(ref Ref) string {
 	case part.Name != nil && ref.OID != object.Head().OID:
 		return fmt.Sprintf("%s %s on %s", part.Noun, *part.Name, whole)
 	}
+	if p, ok := object.(*Publication); ok {
+		if t := find(p.Tables, func(t *PublishedTable) bool { return t.OID == ref.OID }); t != nil {
+			return fmt.Sprintf("publication of table %s in %s", s.NameOf(t.Table), whole)
+		}
+	}
 	if r, ok := object.(*Relation); ok {
 		if c := find(r.Columns, func(c *Column) bool { return c.DefaultOID == ref.OID }); c != nil {
 			return fmt.Sprintf("default value for column %s of %s", c.Name, whole)
@@ -90,11 +95,14 @@ func (v *View) FindObject(kind pg.ObjectType, node *pg.Node) (Object, error) {
 		return v.Role(name)
 	case pg.ObjectType_OBJECT_SCHEMA:
 		return v.Schema(name)
-	case pg.ObjectType_OBJECT_EXTENSION:
-		if e := v.Object(v.Lookup(Extensions, v.scope.database, name)); e != nil {
+	case pg.ObjectType_OBJECT_EXTENSION, pg.ObjectType_OBJECT_PUBLICATION, pg.ObjectType_OBJECT_SUBSCRIPTION:
+		space := map[pg.ObjectType]Space{
+			pg.ObjectType_OBJECT_EXTENSION: Extensions, pg.ObjectType_OBJECT_PUBLICATION: Publications, pg.ObjectType_OBJECT_SUBSCRIPTION: Subscriptions,
+		}[kind]
+		if e := v.Object(v.Lookup(space, v.scope.database, name)); e != nil {
 			return e, nil
 		}
-		return nil, pgerr.New(pgerr.UndefinedObject, "extension %q does not exist", name)
+		return nil, pgerr.New(pgerr.UndefinedObject, "%s %q does not exist", nounOf(kind), name)
 	case pg.ObjectType_OBJECT_TYPE, pg.ObjectType_OBJECT_DOMAIN:
 		return v.findTypeObject(kind, node)
 	case pg.ObjectType_OBJECT_FUNCTION, pg.ObjectType_OBJECT_PROCEDURE, pg.ObjectType_OBJECT_ROUTINE, pg.ObjectType_OBJECT_AGGREGATE:

@@ -105,6 +105,8 @@ type Relation struct {
 	Analyzed bool  `json:",omitzero"`
 	growth   *atomic.Int64
 
+	// Truncations counts them, so that a stream can tell one from other changes of storage.
+	Truncations int `json:",omitzero"`
 	// Since is the commit that gave the relation its present storage ids.
 	Since txn.Timestamp `json:",omitzero"`
 }

@@ -20,6 +20,8 @@ const (
 	Roles
 	Schemas
 	Extensions
+	Publications
+	Subscriptions
 	Relations   // and indexes
 	Types       // and the row types of relations
 	Functions   // whose overloads share a name
@@ -177,6 +179,10 @@ func namesOf(object Object) []named {
 		return in(Roles)
 	case *Schema:
 		return in(Schemas)
+	case *Publication:
+		return in(Publications)
+	case *Subscription:
+		return in(Subscriptions)
 	case *Extension:
 		return in(Extensions)
 	case *Type:
@@ -224,6 +230,13 @@ func typeOIDs(object Object) []OID {
 func partOIDs(object Object) []OID {
 	oids := append(typeOIDs(object), object.Head().OID)
 	switch o := object.(type) {
+	case *Publication:
+		for _, t := range o.Tables {
+			oids = append(oids, t.OID)
+		}
+		for _, s := range o.Schemas {
+			oids = append(oids, s.OID)
+		}
 	case *Type:
 		for _, c := range o.Checks {
 			oids = append(oids, c.OID)

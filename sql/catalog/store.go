@@ -53,6 +53,9 @@ type record struct {
 	Type      *Type      `json:",omitzero"`
 	Function  *Function  `json:",omitzero"`
 	Extension *Extension `json:",omitzero"`
+
+	Publication  *Publication  `json:",omitzero"`
+	Subscription *Subscription `json:",omitzero"`
 }
 
 func encode(object Object) ([]byte, error) {
@@ -70,6 +73,10 @@ func encode(object Object) ([]byte, error) {
 		r.Type = o
 	case *Function:
 		r.Function = o
+	case *Publication:
+		r.Publication = o
+	case *Subscription:
+		r.Subscription = o
 	case *Extension:
 		r.Extension = o
 	}
@@ -97,6 +104,10 @@ func decode(data []byte) (Object, error) {
 		return r.Type, nil
 	case r.Function != nil:
 		return r.Function, nil
+	case r.Publication != nil:
+		return r.Publication, nil
+	case r.Subscription != nil:
+		return r.Subscription, nil
 	case r.Extension != nil:
 		return r.Extension, nil
 	}
@@ -265,8 +276,7 @@ func readAll(ctx context.Context, tx *txn.Txn) ([]change, error) {
 			return changes, err
 		}
 		for _, p := range pairs {
-			oid := OID(binary.BigEndian.Uint32(p.Key[len(objectPrefix):]))
-			changes = append(changes, change{oid: oid, data: p.Value, version: p.Version})
+			changes = append(changes, change{oid: oidOf(p.Key), data: p.Value, version: p.Version})
 		}
 	}
 }

@@ -359,6 +359,9 @@ func (s *Session) setPersistence(ctx context.Context, t *draft, cmd *pg.AlterTab
 	if t.Persistence == catalog.Temporary {
 		return pgerr.New(pgerr.InvalidTableDefinition, "cannot change logged status of table %q because it is temporary", t.Name)
 	}
+	if err := s.checkUnlisted(t.Relation); err != nil && cmd.Subtype == pg.AlterTableType_AT_SetUnLogged {
+		return err
+	}
 	if t.Persistence = catalog.Permanent; cmd.Subtype == pg.AlterTableType_AT_SetUnLogged {
 		t.Persistence = catalog.Unlogged
 	}

@@ -118,6 +118,10 @@ func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
 		return "CREATE EXTENSION", s.createExtension(ctx, n.CreateExtensionStmt)
 	case *pg.Node_AlterFunctionStmt:
 		return "ALTER " + objectTag(n.AlterFunctionStmt.Objtype), s.alterFunction(ctx, n.AlterFunctionStmt)
+	case *pg.Node_CreatePublicationStmt:
+		return "CREATE PUBLICATION", s.createPublication(ctx, n.CreatePublicationStmt)
+	case *pg.Node_AlterPublicationStmt:
+		return "ALTER PUBLICATION", s.alterPublication(ctx, n.AlterPublicationStmt)
 	case *pg.Node_CreateTrigStmt:
 		return "CREATE TRIGGER", s.createTrigger(ctx, n.CreateTrigStmt)
 	case *pg.Node_CreatePolicyStmt:

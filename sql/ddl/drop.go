@@ -291,6 +291,9 @@ func (d *demolition) trim(object catalog.Object) {
 	gone := func(oid catalog.OID) bool { return d.doomed[catalog.Ref{OID: oid}] }
 	constraintGone := func(c *catalog.Constraint) bool { return gone(c.OID) }
 	switch o := object.(type) {
+	case *catalog.Publication:
+		o.Tables = slices.DeleteFunc(o.Tables, func(t *catalog.PublishedTable) bool { return gone(t.OID) })
+		o.Schemas = slices.DeleteFunc(o.Schemas, func(s *catalog.PublishedSchema) bool { return gone(s.OID) })
 	case *catalog.Type:
 		o.Checks = slices.DeleteFunc(o.Checks, constraintGone)
 	case *catalog.Relation:

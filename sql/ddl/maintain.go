@@ -104,7 +104,10 @@ func (s *Session) empty(ctx context.Context, r *catalog.Relation, restart bool) 
 	if r.Partitioning != nil {
 		return nil
 	}
-	return update(ctx, s, r, func(r *catalog.Relation) error { return s.tables.RenewStorage(ctx, r) })
+	return update(ctx, s, r, func(r *catalog.Relation) error {
+		r.Truncations++
+		return s.tables.RenewStorage(ctx, r)
+	})
 }
 
 func (s *Session) maintains(r *catalog.Relation) error {

@@ -133,6 +133,10 @@ func (s *Session) checkNewName(ctx context.Context, ref catalog.Ref, name string
 			return err
 		}
 		return s.view.Vacate(ctx, o)
+	case *catalog.Publication:
+		return s.reserveInDatabase(ctx, catalog.Publications, o.Noun(), name)
+	case *catalog.Subscription:
+		return s.reserveInDatabase(ctx, catalog.Subscriptions, o.Noun(), name)
 	case *catalog.Schema:
 		if err := s.view.Check(s.view.Database(), catalog.Create); err != nil {
 			return err

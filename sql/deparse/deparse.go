@@ -41,6 +41,7 @@ const (
 	Transform       Kind = "transform expressions"
 	TriggerWhen     Kind = "trigger WHEN conditions"
 	Policy          Kind = "policy expressions"
+	RowFilter       Kind = "publication WHERE expressions"
 )
 
 // A Place says what a definition may refer to, and what it must yield.
@@ -231,6 +232,10 @@ func Slots(s *catalog.Snapshot, object catalog.Object) []Slot {
 		add(o.Default, Place{Kind: Default, Type: s.TypeByOID(o.BaseOID), Typmod: o.Typmod, Column: o.Name})
 		for _, c := range o.Checks {
 			add(c.Check, Condition(Check, DomainValue(s, o)))
+		}
+	case *catalog.Publication:
+		for _, t := range o.Tables {
+			add(t.Filter, Condition(RowFilter, s.RelationByOID(t.Table)))
 		}
 	case *catalog.Function:
 		for _, p := range o.Params {

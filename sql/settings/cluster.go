@@ -13,10 +13,14 @@ import (
 // Cluster is the context of a parameter that only ALTER SYSTEM changes, for all nodes.
 const Cluster Context = "sighup"
 
+// MaxSlots bounds the replication slots of a cluster.
+const MaxSlots = 1000
+
 var clusterSettings = []*Setting{
 	clusterWide("spandrel.range_max_size", txn.RangeMaxSize, "kB", 1<<10, 64),
 	clusterWide("spandrel.replace_node_after", txn.ReplaceNodeAfter, "s", int64(time.Second), 1),
 	clusterWide("spandrel.history_retention", txn.HistoryRetention, "s", int64(time.Second), 1),
+	clusterWide("spandrel.slot_retention", txn.SlotRetention, "s", int64(time.Second), 1),
 	clusterWide("spandrel.range_max_load", txn.RangeMaxLoad, "", 1, 100),
 	clusterWide("spandrel.snapshot_rate", txn.SnapshotRate, "kB", 1<<10, 8<<10),
 	clusterWide("spandrel.scrub_interval", txn.ScrubInterval, "s", int64(time.Second), 1),

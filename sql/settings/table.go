@@ -119,10 +119,10 @@ var table = slices.Concat(clusterSettings, []*Setting{
 	boolean("hot_standby", false).by(Internal),
 	boolean("autovacuum", false).by(Internal),
 	boolean("track_commit_timestamp", false).by(Internal),
-	integer("max_wal_senders", 0, 0, 0, "").by(Internal),
-	integer("max_replication_slots", 0, 0, 0, "").by(Internal),
+	integer("max_wal_senders", MaxSlots, MaxSlots, MaxSlots, "").by(Internal),
+	integer("max_replication_slots", MaxSlots, MaxSlots, MaxSlots, "").by(Internal),
 	integer("superuser_reserved_connections", 0, 0, 0, "").by(Internal),
-	fact("wal_level", "minimal"),
+	fact("wal_level", "logical"),
 	fact("shared_preload_libraries", ""),
 
 	// These tune PostgreSQL. They are accepted so that scripts run, and change nothing here.

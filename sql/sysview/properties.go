@@ -54,10 +54,8 @@ func declareIndexProperties(d declarer) {
 	})
 	d.lookup("pg_get_replica_identity_index(regclass) regclass", func(c call) types.Value {
 		r := cmp.Or(c.view.RelationByOID(c.args[0].OID()), &catalog.Relation{})
-		for _, x := range r.Indexes {
-			if x.ReplicaIdentity || x.Primary && cmp.Or(r.ReplicaIdentity, 'd') == 'd' {
-				return oid(x.OID)
-			}
+		if x := r.IdentityIndex(); x != nil {
+			return oid(x.OID)
 		}
 		return null
 	})

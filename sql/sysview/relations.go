@@ -284,6 +284,10 @@ func (s *Session) classOf(ref catalog.Ref) (class, id catalog.OID) {
 		class = pgAuthid
 	case *catalog.Schema:
 		class = pgNamespace
+	case *catalog.Publication:
+		class = publicationClass(o, ref.OID)
+	case *catalog.Subscription:
+		class = pgSubscription
 	case *catalog.Extension:
 		class = pgExtension
 	case *catalog.Function:

@@ -88,7 +88,7 @@ const firstViewOID = 12000
 
 var relations = sync.OnceValue(func() map[catalog.OID]*relation {
 	all := map[catalog.OID]*relation{}
-	for i, s := range slices.Concat(relationSources(), typeSources(), routineSources(), clusterSources(), viewSources(), statisticsSources(), standardSources(), localeSources(), emptySources()) {
+	for i, s := range slices.Concat(relationSources(), typeSources(), routineSources(), clusterSources(), viewSources(), statisticsSources(), standardSources(), localeSources(), publicationSources(), emptySources()) {
 		r := define(s, catalog.OID(firstViewOID+i))
 		all[r.OID] = r
 	}
@@ -264,7 +264,7 @@ func Declare(t *builtin.Table) {
 	extension.Declare(t)
 	for _, declare := range []func(declarer){
 		declareNames, declareDefinitions, declareInquiries, declarePrivileges, declareSequences, declareCluster,
-		declareServer, declareTransactionIDs, declareIndexProperties, declareTypeProperties, declareObjectProperties,
+		declareServer, declarePublications, declareTransactionIDs, declareIndexProperties, declareTypeProperties, declareObjectProperties,
 	} {
 		declare(declarer{t})
 	}

@@ -170,6 +170,9 @@ func (o *output) objects() []catalog.Object {
 	for _, e := range o.extensions() {
 		all = append(all, e)
 	}
+	for _, space := range []catalog.Space{catalog.Publications, catalog.Subscriptions} {
+		all = append(all, catalog.List[catalog.Object](o.view.Snapshot, space, o.view.Database().OID)...)
+	}
 	for _, schema := range o.schemas() {
 		all = append(append(all, schema), o.view.Children(schema.OID)...)
 	}

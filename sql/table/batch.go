@@ -68,21 +68,6 @@ func (b *rowBatch) read(ctx context.Context, tx *txn.Txn, fragment []byte) error
 	}
 }
 
-// disjoint returns rising spans that do not overlap, and hold the same keys as some others, which it disturbs.
-func disjoint(spans []txn.Span) []txn.Span {
-	spans = slices.DeleteFunc(spans, txn.Span.Empty)
-	slices.SortFunc(spans, func(a, b txn.Span) int { return bytes.Compare(a.Start, b.Start) })
-	joined := make([]txn.Span, 0, len(spans))
-	for _, span := range spans {
-		if last := len(joined) - 1; last >= 0 && bytes.Compare(span.Start, joined[last].End) <= 0 {
-			joined[last] = joined[last].Join(span)
-		} else {
-			joined = append(joined, span)
-		}
-	}
-	return joined
-}
-
 // hull returns the least span that holds some rising ones.
 func hull(spans []txn.Span) txn.Span {
 	if len(spans) == 0 {

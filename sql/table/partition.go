@@ -204,7 +204,7 @@ func (w *Writer) branchAt(ctx context.Context, place int) (*branch, error) {
 		w.dispatcher.branches[place] = b
 	}
 	b.statement = statement{w.events, b.columns.positions(w.assigned), w.nested, nil}
-	return b, nil
+	return b, b.checkPublished(w.events)
 }
 
 // branchFor returns the branch that a row belongs in.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
@@ -222,7 +223,7 @@ func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
 
 // SeekAll is Seek for the union of some ranges, of an index of a table that is not partitioned.
 func (r *Reader) SeekAll(tx *txn.Txn, spans []txn.Span, options txn.ScanOptions) {
-	options.Parts = disjoint(spans)
+	options.Parts = wire.Union(spans)
 	r.seek(tx, hull(options.Parts), options)
 }
 

@@ -72,6 +72,9 @@ type statement struct {
 
 // Open begins a statement that may cause some events, and whose updates assign to some positions. It fires BEFORE STATEMENT triggers.
 func (w *Writer) Open(ctx context.Context, events catalog.Event, assigned []int) error {
+	if err := w.checkPublished(events); err != nil {
+		return err
+	}
 	w.changes = nil
 	for _, t := range w.triggers {
 		if t.OldTable+t.NewTable != "" && t.Events&events != 0 {

@@ -23,6 +23,7 @@ type Writer struct {
 	dispatcher *dispatcher // for a partitioned table
 	// parents are the table's foreign keys, and children those that refer to it.
 	parents, children []foreignKey
+	objections        []objection
 	scratch           []byte
 }
 
@@ -64,7 +65,7 @@ func (l *layout) newRowKey(s *Session, r *catalog.Relation, row []types.Value) (
 
 // NewWriter returns a writer for a table that the caller has locked.
 func (s *Session) NewWriter(ctx context.Context, r *catalog.Relation) (w *Writer, err error) {
-	w = &Writer{snapshot: s.View.Snapshot}
+	w = &Writer{snapshot: s.View.Snapshot, objections: s.objectionsTo(r)}
 	if w.checker, err = s.newChecker(ctx, r); err != nil {
 		return nil, err
 	}

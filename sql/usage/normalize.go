@@ -47,9 +47,9 @@ func isConstant(t parse.Token) bool {
 	return t.Kind == parse.Number || t.Kind == parse.String || t.Kind == parse.OtherString || t.Kind == parse.Unfinished
 }
 
-// Redact returns a statement as it is, unless it mentions a password.
+// Redact returns a statement as it is, unless it mentions a password or a subscription, whose URL may hold one.
 func Redact(text string) string {
-	if strings.Contains(strings.ToLower(text), "password") {
+	if lower := strings.ToLower(text); strings.Contains(lower, "password") || strings.Contains(lower, "subscription") {
 		return Normalize(text)
 	}
 	return text

@@ -25,7 +25,7 @@ func Declare(t *builtin.Table) {
 	t.Aggregate("regr_count(float8, float8) int8", start[count])
 	t.Aggregate("any_value(anyelement) anyelement", folding(func(_ *call, kept, _ value) (value, error) { return kept, nil }))
 	for name := range strings.FieldsSeq(`int2 int4 int8 float4 float8 numeric money oid text bpchar bytea
-		date time timetz timestamp timestamptz interval inet tid xid8 citext anyarray anyenum record`) {
+		date time timetz timestamp timestamptz interval inet tid xid8 pg_lsn citext anyarray anyenum record`) {
 		t.Aggregate("min("+name+") "+name, extreme(-1))
 		t.Aggregate("max("+name+") "+name, extreme(1))
 	}

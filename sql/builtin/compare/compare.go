@@ -37,7 +37,7 @@ const pairs = `bool bool; char char; name name; text text; text_ text; nameeqtex
 	date_ date; time_ time; timetz_ timetz; timestamp_ timestamp; timestamptz_ timestamptz; interval_ interval;
 	tsvector_ tsvector; tsquery_ tsquery; macaddr_ macaddr; macaddr8_ macaddr8;
 	uuid_ uuid; jsonb_ jsonb; network_ inet; enum_ anyenum; array_ anyarray; record_ record;
-	range_ anyrange; multirange_ anymultirange; xid xid; xid8 xid8; tid tid`
+	range_ anyrange; multirange_ anymultirange; xid xid; xid8 xid8; pg_lsn_ pg_lsn; tid tid`
 
 // Declare adds the comparisons to t.
 func Declare(t *builtin.Table) {

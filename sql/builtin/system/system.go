@@ -25,6 +25,7 @@ type (
 
 // Declare adds the family to t.
 func Declare(t *builtin.Table) {
+	declareLSN(t)
 	t.Func("pg_typeof(any) regtype stable nonstrict", func(c *call, _ []value) (value, error) { return types.NewOID(c.Args[0].OID), nil })
 	t.Func("pg_collation_for(any) text stable nonstrict", collationFor)
 	t.Func("num_nulls(variadic any) int4 nonstrict", countNulls(true))

@@ -1,0 +1,93 @@
+package txn
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// A Delta is what one commit did to one key.
+type Delta = wire.Delta
+
+// Changes calls f with what the commits after from, and up to to, did to the keys of spans, whose values must
+// never be empty. The order is that of the keys. The rules for the times are those of History.
+func (t *Txn) Changes(ctx context.Context, spans []Span, from, to Timestamp, f func([]Delta) error) error {
+	if err := t.reachBack(ctx, from, to); err != nil {
+		return err
+	}
+	op := wire.Changes{Spans: wire.Union(slices.Clone(spans)), From: from, To: to}
+	for {
+		if op.Spans = (Span{Start: op.Next, End: wire.Everything.End}).Overlapping(op.Spans); len(op.Spans) == 0 {
+			return nil
+		}
+		if op.Start, op.Below = op.Next, op.NextBelow; bytes.Compare(op.Start, op.Spans[0].Start) < 0 {
+			op.Start, op.Below = op.Spans[0].Start, 0
+		}
+		if err := t.db.client.Do(ctx, &op); err != nil {
+			return translate(err)
+		}
+		if err := f(op.Found); err != nil {
+			return err
+		}
+	}
+}
+
+// KeepJournal says whether this node should spend memory on making Changes quick for recent times.
+func (db *DB) KeepJournal(on bool) { db.config.Store.KeepJournal(on) }
+
+// HoldPrefix begins the keys of holds. A hold is a pair that keeps the history from some time on from being collected,
+// while that is within the setting SlotRetention (R5). Its value begins with what AppendHold appends.
+const HoldPrefix = 0x07
+
+// AppendHold appends the start of a hold's value.
+func AppendHold(dst []byte, from Timestamp) []byte {
+	return binary.BigEndian.AppendUint64(dst, uint64(from))
+}
+
+// ReadHold splits a hold's value into its time and the rest.
+func ReadHold(value []byte) (Timestamp, []byte, error) {
+	in := codec.NewReader(value)
+	return Timestamp(in.Int64()), in.Take(in.Len()), in.Err()
+}
+
+// OldestHold returns the earliest time for which a hold now counts.
+func (db *DB) OldestHold() Timestamp { return db.Now().Add(-time.Duration(db.Setting(SlotRetention))) }
+
+// oldestNeeded returns a time that neither this gateway's transactions nor any hold needs history before.
+// A hold is made at the snapshot of the transaction that writes it, so the snapshots must be looked at first.
+func (db *DB) oldestNeeded() Timestamp {
+	oldest := db.oldestSnapshot()
+	err := db.Run(db.ctx, func(tx *Txn) error {
+		return tx.Each(db.ctx, PrefixSpan([]byte{HoldPrefix}), func(p Pair) error {
+			from, _, err := ReadHold(p.Value)
+			if from >= db.OldestHold() {
+				oldest = min(oldest, from)
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return 0
+	}
+	return oldest
+}
+
+// Each calls f with each pair that span has at the snapshot.
+func (t *Txn) Each(ctx context.Context, span Span, f func(Pair) error) error {
+	for it := t.Scan(span, ScanOptions{}); ; {
+		pairs, err := it.Next(ctx)
+		if err != nil || len(pairs) == 0 {
+			return err
+		}
+		for _, p := range pairs {
+			if err := f(p); err != nil {
+				return err
+			}
+		}
+	}
+}
