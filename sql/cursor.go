@@ -9,6 +9,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
 )
 
 // The bits of DeclareCursorStmt.Options.
@@ -67,6 +68,8 @@ func (s *Session) openCursor(name string, query *statement, args []types.Value, 
 	}
 	if query.plan.Computed {
 		p.point = s.tx.store.ReadPoint()
+	} else if query.plan.Locks {
+		p.locked = s.tx.store.ReadPoint()
 	}
 	// A routine's writes need not pass by keepAll, and locks must be taken while the statement can still restart.
 	if p.changes || s.routines.depth > 0 && !query.plan.Computed {
@@ -153,7 +156,8 @@ func (s *Session) fetch(stmt *pg.FetchStmt, r *result) error {
 			return nil, nil
 		}
 		m.from, m.steps = m.from+m.step, m.steps-1
-		row, ok, err := p.seek(m.from)
+		row, ok, err := p.seekUnchanged(m.from)
+		m.from = p.position
 		if !ok {
 			return nil, err
 		}
@@ -168,6 +172,24 @@ func (s *Session) fetch(stmt *pg.FetchStmt, r *result) error {
 		r.Formats = Formats{Binary}
 	}
 	return nil
+}
+
+// seekUnchanged is seek that passes over the locked rows which the transaction has changed since. Such a cursor only moves forward.
+func (p *portal) seekUnchanged(n int64) (row []types.Value, ok bool, err error) {
+	for ; ; n++ {
+		if row, ok, err = p.seek(n); !ok || p.locked == (txn.ReadPoint{}) {
+			return row, ok, err
+		}
+		changed := false
+		for i := 0; i < len(p.keys) && !changed; i++ {
+			if changed, err = p.session.tx.store.WrittenSince(p.session.Context(), p.locked, p.keys[i].Bytes()); err != nil {
+				return nil, false, err
+			}
+		}
+		if !changed {
+			return row, true, nil
+		}
+	}
 }
 
 func (s *Session) closeCursor(name string) (command string, err error) {

@@ -85,6 +85,7 @@ func (h ddlHost) InUse(table catalog.OID) bool {
 
 func (h ddlHost) Describe(_ context.Context, query *pg.Node) ([]tree.Result, error) {
 	st := h.definition.statement.inner(query)
+	st.options.Unchecked = true
 	if execute := query.GetExecuteStmt(); execute != nil {
 		p, err := h.prepared.get(execute.Name)
 		if err != nil {

@@ -42,6 +42,8 @@ type cursor struct {
 	keys      []types.Value
 	// point is what the cursor's stable functions see, if it reads nothing itself. It can then wait to be fetched.
 	point txn.ReadPoint
+	// locked is when a cursor with a locking clause took its locks.
+	locked txn.ReadPoint
 }
 
 func (p *portal) close() {
@@ -245,7 +247,7 @@ func (ps *portalSet) keepHoldable() error {
 
 func (ps *portalSet) commit() {
 	ps.closeIf(func(p *portal) bool {
-		p.committed = p.holdable
+		p.committed, p.locked = p.holdable, txn.ReadPoint{}
 		return !p.holdable && !p.pinned
 	})
 }

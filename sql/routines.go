@@ -267,7 +267,7 @@ func (h routineHost) Statements(text string, scope host.Scope) ([]host.Statement
 	if err != nil {
 		return nil, err
 	}
-	options := exec.Options{Params: scope.Params, Closed: true, ParamCollation: scope.Collation, ColumnsWin: scope.Conflict == host.UseColumn, VariablesWin: scope.Conflict == host.UseVariable, Tables: scope.Tables}
+	options := exec.Options{Params: scope.Params, Closed: true, Unchecked: scope.Unchecked, ParamCollation: scope.Collation, ColumnsWin: scope.Conflict == host.UseColumn, VariablesWin: scope.Conflict == host.UseVariable, Tables: scope.Tables}
 	if scope.Variable != nil {
 		options.Variable = func(names []string) (int, *types.Type, bool) {
 			if param, ok := scope.Variable(names); ok {

@@ -161,7 +161,8 @@ func (s *Session) checkCharacteristics(before settings.Characteristics) error {
 	switch {
 	case !late:
 		s.tx.store.SetOptions(s.options())
-	case after.Isolation != before.Isolation:
+	// A routine that comes from PostgreSQL, where the default is another level, cannot be repeating it.
+	case after.Isolation != before.Isolation, s.routines.depth > 0 && after.Chosen() && !before.Chosen():
 		return pgerr.New(pgerr.ActiveSQLTransaction, "SET TRANSACTION ISOLATION LEVEL must be called before any query or savepoint")
 	case before.ReadOnly && !after.ReadOnly:
 		return pgerr.New(pgerr.ActiveSQLTransaction, "transaction read-write mode must be set before any query or savepoint")

@@ -180,7 +180,10 @@ func (s *Session) finishWork() error {
 }
 
 func (s *Session) rollback() {
-	s.portals.closeIf(func(p *portal) bool { return !p.committed && !p.pinned })
+	s.portals.closeIf(func(p *portal) bool {
+		p.locked = txn.ReadPoint{}
+		return !p.committed && !p.pinned
+	})
 	s.tables.Rollback()
 	s.mailbox.RollbackTo(0)
 	s.settings.RollbackTo(0)

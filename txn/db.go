@@ -138,6 +138,13 @@ func (db *DB) LastValue(ctx context.Context, key []byte, seq Sequence) (Sequence
 	return db.count(ctx, &wire.Counter{Name: key, Action: wire.Peek, Sequence: seq})
 }
 
+// PeekCounter is LastValue that also says how many more values the counter can yield before it writes to the log.
+func (db *DB) PeekCounter(ctx context.Context, key []byte, seq Sequence) (state SequenceState, left int64, err error) {
+	op := &wire.Counter{Name: key, Action: wire.Peek, Sequence: seq}
+	state, err = db.count(ctx, op)
+	return state, op.Left, err
+}
+
 // Nodes lists the cluster's nodes.
 func (db *DB) Nodes(ctx context.Context) ([]NodeInfo, error) { return db.config.Store.Nodes(ctx) }
 

@@ -3,6 +3,7 @@ package txn
 import (
 	"bytes"
 	"context"
+	"math"
 	"slices"
 
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -21,6 +22,17 @@ func (t *Txn) ReadPoint() ReadPoint { return ReadPoint{t.statements + 1, t.snaps
 // ReadAt has reads keep to point, although triggers or later statements have stepped since.
 // Locking reads still see all writes, and set Touched for those since point.
 func (t *Txn) ReadAt(point ReadPoint) { t.point = point }
+
+// WrittenSince reports whether the transaction has written or deleted a key since a point.
+func (t *Txn) WrittenSince(ctx context.Context, point ReadPoint, key []byte) (written bool, err error) {
+	if r := t.buffer.find(key); r != nil && r.last >= 0 {
+		return t.buffer.firstWrite+int(r.last) >= point.writes, nil
+	}
+	if t.large != nil && t.buffer.firstWrite > point.writes {
+		err = t.recallKeys(ctx, [][]byte{key}, []int{0}, math.MaxInt, func(_ int, e wire.Event) { written = e.Position >= point.writes })
+	}
+	return written, err
+}
 
 func (t *Txn) visibleWrites() int {
 	if t.point.statement == 0 {

@@ -63,7 +63,7 @@ func (r *Replica) step(t *tenure, op *wire.Counter, now clock.Timestamp) (*propo
 	}
 	switch {
 	case op.Action == wire.Peek:
-		op.State = c.state
+		op.State, op.Left = c.state, int64(c.left)
 		return nil, nil
 	case op.Action == wire.Set:
 		c.state, c.left = op.State, 0
@@ -78,7 +78,8 @@ func (r *Replica) step(t *tenure, op *wire.Counter, now clock.Timestamp) (*propo
 		c.block = minBlock
 	}
 	end := c.state
-	for c.sequence, c.left = op.Sequence, 0; c.left < c.block; c.left++ {
+	// The block follows the value that is being asked for.
+	for c.sequence, c.left = op.Sequence, 0; c.left <= c.block; c.left++ {
 		next, ok := c.sequence.Next(end)
 		if !ok {
 			break

@@ -71,12 +71,17 @@ type Counter struct {
 	Sequence Sequence
 
 	State SequenceState // given to Set, and returned by all
+	Left  int64         // how many more values are in the log; returned by Peek
 }
 
 // Key implements Op.
-func (o *Counter) Key() []byte          { return o.Name }
-func (*Counter) kind() kind             { return kindCounter }
-func (o *Counter) reply(c *codec.Coder) { o.State.Code(c) }
+func (o *Counter) Key() []byte { return o.Name }
+func (*Counter) kind() kind    { return kindCounter }
+
+func (o *Counter) reply(c *codec.Coder) {
+	o.State.Code(c)
+	codec.Int64(c, &o.Left)
+}
 
 func (o *Counter) request(c *codec.Coder) {
 	c.Bytes(&o.Name)

@@ -43,6 +43,8 @@ type Options struct {
 	Closed bool
 	// ParamCollation, if not nil, is that of the parameters whose types have one.
 	ParamCollation *types.Collation
+	// Unchecked says that the statement will not be run, so it needs no privileges.
+	Unchecked bool
 	// Cursor asks for Statement.Positions.
 	Cursor bool
 	// Variable resolves a name such as a or a.b to a parameter, which it numbers from 1, and its type.
@@ -76,6 +78,8 @@ type binder struct {
 	// barriers describes the enclosing constructs that a recursive reference must not be inside.
 	barriers []string
 	accesses []*access
+	// within lists the common table expressions that are being bound.
+	within []*cte
 	// lockers has the mentions that need the right to update if a scan is locked: its own, and those of the views above it.
 	lockers map[*tree.Scan][]*access
 	// ignoreTriggers has views taken as if they had none.
@@ -211,11 +215,14 @@ func (b *binder) finish() {
 		}
 	}
 	for _, a := range b.accesses {
-		if b.Notes == nil {
+		if b.checking() && !slices.ContainsFunc(a.within, (*cte).unused) {
 			b.check(nowhere, a.check(b.Catalog))
 		}
 	}
 }
+
+// checking reports whether privileges count.
+func (b *binder) checking() bool { return b.Notes == nil && !b.Unchecked }
 
 // An access is what one mention of a relation does to it, for the check of privileges.
 type access struct {
@@ -223,10 +230,12 @@ type access struct {
 	relation *catalog.Relation
 	needs    catalog.Privilege
 	columns  map[catalog.Privilege][]int
+	// within lists the common table expressions that the mention is in.
+	within []*cte
 }
 
 func (b *binder) access(r *catalog.Relation, needs catalog.Privilege) *access {
-	a := &access{role: b.role, relation: r, needs: needs}
+	a := &access{role: b.role, relation: r, needs: needs, within: slices.Clone(b.within)}
 	b.accesses = append(b.accesses, a)
 	b.use(r.OID, 0)
 	return a

@@ -180,7 +180,7 @@ func (b *binder) apply(s *scope, n *pg.FuncCall, m *builtin.Match, args []*tree.
 	if b.noting() {
 		b.Notes.Funcs[n] = f
 	}
-	if routine := catalog.Get[*catalog.Function](b.Catalog.Snapshot, f.OID); routine != nil && b.Notes == nil {
+	if routine := catalog.Get[*catalog.Function](b.Catalog.Snapshot, f.OID); routine != nil && b.checking() {
 		b.check(nowhere, b.Catalog.Check(routine, catalog.Execute))
 	}
 	switch f.Kind {

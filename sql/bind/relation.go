@@ -145,6 +145,9 @@ func (b *binder) newScan(r *catalog.Relation, alias string) *tree.Scan {
 
 func (b *binder) index(r *catalog.Relation, index *catalog.Index, columns []*tree.Column) *tree.Index {
 	out := &tree.Index{Index: index}
+	// A scan only matches the expressions. It is writers who evaluate them.
+	defer func(was bool) { b.Unchecked = was }(b.Unchecked)
+	b.Unchecked = true
 	stored := func(e *catalog.Expr) *tree.Expr {
 		return b.storedExpr(scopeOf(nil, rowItem(r, columns)), inIndex, e.SQL)
 	}

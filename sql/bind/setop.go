@@ -113,9 +113,16 @@ func (b *binder) with(s *scope, n *pg.WithClause) {
 	}
 }
 
+// unused reports whether the query is never run.
+func (c *cte) unused() bool { return c.Readers == 0 && !c.Writes }
+
 func (b *binder) bindCTE(c *cte, recursive bool) {
 	n := c.node
 	c.state, c.barriers = inSeed, len(b.barriers)
+	outer := b.within
+	// One that is bound early, because another refers to it, is not a part of that.
+	b.within = append(slices.DeleteFunc(slices.Clone(outer), func(other *cte) bool { return other.scope == c.scope }), c)
+	defer func() { b.within = outer }()
 	var r *result
 	if query := n.Ctequery.GetSelectStmt(); query == nil {
 		if !c.scope.parent.top {

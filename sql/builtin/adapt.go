@@ -67,14 +67,6 @@ func BadArgument(format string, args ...any) error {
 	return pgerr.New(pgerr.InvalidParameterValue, format, args...)
 }
 
-// CheckSize refuses to make a value of more than types.MaxSize bytes.
-func CheckSize(bytes int) error {
-	if bytes > types.MaxSize {
-		return pgerr.ErrTooLarge
-	}
-	return nil
-}
-
 // Cached returns compile(source), and calls it only if source differs from the last time.
 func Cached[T any](c *Call, source string, compile func(string) (T, error)) (T, error) {
 	type entry struct {

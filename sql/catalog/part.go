@@ -37,7 +37,7 @@ func Parts(object Object) []Part {
 		for _, x := range o.Indexes {
 			parts = append(parts, Part{Ref{OID: x.OID}, "index", &x.Name, &x.Comment})
 		}
-		addConstraints(o.Constraints)
+		addConstraints(append(o.NotNulls(), o.Constraints...))
 		for _, t := range o.Triggers {
 			parts = append(parts, Part{Ref{OID: t.OID}, "trigger", &t.Name, &t.Comment})
 		}

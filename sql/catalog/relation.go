@@ -171,6 +171,16 @@ func (r *Relation) Constraint(name string) *Constraint {
 	return find(r.Constraints, func(c *Constraint) bool { return c.Name == name })
 }
 
+// NotNulls lists the constraints of the columns that are NOT NULL.
+func (r *Relation) NotNulls() (all []*Constraint) {
+	for _, c := range r.Columns {
+		if c.Required != nil {
+			all = append(all, c.Required)
+		}
+	}
+	return all
+}
+
 // IndexConstraint returns the primary key or unique constraint that owns an index, or nil.
 func (r *Relation) IndexConstraint(index OID) *Constraint {
 	return find(r.Constraints, func(c *Constraint) bool { return c.Index == index && (c.Kind == PrimaryKey || c.Kind == Unique) })
@@ -256,6 +266,8 @@ type Column struct {
 	Dims      int         `json:",omitzero"` // as declared; arrays do not heed it
 	Collation string      `json:",omitzero"`
 	NotNull   bool        `json:",omitzero"`
+	// Required gives the NOT NULL of a table's column a name and an OID.
+	Required *Constraint `json:",omitzero"`
 	// PendingNotNull holds writers to NOT NULL while the existing rows are checked (S3).
 	PendingNotNull bool `json:",omitzero"`
 	// Stamp marks xmin, which only the copy from WithStamp has.
@@ -315,6 +327,8 @@ type Index struct {
 	// Deferrable says that a unique index may hold duplicates until its constraint is checked.
 	Deferrable bool `json:",omitzero"`
 
+	// Invalid marks what a failed CREATE INDEX CONCURRENTLY has left. It has no storage, and enforces nothing.
+	Invalid bool `json:",omitzero"`
 	// Storage holds the entries. It is zero if there are none to scan.
 	Storage StorageID `json:",omitzero"`
 	// Parent is the index of the partitioned table that this one serves.
@@ -352,13 +366,13 @@ type IndexKey struct {
 // ConstraintKind is pg_constraint.contype.
 type ConstraintKind byte
 
-// The kinds of constraint. NOT NULL is a property of a column.
+// The kinds of constraint.
 const (
 	Check      ConstraintKind = 'c'
 	PrimaryKey ConstraintKind = 'p'
 	Unique     ConstraintKind = 'u'
 	ForeignKey ConstraintKind = 'f'
-	// NotNull is only for domains.
+	// NotNull is among the checks of a domain. In a table it belongs to the column.
 	NotNull ConstraintKind = 'n'
 )
 
@@ -391,11 +405,22 @@ type Constraint struct {
 	NoInherit         bool `json:",omitzero"`
 	// Triggers are the OIDs under which pg_trigger shows how a foreign key or a deferrable key is enforced.
 	Triggers []OID `json:",omitzero"`
+	// Mirrors are how pg_constraint shows a foreign key for each partition of the table that it refers to.
+	Mirrors []Mirror `json:",omitzero"`
 	// Pending marks a constraint that is NotValid only while the statement that adds it checks the existing rows (S3).
 	Pending bool `json:",omitzero"`
 	// Parent is the constraint of the partitioned table that this one copies.
 	Parent  OID    `json:",omitzero"`
 	Comment string `json:",omitzero"`
+}
+
+// A Mirror stands for a foreign key on one partition of its parent table. It enforces nothing.
+type Mirror struct {
+	OID  OID
+	Name string
+	// Parent is the foreign key, or its mirror for the partitioned table above.
+	Parent, Table OID
+	Triggers      []OID
 }
 
 // A Reference is the parent's side of a foreign key.

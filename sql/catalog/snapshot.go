@@ -248,8 +248,11 @@ func partOIDs(object Object) []OID {
 		for _, x := range o.Indexes {
 			oids = append(oids, x.OID)
 		}
-		for _, c := range o.Constraints {
+		for _, c := range append(o.NotNulls(), o.Constraints...) {
 			oids = append(oids, c.OID)
+			for _, m := range c.Mirrors {
+				oids = append(oids, m.OID)
+			}
 		}
 		for _, t := range o.Triggers {
 			oids = append(oids, t.OID)

@@ -237,7 +237,12 @@ func (v *View) end() {
 }
 
 // AtEnd has f called once the transaction has ended, however it does.
-func (v *View) AtEnd(f func()) { v.atEnd = f }
+func (v *View) AtEnd(f func()) {
+	earlier := v.atEnd
+	if v.atEnd = f; earlier != nil {
+		v.atEnd = func() { earlier(); f() }
+	}
+}
 
 // Lock locks an object until the transaction ends, and refreshes the view.
 func (v *View) Lock(ctx context.Context, oid OID, mode txn.ObjectMode, wait txn.Wait) error {

@@ -208,7 +208,7 @@ func partNamed(r *catalog.Relation, kind pg.ObjectType, name string) (catalog.Re
 			return catalog.Ref{OID: p.OID}, nil
 		}
 	default:
-		if c := r.Constraint(name); c != nil {
+		if c := constraintOf(r, name); c != nil {
 			return catalog.Ref{OID: c.OID}, nil
 		}
 	}

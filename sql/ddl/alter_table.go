@@ -141,8 +141,14 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 		}
 		mode = max(mode, formOf(cmds[i]).lock)
 	}
-	if done, err := s.alterOnline(ctx, n); done || err != nil {
+	if done, err := s.alterOnline(ctx, n); err != nil {
 		return err
+	} else if done {
+		r, err := s.lockRelation(ctx, n.Relation, txn.AccessShare, anyone)
+		if err != nil {
+			return err
+		}
+		return s.mirrorKeys(ctx, r)
 	}
 	oid, err := s.lockAltered(ctx, n.Relation, n.Objtype, mode)
 	if err != nil {
@@ -152,7 +158,8 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 	if r == nil {
 		return s.alterIndex(ctx, oid, cmds)
 	}
-	for _, member := range s.view.WithPartitions(r) {
+	members := s.view.WithPartitions(r)
+	for _, member := range members {
 		if err := s.checkIdle(member, "ALTER TABLE"); err != nil {
 			return err
 		}
@@ -191,7 +198,7 @@ func (s *Session) alterTable(ctx context.Context, n *pg.AlterTableStmt) error {
 		}
 		cmds = cmds[size:]
 	}
-	return nil
+	return s.mirrorKeys(ctx, append(members, s.view.WithPartitions(r)...)...)
 }
 
 // applyActions applies one action, or all changes of type. parent is not nil if r is a partition that follows it.
@@ -267,10 +274,25 @@ func (s *Session) dropConstraint(ctx context.Context, t *draft, cmd *pg.AlterTab
 		return s.skip(cmd.MissingOk, err)
 	case c.Parent != 0:
 		return pgerr.New(pgerr.InvalidTableDefinition, "cannot drop inherited constraint %q of relation %q", c.Name, t.Name)
+	case c.Kind == catalog.NotNull:
+		return s.allowNull(ctx, t, t.Columns[c.Columns[0]-1].Name)
 	case c.Kind == catalog.PrimaryKey || c.Kind == catalog.Unique:
 		return s.dropFrom(ctx, t, catalog.Ref{OID: c.Index}, cmd.Behavior)
 	}
 	return s.dropFrom(ctx, t, catalog.Ref{OID: c.OID}, cmd.Behavior)
+}
+
+// allowNull drops the NOT NULL of a column, in a table and its partitions.
+func (s *Session) allowNull(ctx context.Context, t *draft, column string) error {
+	if err := s.dropNotNull(ctx, t, t.Column(column), nil); err != nil {
+		return err
+	}
+	if err := s.store(ctx, t); err != nil {
+		return err
+	}
+	return s.eachPartition(ctx, t.OID, func(partition *catalog.Relation) error {
+		return s.alter(ctx, partition, func(t *draft) error { return s.allowNull(ctx, t, column) })
+	})
 }
 
 // dropFrom drops a part of a draft, or something that depends on it.
@@ -349,7 +371,7 @@ func (s *Session) setReplicaIdentity(_ context.Context, t *draft, cmd *pg.AlterT
 		return err
 	}
 	unfit := func(k catalog.IndexKey) bool { return k.Expr != nil || !t.Columns[k.Column-1].NotNull }
-	if !x.Unique || x.Deferrable || x.Predicate != nil || slices.ContainsFunc(x.Keys, unfit) {
+	if !x.Unique || x.Invalid || x.Deferrable || x.Predicate != nil || slices.ContainsFunc(x.Keys, unfit) {
 		return pgerr.New(pgerr.WrongObjectType, "cannot use index %q as replica identity", x.Name)
 	}
 	return nil

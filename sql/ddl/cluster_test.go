@@ -21,7 +21,7 @@ func TestAcrossNodes(t *testing.T) {
 	sqltest.Serve(t, cluster.DB(2), nil)
 	for name, run := range map[string]func(t *testing.T, a, b sqltest.Conn){
 		"visibility": testVisibility, "names": testNames, "snapshots": testSnapshots, "keys": testKeys, "online": testOnlineIndex,
-		"constraints": testOnlineConstraints, "locks": testLocks,
+		"constraints": testOnlineConstraints, "cascades": testCascadeAdded, "locks": testLocks,
 	} {
 		t.Run(name, func(t *testing.T) { run(t, sqltest.Connect(t, first), sqltest.Connect(t, second)) })
 	}
@@ -188,6 +188,7 @@ func testOnlineConstraints(t *testing.T, a, b sqltest.Conn) {
 
 	finish := halted(t, a, b, "ALTER TABLE big ADD CONSTRAINT positive CHECK (gate(v) > 0)")
 	b.Want("SELECT phase, rows_total FROM spandrel.schema_changes WHERE relid = 'big'::regclass", "validating rows|10000")
+	b.Want("SELECT convalidated FROM pg_constraint WHERE conname = 'positive'", "f")
 	wantCode(t, b.Try("UPDATE big SET v = -1 WHERE id = 2"), "23514")
 	wantCode(t, b.Try("INSERT INTO big VALUES (0, 10001, NULL)"), "")
 	wantCode(t, finish(), "")
@@ -214,8 +215,24 @@ func testOnlineConstraints(t *testing.T, a, b sqltest.Conn) {
 	for _, action := range []string{"ADD FOREIGN KEY (w) REFERENCES big", "ALTER w SET NOT NULL", "ADD UNIQUE (w)"} {
 		a.Run("ALTER TABLE big " + action)
 	}
-	b.Want("SELECT conname, convalidated FROM pg_constraint WHERE conrelid = 'big'::regclass ORDER BY 1", "big_pkey|t\nbig_w_fkey|t\nbig_w_key|t\npositive|t")
+	b.Want("SELECT conname, convalidated FROM pg_constraint WHERE conrelid = 'big'::regclass AND contype <> 'n' ORDER BY 1", "big_pkey|t\nbig_w_fkey|t\nbig_w_key|t\npositive|t")
 	wantCode(t, b.Try("INSERT INTO big VALUES (-1, 10002, NULL)"), "23502")
+}
+
+// A foreign key that changes rows never acts on another's writes before it is known to hold.
+func testCascadeAdded(t *testing.T, a, b sqltest.Conn) {
+	a.Run(`CREATE TABLE owner (id int PRIMARY KEY); INSERT INTO owner VALUES (0), (1), (2);
+		CREATE TABLE owned AS SELECT i % 3 AS owner FROM generate_series(1, 10002) i`)
+	const add = "ALTER TABLE owned ADD FOREIGN KEY (owner) REFERENCES owner ON DELETE CASCADE"
+	a.Run("BEGIN; DELETE FROM owner WHERE id = 0")
+	wantCode(t, race(a, b, "COMMIT", add), "23503")
+	a.Want("SELECT count(*) FROM owned", "10002")
+	a.Run("BEGIN; INSERT INTO owner VALUES (0); INSERT INTO owned VALUES (3)")
+	wantCode(t, race(a, b, "COMMIT", add), "23503")
+	a.Run("INSERT INTO owner VALUES (3)")
+	a.Run("BEGIN; " + add)
+	wantCode(t, race(a, b, "COMMIT", "DELETE FROM owner WHERE id IN (0, 3)"), "")
+	a.Want("SELECT owner, count(*) FROM owned GROUP BY 1 ORDER BY 1", "1|3334\n2|3334")
 }
 
 func testLocks(t *testing.T, a, b sqltest.Conn) {

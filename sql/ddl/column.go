@@ -177,7 +177,9 @@ func (s *Session) constrainColumn(ctx context.Context, t *draft, c *catalog.Colu
 		case pg.ConstrType_CONSTR_NULL:
 			nullable = true
 		case pg.ConstrType_CONSTR_NOTNULL:
-			notNull = true
+			if notNull = true; n.Conname != "" {
+				c.Required = &catalog.Constraint{Name: n.Conname}
+			}
 		case pg.ConstrType_CONSTR_DEFAULT, pg.ConstrType_CONSTR_GENERATED, pg.ConstrType_CONSTR_IDENTITY:
 			if valued {
 				return pgerr.New(pgerr.SyntaxError, "multiple default values specified for column %q of table %q", c.Name, t.Name)

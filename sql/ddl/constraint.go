@@ -10,6 +10,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -67,7 +68,7 @@ func sameKey(a, b *pg.Constraint) bool {
 
 // appendConstraint adds a constraint that has a name.
 func (s *Session) appendConstraint(ctx context.Context, t *draft, c *catalog.Constraint) error {
-	if t.Constraint(c.Name) != nil {
+	if constraintOf(t.Relation, c.Name) != nil {
 		return duplicateConstraint(t.Relation, c.Name)
 	}
 	t.Constraints, c.Triggers = append(t.Constraints, c), nil
@@ -179,6 +180,8 @@ func (s *Session) adoptIndex(ctx context.Context, t *draft, n *pg.Constraint, c 
 		return pgerr.New(pgerr.UndefinedObject, "index %q does not exist", n.Indexname)
 	case t.IndexConstraint(x.OID) != nil:
 		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "index %q is already associated with a constraint", x.Name)
+	case x.Invalid:
+		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "index %q is not valid", x.Name)
 	case !x.Unique || x.Predicate != nil || slices.ContainsFunc(x.Keys, odd):
 		return pgerr.New(pgerr.WrongObjectType, "index %q is not a plain unique index", x.Name).
 			WithDetail("Cannot create a primary key or unique constraint using such an index.")
@@ -310,7 +313,7 @@ func referencedIndex(parent *catalog.Relation, references *catalog.Reference) (*
 		for _, key := range x.Keys {
 			columns = append(columns, key.Column)
 		}
-		if slices.Sort(columns); !x.Unique || x.Predicate != nil || !slices.Equal(columns, wanted) {
+		if slices.Sort(columns); !x.Unique || x.Invalid || x.Predicate != nil || !slices.Equal(columns, wanted) {
 			continue
 		}
 		if !x.Deferrable {
@@ -348,11 +351,11 @@ func (s *Session) checkForeignKey(child, parent *catalog.Relation, c *catalog.Co
 // comparable reports whether a child's values can be looked up among a parent's.
 func (s *Session) comparable(child, parent *types.Type) bool {
 	integers := []*types.Type{types.Int2, types.Int4, types.Int8}
-	return slices.Contains(integers, child) && slices.Contains(integers, parent) || s.functions.CanCast(child, parent, builtin.Implicit)
+	return slices.Contains(integers, child) && slices.Contains(integers, parent) || table.Narrows(child, parent) || s.functions.CanCast(child, parent, builtin.Implicit)
 }
 
 func tableConstraint(t *draft, name string) (*catalog.Constraint, error) {
-	if c := t.Constraint(name); c != nil {
+	if c := constraintOf(t.Relation, name); c != nil {
 		return c, nil
 	}
 	return nil, pgerr.New(pgerr.UndefinedObject, "constraint %q of relation %q does not exist", name, t.Name)
@@ -363,7 +366,7 @@ func (s *Session) validateConstraint(ctx context.Context, t *draft, cmd *pg.Alte
 	switch {
 	case err != nil:
 		return err
-	case c.Kind != catalog.Check && c.Kind != catalog.ForeignKey:
+	case c.Kind == catalog.PrimaryKey || c.Kind == catalog.Unique:
 		return pgerr.New(pgerr.WrongObjectType, "constraint %q of relation %q is not a foreign key or check constraint", c.Name, t.Name)
 	case !c.NotValid:
 		return nil

@@ -30,6 +30,9 @@ func (s *Session) edit(ctx context.Context, r *catalog.Relation) (*draft, error)
 
 // store puts a draft in the catalog. It may be changed further, and stored again.
 func (s *Session) store(ctx context.Context, t *draft) error {
+	if err := s.nameNotNulls(ctx, t.Relation); err != nil {
+		return err
+	}
 	if err := s.view.Put(ctx, t.Relation); err != nil {
 		return err
 	}
@@ -144,7 +147,10 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 	if err := s.addConstraints(ctx, t, later.constraints, later.copies...); err != nil {
 		return err
 	}
-	return s.store(ctx, t)
+	if err := s.store(ctx, t); err != nil {
+		return err
+	}
+	return s.mirrorKeys(ctx, t.Relation)
 }
 
 // additions holds the parts of a definition that have to wait until all columns are known.
@@ -199,7 +205,7 @@ func (s *Session) like(ctx context.Context, t *draft, n *pg.TableLikeClause, lat
 			}
 		}
 		for _, x := range source.Indexes {
-			if n.Options&likeIndexes != 0 {
+			if n.Options&likeIndexes != 0 && !x.Invalid {
 				index, constraint := m.index(x)
 				if index.Comment = comment(x.Comment); constraint != nil {
 					constraint.Comment = comment(source.IndexConstraint(x.OID).Comment)
@@ -218,7 +224,7 @@ func (s *Session) like(ctx context.Context, t *draft, n *pg.TableLikeClause, lat
 func (s *Session) copyColumns(ctx context.Context, t *draft, source *catalog.Relation, including uint32) error {
 	start := len(t.Columns)
 	for _, from := range source.LiveColumns() {
-		c := &catalog.Column{Name: from.Name, Type: from.Type, Typmod: from.Typmod, Dims: from.Dims, Collation: from.Collation, NotNull: from.NotNull}
+		c := &catalog.Column{Name: from.Name, Type: from.Type, Typmod: from.Typmod, Dims: from.Dims, Collation: from.Collation, NotNull: from.NotNull, Required: namedLike(from.Required)}
 		if err := s.appendColumn(t.Relation, c); err != nil {
 			return err
 		}
@@ -282,7 +288,7 @@ func (m mapping) expr(e *catalog.Expr) *catalog.Expr {
 func (m mapping) constraint(from *catalog.Constraint) *catalog.Constraint {
 	c := *from
 	c.OID, c.Parent, c.Comment, c.Columns, c.Check = 0, 0, "", m.columns(c.Columns), m.expr(c.Check)
-	if c.Pending = false; c.References != nil {
+	if c.Pending, c.Mirrors = false, nil; c.References != nil {
 		references := *c.References
 		references.SetColumns = m.columns(references.SetColumns)
 		c.References = &references

@@ -3,6 +3,7 @@ package ddl
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 
@@ -50,7 +51,12 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 	if online, err := s.online(ctx, r, n.Concurrent); err != nil {
 		return err
 	} else if online && x.Stored() {
-		return s.addIndexOnline(ctx, r, x, nil)
+		err := s.addIndexOnline(ctx, r, x, nil)
+		if n.Concurrent && refusesRows(err) {
+			// If this fails, there is just no index.
+			s.view.AtEnd(func() { _ = leaveInvalid(context.WithoutCancel(ctx), s.view.Catalog(), r, x) })
+		}
+		return err
 	}
 	if r, err = lockObject(ctx, s, r, txn.Share); err != nil {
 		return err
@@ -66,6 +72,29 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 		return s.bequeath(ctx, t)
 	}
 	return s.store(ctx, t)
+}
+
+// refusesRows reports whether an error is about the data of a table, so that its statement will not be tried again.
+func refusesRows(err error) bool {
+	e, ok := errors.AsType[*pgerr.Error](err)
+	return ok && oneOf("22", "23", "54", "P0")(string(e.Code[:2]))
+}
+
+// leaveInvalid records an index whose build has failed, for REINDEX or DROP INDEX, unless its table has changed since.
+func leaveInvalid(ctx context.Context, c *catalog.Catalog, was *catalog.Relation, x *catalog.Index) error {
+	return aside(ctx, c, func(s *Session) error {
+		r, err := lockObject(ctx, s, was, gentle)
+		if err != nil || r.Parent != was.Parent || !slices.EqualFunc(r.Columns, was.Columns, func(a, b *catalog.Column) bool { return a.Name == b.Name && a.TypeOID == b.TypeOID }) {
+			return err
+		}
+		x.Invalid, x.Storage = true, 0
+		return s.alter(ctx, r, func(t *draft) error {
+			if err := s.nameIndex(ctx, t, x, nil); err != nil {
+				return err
+			}
+			return s.appendIndex(ctx, t, x, nil)
+		})
+	})
 }
 
 // checkIdle refuses to change a table that an enclosing statement is using, or on which deferred checks wait.
@@ -265,6 +294,7 @@ func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (er
 			return err
 		}
 	}
+	x.Invalid = false
 	if x.Storage, err = s.view.NewStorage(ctx); err != nil || t.empty {
 		return err
 	}

@@ -260,7 +260,8 @@ var errSystemReindex = pgerr.New(pgerr.FeatureNotSupported, "cannot reindex syst
 // rebuildIndexes rebuilds one secondary index of a table, or all if only is zero.
 func (s *Session) rebuildIndexes(ctx context.Context, r *catalog.Relation, only catalog.OID, concurrently bool) error {
 	wanted := func(x *catalog.Index) bool {
-		return x.Storage != 0 && x.Storage != r.Storage && (only == 0 || x.OID == only || x.Parent == only)
+		repaired := x.Invalid && (!concurrently || x.OID == only)
+		return (x.Storage != 0 || repaired) && x.Storage != r.Storage && (only == 0 || x.OID == only || x.Parent == only)
 	}
 	offline := func(x *catalog.Index) bool { return wanted(x) && x.Deferrable }
 	if concurrently && r.Persistence != catalog.Temporary && !slices.ContainsFunc(r.Indexes, offline) {

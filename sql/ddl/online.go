@@ -211,7 +211,7 @@ func (s *Session) reindexOnline(ctx context.Context, r *catalog.Relation, wanted
 	}
 	return s.alter(ctx, r, func(t *draft) error {
 		for _, x := range indexes {
-			t.Index(x.OID).Storage = x.Storage
+			t.Index(x.OID).Storage, t.Index(x.OID).Invalid = x.Storage, false
 		}
 		t.Watch = nil
 		return nil

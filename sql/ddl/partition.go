@@ -281,7 +281,7 @@ func sqlOf(e *catalog.Expr) string {
 // serves reports whether an index of m.to is like one of m.from.
 func (m mapping) serves(own, x *catalog.Index) bool {
 	want, constraint := m.index(x)
-	return own.Method == want.Method && own.Unique == want.Unique && own.Primary == want.Primary && own.NullsNotDistinct == want.NullsNotDistinct &&
+	return !own.Invalid && own.Method == want.Method && own.Unique == want.Unique && own.Primary == want.Primary && own.NullsNotDistinct == want.NullsNotDistinct &&
 		own.Deferrable == want.Deferrable && slices.Equal(own.Include, want.Include) && sqlOf(own.Predicate) == sqlOf(want.Predicate) &&
 		(constraint == nil || m.to.IndexConstraint(own.OID) != nil) && slices.EqualFunc(own.Keys, want.Keys, func(a, b catalog.IndexKey) bool {
 		return a.Column == b.Column && sqlOf(a.Expr) == sqlOf(b.Expr) && a.Order == b.Order && a.Opclass == b.Opclass
@@ -493,7 +493,7 @@ func (s *Session) eachPartition(ctx context.Context, table catalog.OID, visit fu
 func (s *Session) followColumn(ctx context.Context, parent *catalog.Relation, t *draft, name string) error {
 	from := parent.Column(name)
 	c := *from
-	c.ACL, c.DefaultOID, c.Default = nil, 0, nil
+	c.ACL, c.DefaultOID, c.Default, c.Required = nil, 0, nil, namedLike(c.Required)
 	if err := s.appendColumn(t.Relation, &c); err != nil {
 		return err
 	}

@@ -245,7 +245,7 @@ func (s *Session) refresh(ctx context.Context, n *pg.RefreshMatViewStmt) error {
 	case n.SkipData:
 		return pgerr.New(pgerr.SyntaxError, "CONCURRENTLY and WITH NO DATA options cannot be used together")
 	case !slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool {
-		return x.Unique && x.Predicate == nil && !slices.ContainsFunc(x.Keys, func(k catalog.IndexKey) bool { return k.Expr != nil })
+		return x.Unique && !x.Invalid && x.Predicate == nil && !slices.ContainsFunc(x.Keys, func(k catalog.IndexKey) bool { return k.Expr != nil })
 	}):
 		return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot refresh materialized view %q concurrently", r.Name).
 			WithHint("Create a unique index with no WHERE clause on one or more columns of the materialized view.")

@@ -1,6 +1,7 @@
 package deparse
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -200,10 +201,25 @@ func (p *printer) typeCast(n *pg.TypeCast, e *tree.Expr) piece {
 
 var arithmetic = map[string]class{"+": sum, "-": sum, "*": product, "/": product, "%": product}
 
+var caselessOperators = strings.Fields("= <> < <= > >= ~ ~* !~ !~* ~~ ~~* !~~ !~~*")
+
+// operator names an operator. In PostgreSQL those of citext are in the type's schema, and
+// a dump that did not say so would be restored with those of text, which heed case.
+func (p *printer) operator(name string, left *pg.Node) string {
+	e := p.notes.Exprs[left]
+	if e == nil || p.Qualify || !slices.Contains(caselessOperators, name) {
+		return name
+	}
+	if t := cmp.Or(p.notes.Casts[e], e.Type).Base(); t.Caseless && !p.View.TypeVisible(t.OID) {
+		return "OPERATOR(" + Quote(p.View.NameOf(p.View.Object(t.OID).Head().Parent)) + "." + name + ")"
+	}
+	return name
+}
+
 func (p *printer) binary(left *pg.Node, name string, right *pg.Node) piece {
 	own := arithmetic[name]
 	if own == atom {
-		return piece{p.operand(left) + " " + name + " " + p.operand(right), test}
+		return piece{p.operand(left) + " " + p.operator(name, left) + " " + p.operand(right), test}
 	}
 	l, r := p.argument(left), p.argument(right)
 	return piece{p.bracket(l, l.class > own) + " " + name + " " + p.bracket(r, r.class >= own), own}
@@ -219,7 +235,7 @@ func (p *printer) operation(n *pg.A_Expr, e *tree.Expr) piece {
 		if right.class == subquery && array[0] == '(' {
 			array += "::" + p.typeName(p.notes.Exprs[n.Rexpr].Type, types.NoTypmod) // or it would be ANY over a subquery
 		}
-		return piece{p.operand(n.Lexpr) + " " + name + " " + quantifier + " (" + array + ")", quantified}
+		return piece{p.operand(n.Lexpr) + " " + p.operator(name, n.Lexpr) + " " + quantifier + " (" + array + ")", quantified}
 	case pg.A_Expr_Kind_AEXPR_DISTINCT:
 		return p.binary(n.Lexpr, "IS DISTINCT FROM", n.Rexpr)
 	case pg.A_Expr_Kind_AEXPR_NOT_DISTINCT:
@@ -248,7 +264,7 @@ func (p *printer) in(n *pg.A_Expr, name string, e *tree.Expr) piece {
 		if given := e.Args[1]; given.Op == tree.Cast {
 			array = p.cast(array, given.Type, types.NoTypmod)
 		}
-		return piece{p.operand(n.Lexpr) + " " + name + " " + quantifier + " (" + array.text + ")", quantified}
+		return piece{p.operand(n.Lexpr) + " " + p.operator(name, n.Lexpr) + " " + quantifier + " (" + array.text + ")", quantified}
 	}
 	if len(items) == 1 {
 		return p.binary(n.Lexpr, name, items[0])

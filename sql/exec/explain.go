@@ -16,8 +16,8 @@ import (
 // An explanation is what an EXPLAIN asks for.
 type explanation struct {
 	explain.Options
-	analyze, json, summary bool
-	planning               time.Duration
+	analyze, json, summary, generic bool
+	planning                        time.Duration
 }
 
 func optionText(arg *pg.Node) string {
@@ -53,6 +53,9 @@ func explainOptions(list []*pg.Node) (*explanation, error) {
 	if x.analyze = set["analyze"]; !x.analyze && (set["timing"] || set["wal"]) {
 		return nil, pgerr.New(pgerr.InvalidParameterValue, "the EXPLAIN options TIMING and WAL require ANALYZE")
 	}
+	if x.generic = set["generic_plan"]; x.generic && x.analyze {
+		return nil, pgerr.New(pgerr.InvalidParameterValue, "EXPLAIN options ANALYZE and GENERIC_PLAN cannot be used together")
+	}
 	byDefault := func(name string) bool {
 		on, given := set[name]
 		return on || !given && x.analyze
@@ -70,9 +73,13 @@ func prepareExplain(s *Session, n *pg.ExplainStmt, o Options) (*Statement, error
 		return nil, pgerr.Unsupported("EXPLAIN ANALYZE of SELECT INTO")
 	}
 	began := time.Now()
+	o.Closed = o.Closed && !x.generic
 	st, err := Prepare(s, n.Query, o)
 	if err != nil {
 		return nil, err
+	}
+	if x.generic {
+		st.Params = st.Params[:len(o.Params)] // The others get no value.
 	}
 	column := Column{Name: "QUERY PLAN", Type: types.Text, Typmod: types.NoTypmod}
 	if x.json {

@@ -114,9 +114,9 @@ func collect(op operator, stack bool) (types.Value, error) {
 	var elems []types.Value
 	size := 0
 	err := drain(op, func(row Row) error {
-		switch size += row[0].Size(); {
-		case size > types.MaxSize:
-			return pgerr.New(pgerr.ProgramLimitExceeded, "array size exceeds the maximum allowed (%d)", types.MaxSize)
+		switch err := pgerr.Count(&size, row[0].Size()); {
+		case err != nil:
+			return err
 		case stack && row[0].IsNull():
 			return pgerr.New(pgerr.NullValueNotAllowed, "cannot accumulate null arrays")
 		case stack && len(row[0].Array().Dims) == 0:

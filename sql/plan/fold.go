@@ -60,8 +60,15 @@ func (p *planner) fold(e *tree.Expr) *tree.Expr {
 			return e
 		}
 	}
+	if slices.ContainsFunc(p.large, func(known *tree.Expr) bool { return tree.Equal(known, e) }) {
+		return e
+	}
 	v, ok := p.evaluate(e, values)
-	if !ok || p.err != nil || v.Size() > largestConstant && e.Op != tree.Array {
+	if !ok || p.err != nil {
+		return e
+	}
+	if v.Size() > largestConstant && e.Op != tree.Array {
+		p.large = append(p.large, e)
 		return e
 	}
 	return constantFor(e, v)
@@ -74,7 +81,7 @@ func (p *planner) foldable(e *tree.Expr) bool {
 
 // guess returns the constant that e would be if the statement ran now, or nil.
 func (p *planner) guess(e *tree.Expr) *tree.Expr {
-	if e = (&planner{call: p.call, guessing: true}).fold(e); !isConst(e) || e.Value.IsNull() {
+	if e = (&planner{call: p.call, large: slices.Clip(p.large), guessing: true}).fold(e); !isConst(e) || e.Value.IsNull() {
 		return nil
 	}
 	return e

@@ -41,6 +41,8 @@ type planner struct {
 	wanted  map[*catalog.Relation]bool
 	// guessing allows folding the times that are only stable, such as now(), for an estimate.
 	guessing bool
+	// large lists the expressions whose values proved too large to fold.
+	large []*tree.Expr
 	// runs is how often the query being planned is expected to run in one statement.
 	runs float64
 	// shares has the selectivity of the conditions that were tried on a sample.

@@ -21,7 +21,7 @@ type sqlBody struct {
 
 func compileSQL(s host.Session, sig host.Signature) (_ *sqlBody, err error) {
 	b := &sqlBody{Signature: sig, session: s}
-	scope := host.Scope{Conflict: host.UseColumn}
+	scope := host.Scope{Conflict: host.UseColumn, Unchecked: sig.Checking}
 	var names []string
 	for i, p := range sig.Function.Params {
 		if host.IsInput(p) {

@@ -19,6 +19,9 @@ type Characteristics struct {
 	level                string // as it was asked for
 }
 
+// Chosen reports whether the isolation level was asked for, and is not just the default of Spandrel.
+func (c Characteristics) Chosen() bool { return c.level != "" }
+
 // Effects are the parameters that the engine acts on, ready to use. Only Values writes them.
 type Effects struct {
 	Transaction, Defaults Characteristics
@@ -76,6 +79,7 @@ func New(env *types.Env) *Values {
 			_, _ = s.apply(v, v.state(s).value) // Invariant 2.
 		}
 	}
+	v.Transaction.level, v.Defaults.level = "", ""
 	return v
 }
 

@@ -112,7 +112,7 @@ func (d *describer) constraint(c *catalog.Constraint) string {
 	case catalog.Check:
 		text = "CHECK (" + d.condition(deparse.Check, c.Check) + ")" + clause(c.NoInherit, " NO INHERIT")
 	case catalog.NotNull:
-		text = "NOT NULL"
+		text = "NOT NULL" + clause(c.Check == nil, " "+columnList(d.table, c.Columns))
 	case catalog.ForeignKey:
 		to := c.References
 		text = "FOREIGN KEY (" + columnList(d.table, c.Columns) + ") REFERENCES " + d.names.Relation(to.Table) +
@@ -291,7 +291,7 @@ func declareDefinitions(decl declarer) {
 			d.table = deparse.DomainValue(d.view.Snapshot, t)
 			d.table.Constraints = t.Checks
 		}
-		for _, c := range cmp.Or(d.table, &catalog.Relation{}).Constraints {
+		for _, c := range d.shownConstraints(cmp.Or(d.table, &catalog.Relation{})) {
 			if c.OID == id {
 				return d.constraint(c)
 			}

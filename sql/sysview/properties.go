@@ -110,6 +110,7 @@ func declareObjectProperties(d declarer) {
 		}
 		return text(c.view.Describe(catalog.Ref{OID: c.args[1].OID(), Column: int(c.args[2].Int())}))
 	})
+	d.set("pg_identify_object(classid oid, objid oid, objsubid int4) setof (type text, schema text, name text, identity text) stable", identifyObject)
 	d.lookup("pg_relation_filenode(regclass) oid", func(c call) types.Value {
 		r, x := c.view.IndexByOID(c.args[0].OID())
 		if x != nil {

@@ -51,7 +51,7 @@ func relationSources() []source {
 		})},
 		{oid: 2610, name: "pg_index", rows: perRelation(indexRows), columns: `*indexrelid oid, *indrelid oid, indnatts int2, indnkeyatts int2,
 			indisunique bool, indnullsnotdistinct bool, indisprimary bool, indisexclusion bool = f, indimmediate bool, indisclustered bool,
-			indisvalid bool, indcheckxmin bool = f, indisready bool = t, indislive bool = t, indisreplident bool, indkey int2vector,
+			indisvalid bool, indcheckxmin bool = f, indisready bool, indislive bool = t, indisreplident bool, indkey int2vector,
 			indcollation oidvector, indclass oidvector, indoption int2vector, indexprs pg_node_tree, indpred pg_node_tree`},
 		{oid: pgConstraint, name: "pg_constraint", rows: constraintRows, columns: `*oid oid, conname, connamespace oid, contype char,
 			condeferrable bool, condeferred bool, convalidated bool, *conrelid oid, contypid oid, conindid oid, conparentid oid, confrelid oid,
@@ -181,7 +181,7 @@ func indexRows(o *output, r *catalog.Relation) {
 			return integer(choose(k.Desc, 1, 0) | choose(k.NullsFirst, 2, 0))
 		})
 		o.add(oid(x.OID), oid(r.OID), integer(len(columns)), integer(len(x.Keys)), boolean(x.Unique), boolean(x.NullsNotDistinct), boolean(x.Primary),
-			boolean(!x.Deferrable), boolean(x.ClusterOn), boolean(o.view.IndexComplete(r, x)), boolean(x.ReplicaIdentity), vector(columns, integer),
+			boolean(!x.Deferrable), boolean(x.ClusterOn), boolean(!x.Invalid && o.view.IndexComplete(r, x)), boolean(!x.Invalid), boolean(x.ReplicaIdentity), vector(columns, integer),
 			vector(x.Keys, keyCollation), o.keyClasses(x.Method, x.Keys), options,
 			tree(deparse.IndexExpression, 0, each(x.Keys, keyExpr)...), tree(deparse.IndexPredicate, 0, x.Predicate))
 	}
@@ -202,6 +202,40 @@ func partitioningRows(o *output, r *catalog.Relation) {
 		o.keyClasses("btree", p.Keys), vector(p.Keys, keyCollation), tree(deparse.PartitionKey, 0, each(p.Keys, keyExpr)...))
 }
 
+// shownConstraints lists the constraints of a table, with those that only stand for a NOT NULL or a part of a foreign key.
+func (s *Session) shownConstraints(r *catalog.Relation) []*catalog.Constraint {
+	all := slices.Clone(r.Constraints)
+	for _, c := range r.NotNulls() {
+		own := *c
+		if r.Partition != nil {
+			if from := s.view.RelationByOID(r.Partition.Of).Column(r.Columns[c.Columns[0]-1].Name).Required; from != nil {
+				own.Parent = from.OID
+			}
+		}
+		all = append(all, &own)
+	}
+	for _, c := range r.Constraints {
+		for _, m := range c.Mirrors {
+			all = append(all, s.mirror(c, m))
+		}
+	}
+	return all
+}
+
+// mirror returns a foreign key as it applies to one partition of its parent table.
+func (s *Session) mirror(c *catalog.Constraint, m catalog.Mirror) *catalog.Constraint {
+	own, to := *c, *c.References
+	parent, partition := s.view.RelationByOID(to.Table), s.view.RelationByOID(m.Table)
+	to.Table, to.Columns = m.Table, each(to.Columns, func(num int) int { return partition.Column(parent.Columns[num-1].Name).Num })
+	own.OID, own.Name, own.Parent, own.Triggers, own.References = m.OID, m.Name, m.Parent, m.Triggers, &to
+	for _, x := range partition.Indexes {
+		if slices.Contains(s.lineage(x.OID), c.Index) {
+			own.Index = x.OID
+		}
+	}
+	return &own
+}
+
 func constraintRows(o *output) {
 	add := func(c *catalog.Constraint, schema, table, domain catalog.OID) {
 		references, match := catalog.Reference{OnUpdate: ' ', OnDelete: ' '}, ' '
@@ -209,13 +243,13 @@ func constraintRows(o *output) {
 			references, match = *c.References, choose(c.References.MatchFull, 'f', 's')
 		}
 		o.add(oid(c.OID), text(c.Name), oid(schema), integer(c.Kind), boolean(c.Deferrable), boolean(c.InitiallyDeferred), boolean(!c.NotValid),
-			oid(table), oid(domain), oid(c.Index), oid(choose(c.Kind == catalog.Check, 0, c.Parent)), oid(references.Table),
+			oid(table), oid(domain), oid(c.Index), oid(choose(c.Kind == catalog.Check || c.Kind == catalog.NotNull, 0, c.Parent)), oid(references.Table),
 			integer(references.OnUpdate), integer(references.OnDelete), integer(match), boolean(c.Parent == 0), integer(choose(c.Parent == 0, 0, 1)),
-			boolean(c.NoInherit || c.Kind != catalog.Check), array(c.Columns, integer), array(references.Columns, integer),
+			boolean(c.NoInherit || c.Kind != catalog.Check && c.Kind != catalog.NotNull), array(c.Columns, integer), array(references.Columns, integer),
 			array(references.SetColumns, integer), tree(deparse.Check, domain, c.Check))
 	}
 	for _, r := range o.relations() {
-		for _, c := range r.Constraints {
+		for _, c := range o.shownConstraints(r) {
 			add(c, r.Parent, r.OID, 0)
 		}
 		for _, t := range r.Triggers {
@@ -256,11 +290,17 @@ func triggerRows(o *output, r *catalog.Relation) {
 			internal(c, 0, choose(c.Kind == catalog.PrimaryKey, "PK", "Unique")+"_ConstraintTrigger_", "unique_key_recheck", catalog.OnInsert|catalog.OnUpdate, 0, true)
 		}
 	}
-	for _, child := range o.view.Referencing(r.OID) {
-		for _, c := range child.ForeignKeysTo(r.OID) {
-			if to := c.References; c.Parent == 0 {
-				internal(c, 0, "RI_ConstraintTrigger_a_", actionFunction(to.OnDelete, "del"), catalog.OnDelete, child.OID, to.OnDelete == catalog.NoAction)
-				internal(c, 1, "RI_ConstraintTrigger_a_", actionFunction(to.OnUpdate, "upd"), catalog.OnUpdate, child.OID, to.OnUpdate == catalog.NoAction)
+	for _, parent := range o.view.Lineage(r) {
+		for _, child := range o.view.Referencing(parent.OID) {
+			for _, c := range child.ForeignKeysTo(parent.OID) {
+				applies := parent == r && c.Parent == 0
+				if i := slices.IndexFunc(c.Mirrors, func(m catalog.Mirror) bool { return m.Table == r.OID }); i >= 0 {
+					c, applies = o.mirror(c, c.Mirrors[i]), true
+				}
+				if to := c.References; applies {
+					internal(c, 0, "RI_ConstraintTrigger_a_", actionFunction(to.OnDelete, "del"), catalog.OnDelete, child.OID, to.OnDelete == catalog.NoAction)
+					internal(c, 1, "RI_ConstraintTrigger_a_", actionFunction(to.OnUpdate, "upd"), catalog.OnUpdate, child.OID, to.OnUpdate == catalog.NoAction)
+				}
 			}
 		}
 	}

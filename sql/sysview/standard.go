@@ -142,8 +142,8 @@ func perConstraint(add func(*output, *catalog.Relation, *catalog.Constraint, fie
 	return perKnown(func(o *output, r *catalog.Relation) {
 		constraints := slices.Clone(r.Constraints)
 		for _, c := range r.Columns {
-			if c.NotNull {
-				constraints = append(constraints, &catalog.Constraint{Name: fmt.Sprintf("%d_%d_%d_not_null", r.Parent, r.OID, c.Num), Kind: catalog.Check, Columns: []int{c.Num}})
+			if c.Required != nil {
+				constraints = append(constraints, &catalog.Constraint{Name: c.Required.Name, Kind: catalog.Check, Columns: []int{c.Num}})
 			}
 		}
 		for _, c := range constraints {

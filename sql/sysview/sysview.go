@@ -200,8 +200,8 @@ func (o *output) must(s string, err error) types.Value {
 // is not zero it is one of the relation's Lookups, and the rows that lack key there may be left out.
 func (s *Session) Rows(ctx context.Context, r *catalog.Relation, column int, key types.Value) ([][]types.Value, error) {
 	if r.Sequence != nil {
-		state, err := s.view.Catalog().DB().LastValue(ctx, r.CounterKey(), r.Sequence.Sequence)
-		return [][]types.Value{{integer(state.Last), integer(0), boolean(state.Called)}}, err
+		state, left, err := s.view.Catalog().DB().PeekCounter(ctx, r.CounterKey(), r.Sequence.Sequence)
+		return [][]types.Value{{integer(state.Last), integer(left), boolean(state.Called)}}, err
 	}
 	o := &output{Session: s, ctx: ctx, relation: relations()[r.OID]}
 	if o.relation.rows == nil {

@@ -40,6 +40,9 @@ type link struct {
 	childColumns  []int  // positions, in the order of the key
 	casts         []Expr // for those whose representation is not the parent's
 
+	// exact has, for each cast that narrows, a test that it kept the value. Otherwise no parent can match.
+	exact []Expr
+
 	snapshot *catalog.Snapshot
 	// locked is the session's epoch when both tables were last locked.
 	locked  uint64
@@ -78,6 +81,13 @@ func (s *Session) link(ctx context.Context, fk foreignKey) (*link, error) {
 				return nil, err
 			}
 		}
+		if Narrows(column.Type.Base(), key.Type.Base()) {
+			test, err := s.Compile(ctx, child, fmt.Sprintf("%s = %[1]s::pg_catalog.%s", text.QuoteIdent(column.Name), key.Type.Base().Name), types.Bool, types.NoTypmod)
+			if err != nil {
+				return nil, err
+			}
+			l.exact = append(l.exact, test)
+		}
 		l.childColumns, l.casts = append(l.childColumns, column.Num-1), append(l.casts, cast)
 	}
 	l.key = make([]types.Value, len(l.casts))
@@ -96,7 +106,13 @@ func sameKeys(a, b *types.Type) bool {
 	return a.Base().Is(b.Base()) || both(types.Int2, types.Int4, types.Int8) || both(types.Text, types.Varchar)
 }
 
-// keyOfChild returns the key that a child row refers to, which is valid until the next call, or nil if it refers to none.
+// Narrows reports whether a child's type compares with a parent's, though only some of its values can be cast to that.
+func Narrows(child, parent *types.Type) bool {
+	return child == types.Float8 && parent == types.Float4 || child == types.TimestampTZ && parent == types.Timestamp ||
+		(child == types.TimestampTZ || child == types.Timestamp) && parent == types.Date
+}
+
+// keyOfChild returns the key that a child row refers to, which is valid until the next call, or nil if it refers to none or to one that cannot exist.
 func (l *link) keyOfChild(row []types.Value) (key []types.Value, err error) {
 	for i, position := range l.childColumns {
 		if l.key[i] = row[position]; l.key[i].IsNull() {
@@ -106,6 +122,11 @@ func (l *link) keyOfChild(row []types.Value) (key []types.Value, err error) {
 			if l.key[i], err = l.casts[i](row); err != nil {
 				return nil, err
 			}
+		}
+	}
+	for _, test := range l.exact {
+		if kept, err := test(row); err != nil || !kept.Bool() {
+			return nil, err
 		}
 	}
 	return l.key, nil
@@ -136,7 +157,11 @@ func (l *link) event(kind eventKind, key []types.Value) event {
 // referenceOf is keyOfChild for a row that is being checked.
 func (s *Session) referenceOf(l *link, row []types.Value) ([]types.Value, error) {
 	key, err := l.keyOfChild(row)
-	if err == nil && key == nil && l.constraint.References.MatchFull && slices.ContainsFunc(l.childColumns, func(i int) bool { return !row[i].IsNull() }) {
+	switch {
+	case err != nil || key != nil:
+	case !slices.ContainsFunc(l.childColumns, func(i int) bool { return row[i].IsNull() }):
+		err = s.childViolation(l).WithDetail("No key of table %q can equal the value.", l.parent.Name)
+	case l.constraint.References.MatchFull && slices.ContainsFunc(l.childColumns, func(i int) bool { return !row[i].IsNull() }):
 		err = s.childViolation(l).WithDetail("MATCH FULL does not allow mixing of null and nonnull key values.")
 	}
 	return key, err

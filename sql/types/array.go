@@ -46,8 +46,8 @@ func FilledArray(dims []Dim, fill Value) (*Array, error) {
 	count, err := CountElems(dims)
 	if err != nil || count == 0 {
 		return &Array{}, err
-	} else if count*fill.Size() > MaxSize {
-		return &Array{}, pgerr.ErrTooLarge
+	} else if err := pgerr.CheckSize(count * fill.Size()); err != nil {
+		return &Array{}, err
 	}
 	return &Array{Dims: dims, Elems: slices.Repeat([]Value{fill}, count)}, nil
 }
@@ -62,9 +62,11 @@ func Stack(arrays []Value) (Value, error) {
 		}
 		if i == 0 {
 			stacked.Dims = append([]Dim{{1, len(arrays)}}, a.Dims...)
-			if _, err := CountElems(stacked.Dims); err != nil {
+			count, err := CountElems(stacked.Dims)
+			if err = cmp.Or(err, pgerr.CheckSize(count*Null.Size())); err != nil {
 				return Null, err
 			}
+			stacked.Elems = make([]Value, 0, count)
 		} else if !slices.Equal(a.Dims, stacked.Dims[1:]) {
 			return Null, pgerr.New(pgerr.ArraySubscriptError, "multidimensional arrays must have array expressions with matching dimensions")
 		}

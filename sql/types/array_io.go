@@ -273,7 +273,12 @@ func (a *Array) AppendNested(dst []byte, opening, comma, closing string, elem fu
 
 // quoteTail puts dst[start:] in double quotes, with escape before each of those and backslashes doubled.
 func quoteTail(dst []byte, start int, escape byte) []byte {
-	text := bytes.Clone(pgerr.Bounded(dst)[start:])
+	escapes := bytes.Count(dst[start:], []byte{'"'}) + bytes.Count(dst[start:], []byte{'\\'})
+	dst, err := pgerr.Grow(dst, escapes+2)
+	if err != nil {
+		panic(err) // as pgerr.Bounded does
+	}
+	text := bytes.Clone(dst[start:])
 	dst = append(dst[:start], '"')
 	for _, c := range text {
 		switch c {

@@ -175,15 +175,17 @@ type joined struct {
 	some bool
 }
 
-func (j *joined) Add(_ *call, args []value) error {
+func (j *joined) Add(_ *call, args []value) (err error) {
 	if args[0].IsNull() {
 		return nil
 	}
+	delimiter := ""
 	if j.some && !args[1].IsNull() {
-		j.text = append(j.text, args[1].Text()...)
+		delimiter = args[1].Text()
 	}
-	j.text, j.some = append(j.text, args[0].Text()...), true
-	return builtin.CheckSize(len(j.text))
+	j.text, err = pgerr.Append(j.text, delimiter, args[0].Text())
+	j.some = true
+	return err
 }
 
 func (j *joined) Result(*call) (value, error) {
@@ -208,9 +210,15 @@ func Collecting(finish func(c *call, rows []value) (value, error)) func(*call) a
 
 func (l *collection) Add(_ *call, args []value) error {
 	for _, v := range args {
-		l.rows, l.size = append(l.rows, v.Clone()), l.size+v.Size()
+		if err := pgerr.Count(&l.size, v.Size()); err != nil {
+			return err
+		}
+		if len(l.rows) == cap(l.rows) {
+			l.rows = slices.Grow(l.rows, len(l.rows)) // The smaller steps of append would copy it many times over.
+		}
+		l.rows = append(l.rows, v.Clone())
 	}
-	return builtin.CheckSize(l.size)
+	return nil
 }
 
 func (l *collection) Result(c *call) (value, error) {

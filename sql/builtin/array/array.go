@@ -131,7 +131,7 @@ func concatenate(_ *call, args []value) (value, error) {
 		return args[1], nil
 	}
 	a, b := args[0].Array(), args[1].Array()
-	if err := builtin.CheckSize(args[0].Size() + args[1].Size()); err != nil {
+	if err := pgerr.CheckSize(args[0].Size() + args[1].Size()); err != nil {
 		return types.Null, err
 	}
 	outer, inner := a, b
@@ -249,19 +249,20 @@ func join(c *call, a []value) (value, error) {
 	if a[0].IsNull() || a[1].IsNull() {
 		return types.Null, nil
 	}
-	if err := builtin.CheckSize(len(a[0].Array().Elems) * len(a[1].Text())); err != nil {
+	size := 0
+	for _, v := range a[0].Array().Elems {
+		size += len(a[1].Text()) + v.Size() - types.Null.Size()
+	}
+	if err := pgerr.CheckSize(size); err != nil {
 		return types.Null, err
 	}
 	var out []byte
 	between := ""
 	for _, v := range a[0].Array().Elems {
 		if !v.IsNull() {
-			out, between = c.Args[0].Elem.AppendText(c.Env, append(out, between...), v), a[1].Text()
+			out, between = c.Args[0].Elem.AppendText(c.Env, append(pgerr.Bounded(out), between...), v), a[1].Text()
 		} else if len(a) > 2 && !a[2].IsNull() {
-			out, between = append(append(out, between...), a[2].Text()...), a[1].Text()
-		}
-		if err := builtin.CheckSize(len(out)); err != nil {
-			return types.Null, err
+			out, between = append(append(pgerr.Bounded(out), between...), a[2].Text()...), a[1].Text()
 		}
 	}
 	return types.NewBytes(out), nil

@@ -87,7 +87,7 @@ func someKey(present bool) builtin.Scalar {
 
 func concatenate(_ *call, a []value) (value, error) {
 	x, y := a[0].JSONB(), a[1].JSONB()
-	if err := builtin.CheckSize(len(x) + len(y)); err != nil {
+	if err := pgerr.CheckSize(len(x) + len(y)); err != nil {
 		return types.Null, err
 	} else if x.Kind() == jsonb.KindObject && y.Kind() == jsonb.KindObject {
 		return types.NewJSONB(jsonb.NewObject(append(x.Members(), y.Members()...))), nil

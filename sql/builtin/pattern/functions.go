@@ -5,6 +5,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/regex"
 )
@@ -162,8 +163,7 @@ func (s *search) allGroups() (value, error) {
 			groups = append(groups, s.capture(match, g))
 		}
 		rows = append(rows, types.NewList(groups))
-		size += rows[len(rows)-1].Size()
-		return builtin.CheckSize(size)
+		return pgerr.Count(&size, rows[len(rows)-1].Size())
 	})
 	return types.NewList(rows), err
 }
@@ -224,8 +224,8 @@ func (s *search) replace() (value, error) {
 	done := 0
 	err := s.each(func(match []int) error {
 		out, done = append(out, s.text[done:match[0]]...), match[1]
-		for r := s.replacement; r != "" && len(out) <= types.MaxSize; r = r[1:] {
-			if r[0] != '\\' || len(r) == 1 {
+		for r := s.replacement; r != ""; r = r[1:] {
+			if out = pgerr.Bounded(out); r[0] != '\\' || len(r) == 1 {
 				out = append(out, r[0])
 			} else if group := strings.IndexByte("&123456789", r[1]); group >= 0 {
 				out, r = append(out, s.capture(match, group).Text()...), r[1:]
@@ -233,7 +233,7 @@ func (s *search) replace() (value, error) {
 				r = r[1:]
 			}
 		}
-		return builtin.CheckSize(len(out))
+		return nil
 	})
 	return types.NewBytes(append(out, s.text[done:]...)), err
 }

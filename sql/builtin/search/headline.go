@@ -187,6 +187,7 @@ func (h *headline) show(s span) {
 }
 
 func (h *headline) render() string {
+	size := 0
 	var out strings.Builder
 	begun, broken := false, false
 	for _, p := range h.pieces {
@@ -208,7 +209,7 @@ func (h *headline) render() string {
 			out.WriteString(p.text)
 		}
 		if h.err == nil {
-			h.err = builtin.CheckSize(out.Len())
+			h.err = pgerr.Count(&size, out.Len()-size)
 		} else {
 			break
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/tsearch"
 )
@@ -42,11 +42,14 @@ func (s *Statistics) Add(v tsearch.Vector) error {
 		t := s.counts[l.Word]
 		if t == nil {
 			t = &tally{}
-			s.counts[strings.Clone(l.Word)], s.size = t, s.size+len(l.Word)+overhead
+			s.counts[strings.Clone(l.Word)] = t
+			if err := pgerr.Count(&s.size, len(l.Word)+overhead); err != nil {
+				return err
+			}
 		}
 		t.documents, t.entries = t.documents+1, t.entries+int64(max(n, 1))
 	}
-	return builtin.CheckSize(s.size)
+	return nil
 }
 
 // Rows returns a record for each word.

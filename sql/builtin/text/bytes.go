@@ -112,7 +112,7 @@ func field(width int64) builtin.Scalar {
 
 func encode(_ *call, a []value) (value, error) {
 	b := a[0].Bytes()
-	if err := builtin.CheckSize(2 * len(b)); err != nil {
+	if err := pgerr.CheckSize(2 * len(b)); err != nil {
 		return types.Null, err
 	}
 	switch strings.ToLower(a[1].Text()) {

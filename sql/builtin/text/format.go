@@ -67,17 +67,20 @@ func join(c *call, a []value, from int, separator string) (value, error) {
 	if !ok {
 		return types.Null, nil
 	}
-	var out []byte
-	between := ""
+	parts, printed := make([]string, 0, 2*len(values)), 0
 	for i, v := range values {
-		if !v.IsNull() {
-			out, between = typeOf(i).AppendText(c.Env, append(out, between...), v), separator
+		if v.IsNull() {
+			continue
 		}
-		if err := builtin.CheckSize(len(out)); err != nil {
-			return types.Null, err
+		if t := typeOf(i); t.Category != types.CategoryString {
+			v = types.NewText(t.Text(c.Env, v))
+			if err := pgerr.Count(&printed, len(v.Text())); err != nil {
+				return types.Null, err
+			}
 		}
+		parts = append(parts, separator, v.Text())
 	}
-	return types.NewBytes(out), nil
+	return joined(parts[min(1, len(parts)):]...)
 }
 
 // formatter is a call of format in progress. Its first error sticks.
@@ -177,7 +180,7 @@ func format(c *call, a []value) (value, error) {
 	f := formatter{call: c, rest: a[0].Text()}
 	f.values, f.typeOf, _ = c.Spread(a, 1)
 	var out strings.Builder
-	for {
+	for size := 0; ; {
 		plain, rest, found := strings.Cut(f.rest, "%")
 		out.WriteString(plain)
 		if f.rest = rest; !found {
@@ -187,7 +190,7 @@ func format(c *call, a []value) (value, error) {
 			continue
 		}
 		s, width := f.specifier()
-		if f.fail(builtin.CheckSize(out.Len() + len(s) + max(width, -width))); f.err != nil {
+		if f.fail(pgerr.Count(&size, len(s)+max(width, -width))); f.err != nil {
 			return types.Null, f.err
 		}
 		out.WriteString(strings.Repeat(" ", max(width-characters.count(s), 0)))

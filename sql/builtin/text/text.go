@@ -2,6 +2,7 @@
 package text
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -64,10 +65,25 @@ func declareSequences(t *builtin.Table) {
 }
 
 func concatenate(_ *call, a []value) (value, error) {
-	if err := builtin.CheckSize(len(a[0].Text()) + len(a[1].Text())); err != nil {
+	return joined(a[0].Text(), a[1].Text())
+}
+
+func joined(parts ...string) (value, error) {
+	out, err := pgerr.Append(nil, parts...)
+	return types.NewBytes(out), err
+}
+
+// repeated returns count copies of s between a head and a tail.
+func repeated(head, s string, count int, tail string) (value, error) {
+	end := len(head) + count*len(s)
+	out, err := pgerr.Grow(nil, end+len(tail)+4) // PostgreSQL's limit counts a header.
+	if err != nil {
 		return types.Null, err
 	}
-	return types.NewText(a[0].Text() + a[1].Text()), nil
+	for out = append(append(out, head...), s[:min(len(s), end-len(head))]...); len(out) < end; {
+		out = append(out, out[len(head):min(len(out), len(head)+end-len(out))]...)
+	}
+	return types.NewBytes(append(out, tail...)), nil
 }
 
 func concatenateAny(c *call, a []value) (value, error) {
@@ -114,7 +130,7 @@ func (u unit) overlay(_ *call, a []value) (value, error) {
 	} else if start+length >= math.MaxInt32 {
 		return types.Null, types.OutOfRange(types.Int4)
 	}
-	return types.NewText(u.first(s, start) + a[1].Text() + u.after(s, max(start+length, 0))), nil
+	return joined(u.first(s, start), a[1].Text(), u.after(s, max(start+length, 0)))
 }
 
 func (u unit) position(c *call, a []value) (value, error) {
@@ -173,16 +189,15 @@ func declareCharacters(t *builtin.Table) {
 		return types.NewText(characters.after(s, drop)), nil
 	})
 	t.Func("repeat(text, int4) text", func(_ *call, a []value) (value, error) {
-		count := max(int(a[1].Int()), 0)
-		if err := builtin.CheckSize(count*len(a[0].Text()) + 4); err != nil {
-			return types.Null, err
-		}
-		return types.NewText(strings.Repeat(a[0].Text(), count)), nil
+		return repeated("", a[0].Text(), max(int(a[1].Int()), 0), "")
 	})
 	t.Func("reverse(text) text", transform(func(s string) string {
-		runes := []rune(s)
-		slices.Reverse(runes)
-		return string(runes)
+		out := make([]byte, 0, len(s))
+		for s != "" {
+			_, size := utf8.DecodeLastRuneInString(s)
+			out, s = append(out, s[len(s)-size:]...), s[:len(s)-size]
+		}
+		return types.NewBytes(out).Text()
 	}))
 	t.Func("replace(text, text, text) text", replace)
 	t.Func("translate(text, text, text) text", translate)
@@ -218,15 +233,16 @@ func pad(left bool) builtin.Scalar {
 			fill = a[2].Text()
 		}
 		s := characters.first(a[0].Text(), width)
-		if err := builtin.CheckSize(utf8.UTFMax * width); err != nil || fill == "" {
-			return types.NewText(s), err
+		if utf8.UTFMax*width > types.MaxSize {
+			return types.Null, pgerr.ErrTooLarge
+		} else if fill == "" {
+			return types.NewText(s), nil
 		}
 		short, each := width-characters.count(s), characters.count(fill)
-		padding := strings.Repeat(fill, short/each) + characters.first(fill, short%each)
 		if left {
-			return types.NewText(padding + s), nil
+			return repeated("", fill, short/each, characters.first(fill, short%each)+s)
 		}
-		return types.NewText(s + padding), nil
+		return repeated(s, fill, short/each, characters.first(fill, short%each))
 	}
 }
 
@@ -234,7 +250,7 @@ func replace(_ *call, a []value) (value, error) {
 	s, from, to := a[0].Text(), a[1].Text(), a[2].Text()
 	if from == "" {
 		return a[0], nil
-	} else if err := builtin.CheckSize(len(s) + strings.Count(s, from)*(len(to)-len(from))); err != nil {
+	} else if err := pgerr.CheckSize(len(s) + strings.Count(s, from)*(len(to)-len(from))); err != nil {
 		return types.Null, err
 	}
 	return types.NewText(strings.ReplaceAll(s, from, to)), nil
@@ -285,7 +301,8 @@ func splitPart(_ *call, a []value) (value, error) {
 func split(_ *call, a []value) (value, error) {
 	var parts []string
 	if a[1].IsNull() || a[1].Text() != "" {
-		if _, err := types.CountElems([]types.Dim{{Len: strings.Count(a[0].Text(), a[1].Text())}}); err != nil {
+		count, err := types.CountElems([]types.Dim{{Len: strings.Count(a[0].Text(), a[1].Text())}})
+		if err = cmp.Or(err, pgerr.CheckSize(count*types.Null.Size())); err != nil {
 			return types.Null, err
 		}
 	}

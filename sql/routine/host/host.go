@@ -54,6 +54,8 @@ type Scope struct {
 	MayCommit bool
 	// ReadsNothing promises that the statement uses no table.
 	ReadsNothing bool
+	// Unchecked promises that the statement is only described, so it needs no privileges.
+	Unchecked bool
 }
 
 // Conflict says what a name means that is both a column and a variable.

@@ -120,7 +120,8 @@ func (b *builder) key(key string) {
 
 // added takes what was written since the last child as the next.
 func (b *builder) added(c *container) {
-	b.spans, c.next = append(b.spans, span{c.next, len(pgerr.Bounded(b.out))}), len(b.out)
+	b.out = pgerr.Bounded(b.out)
+	b.spans, c.next = append(b.spans, span{c.next, len(b.out)}), len(b.out)
 }
 
 func (b *builder) close(c container) {
