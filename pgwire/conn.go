@@ -155,7 +155,9 @@ func (c *conn) handle(kind byte, body fields) (err error) {
 	start := c.Offset()
 	defer func() {
 		if p := recover(); p != nil {
-			c.logPanic(p)
+			if _, refusal := p.(*pgerr.Error); !refusal {
+				c.logPanic(p)
+			}
 			c.Retract(start) // It may end in half a message.
 			err = c.session.Recover(p)
 		}

@@ -102,7 +102,7 @@ func (c *conn) Row(columns []sql.Column, formats sql.Formats, row []types.Value)
 	m := c.begin('D').int16(len(columns))
 	out := c.out
 	for i := range columns {
-		out = append(out, 0xff, 0xff, 0xff, 0xff)
+		out = append(pgerr.Bounded(out), 0xff, 0xff, 0xff, 0xff)
 		if row[i].IsNull() {
 			continue
 		}

@@ -209,7 +209,7 @@ func (r *result) each(visit func(row []types.Value) error) error {
 func (r *result) close() {
 	if r.instance != nil {
 		r.instance.Close()
-		if r.of.plan == r.plan {
+		if r.of.plan == r.plan && !r.instance.MadeLarge {
 			r.of.spare = r.instance
 		}
 	}

@@ -236,7 +236,7 @@ func (a *aggregator) feed(group int, row Row) error {
 		ok, err := c.read(row)
 		switch {
 		case !ok:
-		case c.keys != nil || c.growing && a.full:
+		case c.keys != nil || c.growing && a.full && len(a.keys) > 0: // A lone group must be held whole anyway.
 			err = c.gather(group, row)
 		default:
 			if err = a.accumulators[group*len(a.calls)+i].Add(c.call, c.values); c.growing {

@@ -9,8 +9,8 @@ import (
 // MaxValueSize bounds the bytes of one value, as in PostgreSQL.
 const MaxValueSize = 1<<30 - 1
 
-// largeValue is the size from which a value is made only if the node has the memory for it.
-const largeValue = 8 << 20
+// LargeValue is the size from which a value is made only if the node has the memory for it.
+const LargeValue = 8 << 20
 
 // ErrTooLarge refuses a value of more than MaxValueSize bytes.
 var ErrTooLarge = New(ProgramLimitExceeded, "requested length too large")
@@ -18,12 +18,15 @@ var ErrTooLarge = New(ProgramLimitExceeded, "requested length too large")
 // admitting keeps two sessions from counting on the same free memory.
 var admitting sync.Mutex
 
-// admit fails unless the heap's limit leaves room for a value, and for the copy that sending or storing it takes.
-func admit(bytes int) error {
+// admit fails unless the heap's limit leaves room for some copies of a value. Sending or storing it takes one.
+func admit(bytes, copies int) error {
+	if bytes > MaxValueSize {
+		return ErrTooLarge
+	}
 	fits := func() bool {
 		heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/gomemlimit:bytes"}}
 		metrics.Read(heap)
-		return heap[0].Value.Uint64()+2*uint64(bytes) <= heap[1].Value.Uint64()
+		return heap[0].Value.Uint64()+uint64(copies*bytes) <= heap[1].Value.Uint64()
 	}
 	if fits() {
 		return nil
@@ -37,21 +40,19 @@ func admit(bytes int) error {
 
 // CheckSize refuses to make a value that is past the limit, or that the node has no memory for.
 func CheckSize(bytes int) error {
-	switch {
-	case bytes < largeValue:
+	if bytes < LargeValue {
 		return nil
-	case bytes > MaxValueSize:
-		return ErrTooLarge
 	}
-	admitting.Lock()
-	defer admitting.Unlock()
-	return admit(bytes)
+	return admit(bytes, 2)
 }
+
+// CheckMade is CheckSize for a large value that has been made already.
+func CheckMade(bytes int) error { return admit(bytes, 1) }
 
 // Count adds to the size of a value that is being gathered in parts, and checks it now and then.
 func Count(size *int, more int) error {
 	before := *size
-	if *size += more; before/largeValue == *size/largeValue {
+	if *size += more; before/LargeValue == *size/LargeValue {
 		return nil
 	}
 	return CheckSize(*size)
@@ -62,14 +63,12 @@ func Count(size *int, more int) error {
 func Grow(buffer []byte, more int) ([]byte, error) {
 	size := len(buffer) + more
 	switch {
-	case size > MaxValueSize:
-		return nil, ErrTooLarge
-	case size <= cap(buffer):
+	case size <= min(cap(buffer), MaxValueSize):
 		return buffer, nil
-	case size >= largeValue:
+	case size >= LargeValue:
 		admitting.Lock()
 		defer admitting.Unlock()
-		if err := admit(size); err != nil {
+		if err := admit(size, 2); err != nil {
 			return nil, err
 		}
 	}
@@ -95,9 +94,13 @@ func Append(buffer []byte, parts ...string) (_ []byte, err error) {
 // if it is large, and panics with the error of Grow. Printing has no other way to fail, and a small
 // value can have an enormous text. The session recovers, and gives up its transaction.
 func Bounded(buffer []byte) []byte {
-	if len(buffer) < largeValue {
+	if len(buffer) < LargeValue {
 		return buffer
 	}
+	return mustGrow(buffer)
+}
+
+func mustGrow(buffer []byte) []byte {
 	buffer, err := Grow(buffer, max(0, min(len(buffer)/8, MaxValueSize-len(buffer))))
 	if err != nil {
 		panic(err)

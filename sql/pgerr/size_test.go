@@ -16,7 +16,7 @@ func TestSizes(t *testing.T) {
 			}
 		}
 	}
-	if buffer, err := Grow([]byte("kept"), largeValue); err != nil || string(buffer) != "kept" || cap(buffer) < 4+largeValue {
+	if buffer, err := Grow([]byte("kept"), LargeValue); err != nil || string(buffer) != "kept" || cap(buffer) < 4+LargeValue {
 		t.Errorf("a value that fits got %q with room for %d (%v)", buffer, cap(buffer), err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/internal/codec"
+	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
@@ -29,7 +30,7 @@ func (c *coder) appendRow(dst []byte, row []types.Value) []byte {
 func (c *coder) appendValue(dst []byte, t *types.Type, v types.Value) []byte {
 	switch {
 	case !anonymous(t) || v.IsNull():
-		return t.AppendFramed(dst, v)
+		return t.AppendFramed(pgerr.Bounded(dst), v)
 	case t.Elem != nil:
 		a := v.Array()
 		dst = binary.AppendUvarint(dst, uint64(1+len(a.Dims)))

@@ -120,6 +120,17 @@ func cloneAll(values []Value) []Value {
 	return clones
 }
 
+// Extent is the bytes of a string, or of the list of an array's elements. Unlike Size, it takes no time.
+func (v Value) Extent() int {
+	switch v.holds() {
+	case holdsBytes:
+		return int(v.a)
+	case holdsArray:
+		return len(v.Array().Elems) * int(unsafe.Sizeof(v))
+	}
+	return 0
+}
+
 // Size estimates the bytes of memory that v keeps alive, its own included.
 func (v Value) Size() int {
 	size := int(unsafe.Sizeof(v))

@@ -43,8 +43,10 @@ func (l List) Into(dst, row []types.Value) (err error) {
 
 // A Run is what the expressions of one statement share.
 type Run struct {
-	Call   *builtin.Context
-	Params []types.Value
+	// MadeLarge says that the compiled expressions may hold on to a large value, and so should not be kept for long.
+	MadeLarge bool
+	Call      *builtin.Context
+	Params    []types.Value
 	// Number is different in each run, and never zero.
 	Number uint64
 	// Subquery compiles an expression that has a query.
@@ -213,10 +215,10 @@ func (s Scope) operation(e *tree.Expr, args List) Func {
 		run, i := s.Run, e.Index
 		return func([]types.Value) (types.Value, error) { return run.Params[i], nil }
 	case tree.Call:
-		return call(e.Func.Func, e.Func.Call(s.Call, e.Collation), args)
+		return s.bounded(e.Type, call(e.Func.Func, e.Func.Call(s.Call, e.Collation), args))
 	case tree.Cast:
 		ctx, cast := s.Call, e.Cast
-		return unary(args[0], func(v types.Value) (types.Value, error) { return cast.Apply(ctx.Env, v) })
+		return s.bounded(e.Type, unary(args[0], func(v types.Value) (types.Value, error) { return cast.Apply(ctx.Env, v) }))
 	case tree.And, tree.Or:
 		return logic(args, e.Op == tree.Or)
 	case tree.Not:
@@ -256,6 +258,21 @@ func (s Scope) operation(e *tree.Expr, args List) Func {
 		return try(args[0], args[1])
 	}
 	return gather(args, container(e))
+}
+
+// bounded checks the size of what f makes. Functions that can make far more than they are given check beforehand too.
+func (s Scope) bounded(t *types.Type, f Func) Func {
+	if t.Len >= 0 || t == types.Numeric {
+		return f
+	}
+	run := s.Run
+	return func(row []types.Value) (types.Value, error) {
+		v, err := f(row)
+		if size := v.Extent(); size >= pgerr.LargeValue && err == nil {
+			run.MadeLarge, err = true, pgerr.CheckMade(size)
+		}
+		return v, err
+	}
 }
 
 func notNull(v types.Value) bool { return !v.IsNull() }

@@ -16,9 +16,9 @@ func AppendQuoted(dst []byte, s string) []byte {
 		if c := s[i]; c >= ' ' && c != '"' && c != '\\' {
 			dst = append(dst, c)
 		} else if short := strings.IndexByte(escapedBytes, c); short >= 0 {
-			dst = append(dst, '\\', escapeLetters[short])
+			dst = append(pgerr.Bounded(dst), '\\', escapeLetters[short])
 		} else {
-			dst = fmt.Appendf(dst, `\u%04x`, c)
+			dst = fmt.Appendf(pgerr.Bounded(dst), `\u%04x`, c)
 		}
 	}
 	return append(dst, '"')
