@@ -15,7 +15,7 @@ type Batch struct {
 	batch   *pebble.Batch
 	written []written
 	key     []byte
-	cleared bool
+	cleared []wire.Span
 	err     error
 }
 
@@ -110,6 +110,7 @@ func (b *Batch) Commit() error {
 	if err := errors.Join(b.batch.Commit(pebble.NoSync), b.batch.Close()); err != nil {
 		return err
 	}
+	b.engine.pages.update(b.written) // First, as the other cache is filled from it.
 	commit := b.engine.cache.commits.Add(1)
 	for _, w := range b.written {
 		b.engine.cache.update(w.key, w.value, commit)
@@ -121,9 +122,9 @@ func (b *Batch) Commit() error {
 	if cap(b.written) > maxKeptWrites {
 		b.written = nil
 	}
-	if b.cleared {
-		b.cleared = false
-		return b.engine.afterClear()
+	if cleared := b.cleared; cleared != nil {
+		b.cleared = nil
+		return b.engine.afterClear(cleared)
 	}
 	return nil
 }

@@ -132,7 +132,7 @@ func (s *shard) find(hash uint64, key []byte) (wire.Value, bool) {
 }
 
 func (c *cache) store(s *shard, hash uint64, key []byte, value wire.Value) {
-	size := headerSize + len(key) + len(value.Data)
+	size := entrySize(key, value)
 	if size > chunkSize/2 {
 		delete(s.index, hash)
 		return
@@ -174,10 +174,16 @@ func appendEntry(dst, key []byte, value wire.Value) []byte {
 	return append(append(append(dst, tag), key...), value.Data...)
 }
 
+func entryKey(entry []byte) []byte {
+	end := headerSize + int(binary.LittleEndian.Uint16(entry[8:]))
+	return entry[headerSize:end:end]
+}
+
 func readEntry(entry []byte) (key []byte, value wire.Value, size int) {
-	keyEnd := headerSize + int(binary.LittleEndian.Uint16(entry[8:]))
+	key = entryKey(entry)
+	keyEnd := headerSize + len(key)
 	size = keyEnd + int(binary.LittleEndian.Uint16(entry[10:]))
-	return entry[headerSize:keyEnd], wire.Value{
+	return key, wire.Value{
 		Version: clock.Timestamp(binary.LittleEndian.Uint64(entry)),
 		Data:    entry[keyEnd:size:size],
 		Found:   entry[12] == liveTag,

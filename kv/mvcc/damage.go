@@ -81,7 +81,7 @@ func (e *Engine) Excise(span wire.Span) error {
 	if err := e.db.Excise(context.Background(), pebble.KeyRange{Start: bounds.LowerBound, End: bounds.UpperBound}); err != nil {
 		return err
 	}
-	e.forgetReads()
+	e.forgetReads([]wire.Span{span})
 	e.damage.mu.Lock()
 	e.damage.spans = slices.DeleteFunc(slices.Clone(e.damage.spans), span.Covers)
 	e.damage.mu.Unlock()
@@ -153,9 +153,9 @@ func (s Snapshot) Digest(span wire.Span, at clock.Timestamp, rest func() error) 
 	var row []byte
 	var restErr error
 	err := iterate(s.snapshot, span, func(iter *pebble.Iterator) error {
-		_, err := visitForward(iter, at, &skipper{gaps: new(gaps)}, func(key []byte, version clock.Timestamp, stored []byte) bool {
-			if len(stored) > 0 {
-				row = codec.AppendBytes(codec.AppendInt64(codec.AppendBytes(row[:0], key), version), stored)
+		_, err := visitForward(iter, at, &skipper{gaps: new(gaps)}, func(key []byte, value wire.Value, _ bool) bool {
+			if value.Found {
+				row = codec.AppendBytes(codec.AppendInt64(codec.AppendBytes(row[:0], key), value.Version), value.Data)
 				_, _ = hash.Write(row) // A hash takes all that it is given.
 			}
 			if seen++; seen%sweepStep == 0 {

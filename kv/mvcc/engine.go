@@ -6,7 +6,7 @@
 // the ranges' own state.
 //
 // Invariants:
-//   - 1: the cache holds only the newest version of a key, once Commit has returned.
+//   - 1: the caches hold only the newest version of a key, once Commit has returned.
 //   - 2: a crash loses a suffix of the batches since the last Flush, never part of one.
 //     Pebble's own log is off, because the Raft log replays them.
 package mvcc
@@ -46,6 +46,7 @@ type Engine struct {
 	staging string // the folder for tables that are being received
 	staged  atomic.Uint64
 	cache   *cache
+	pages   pages
 	gaps    gaps
 	damage  damage
 	journal journal
@@ -60,7 +61,8 @@ func Open(config Config) (*Engine, error) {
 	if err := checkCondemned(config); err != nil {
 		return nil, err
 	}
-	e := &Engine{config: config, staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 8)}
+	e := &Engine{config: config, staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 16)}
+	e.pages.budget = int(config.Memory / 4)
 	options := &pebble.Options{
 		FS:                          config.FS,
 		Logger:                      logger{config.Logger, config.Fatal},
@@ -69,7 +71,7 @@ func Open(config Config) (*Engine, error) {
 		KeySchema:                   cockroachkvs.KeySchema.Name,
 		KeySchemas:                  sstable.MakeKeySchemas(&cockroachkvs.KeySchema),
 		DisableWAL:                  true,
-		CacheSize:                   config.Memory * 3 / 8,
+		CacheSize:                   config.Memory * 5 / 16,
 		MemTableSize:                uint64(min(max(config.Memory/16, 1<<20), 32<<20)),
 		MemTableStopWritesThreshold: 4,
 		L0CompactionThreshold:       8, // Each flush spans nearly all keys, so compacting it rewrites all of the next level.

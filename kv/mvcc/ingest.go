@@ -92,10 +92,38 @@ func (e *Engine) Ingest(tables Tables, replaced []wire.Item) error {
 	if err := e.db.Ingest(context.Background(), paths); err != nil {
 		return err
 	}
+	for _, table := range tables {
+		span, err := e.spanOf(table)
+		if err != nil {
+			return err
+		}
+		e.pages.forget(span)
+	}
 	commit := e.cache.forgetAbsences()
 	for i := range replaced {
 		e.cache.drop(replaced[i].Key, commit)
 	}
 	e.gaps.reset()
 	return nil
+}
+
+// spanOf returns the least span that holds the keys of a table.
+func (e *Engine) spanOf(table []byte) (span wire.Span, err error) {
+	reader, err := sstable.NewMemReader(table, e.options.MakeReaderOptions())
+	if err != nil {
+		return span, err
+	}
+	iter, err := reader.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles)
+	if err != nil {
+		return span, errors.Join(err, reader.Close())
+	}
+	if first := iter.First(); first != nil {
+		key, _ := splitKey(first.K.UserKey)
+		span.Start = bytes.Clone(key)
+	}
+	if last := iter.Last(); last != nil {
+		key, _ := splitKey(last.K.UserKey)
+		span.End = wire.PointSpan(key).End
+	}
+	return span, errors.Join(iter.Error(), iter.Close(), reader.Close())
 }

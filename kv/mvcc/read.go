@@ -36,6 +36,9 @@ func (r *Reader) Close() error {
 func (r *Reader) Get(key []byte, at clock.Timestamp) (value wire.Value, err error) {
 	value, cached := r.engine.cache.get(key)
 	if !cached {
+		value, cached = r.fromPage(key)
+	}
+	if !cached {
 		if value, err = r.seek(key, 0); err != nil {
 			return value, err
 		}
@@ -49,6 +52,15 @@ func (r *Reader) Get(key []byte, at clock.Timestamp) (value wire.Value, err erro
 		return r.seek(key, at)
 	}
 	return value, nil
+}
+
+func (r *Reader) fromPage(key []byte) (wire.Value, bool) {
+	seen := r.engine.cache.commits.Load()
+	value, known := r.engine.pages.get(key)
+	if value.Found && !r.scattered {
+		r.engine.cache.fill(key, value, seen)
+	}
+	return value, known
 }
 
 // readAheadKeys is about one block of small rows.
@@ -100,8 +112,8 @@ func (r *Reader) Changed(guard wire.Guard, at clock.Timestamp) (bool, error) {
 		return value.Version > guard.Since, err
 	}
 	changed := false
-	_, err := r.engine.visit(guard.Span, []wire.Span{guard.Span}, at, min(at, guard.Since), false, func(_ []byte, version clock.Timestamp, _ []byte) bool {
-		changed = version > guard.Since
+	_, err := r.engine.visit(guard.Span, []wire.Span{guard.Span}, at, min(at, guard.Since), false, func(_ []byte, value wire.Value, _ bool) bool {
+		changed = value.Version > guard.Since
 		return !changed
 	})
 	return changed, err

@@ -72,7 +72,7 @@ func (e *Engine) Import(r *bufio.Reader, spans []wire.Span, cleared ...wire.Span
 		return err
 	}
 	paths = nil
-	e.forgetReads()
+	e.forgetReads(slices.Concat(spans, cleared))
 	return nil
 }
 
