@@ -32,6 +32,7 @@ type Config struct {
 	Store   *kv.Store
 	Clock   *clock.Clock
 	Logger  *slog.Logger
+	Memory  int64 // the node's, of which a load takes a share
 	// CommitStep, if set, is called at each step of a commit on several ranges.
 	CommitStep func(Step)
 	// StageAt is the size, in bytes, from which a transaction stages its buffer (T8). Zero means the default.

@@ -3,26 +3,35 @@ package txn
 import (
 	"bytes"
 	"context"
-	"slices"
+	"errors"
 	"sort"
-	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
-// loadBatch makes table files of a useful size, which still hold up a range's other writes only briefly.
-const loadBatch = 8 << 20
+const (
+	// loadBatch makes table files of a useful size, which still hold up a range's other writes only briefly.
+	loadBatch = 4 << 20
+	// loadsAtOnce lets a leader build one table while the last is replicated.
+	loadsAtOnce = 2
+	// A run takes runShare of the node's memory, within these bounds. Each run overlaps
+	// the others, so fewer leave less to compaction. Keys that come in order need only the least.
+	runShare, minRun, maxRun = 32, loadsAtOnce * loadBatch, 64 << 20
+)
 
-// A Loader fills storage that nobody else can see (T9). It sends one batch while it gathers the next.
+// A Loader fills storage that nobody else can see (T9). It sorts and sends one run while it gathers the next.
 type Loader struct {
 	db      *DB
-	arena   arena
-	items   []wire.Item
-	size    int
-	batches Timestamp
-	sending chan error
-	// A gentle loader has begun at started, and last rested until rested.
-	started, rested time.Time
+	run     run
+	runs    Timestamp
+	sending chan sent
+}
+
+type sent struct {
+	spare run
+	err   error
 }
 
 // Load returns a loader, for keys in any order, in spans that nothing has written to before.
@@ -30,39 +39,19 @@ type Loader struct {
 // makes it reachable with an ordinary write, and never uses the spans again if that is undone.
 func (t *Txn) Load() *Loader { return &Loader{db: t.db} }
 
-// A gentle loader sends small batches, one at a time. After its first sprint it rests for as long as it works.
-const gentleBatch, sprint = 96 << 10, time.Second
-
-// LoadGently is Load for storage that is filled while its ranges and nodes serve others, whom it must not hold up.
-func (t *Txn) LoadGently() *Loader { return &Loader{db: t.db, started: time.Now(), rested: time.Now()} }
-
-func (l *Loader) rest(ctx context.Context) error {
-	if err := l.Finish(ctx); err != nil {
-		return err
-	}
-	if time.Since(l.started) > sprint {
-		time.Sleep(min(time.Since(l.rested), sprint))
-	}
-	l.rested = time.Now()
-	return nil
-}
-
 // Add loads a pair. Add or Finish returns a *DuplicateError if a key is given twice.
 func (l *Loader) Add(ctx context.Context, key, value []byte) error {
 	return l.add(ctx, key, value, wire.Unchanged)
 }
 
-// AddDistinct is Add for a key that cannot be given twice. Looking for one in random order costs a seek in every earlier batch.
+// AddDistinct is Add for a key that cannot be given twice. Looking for one in random order costs a seek in every earlier run.
 func (l *Loader) AddDistinct(ctx context.Context, key, value []byte) error {
 	return l.add(ctx, key, value, wire.Blind)
 }
 
 func (l *Loader) add(ctx context.Context, key, value []byte, check wire.Check) error {
-	const perItem = 32
-	l.items = append(l.items, wire.Item{Key: l.arena.copy(key), Value: l.arena.copy(value), Change: wire.Put, Check: check})
-	if l.size += perItem + len(key) + len(value); l.size >= gentleBatch && !l.started.IsZero() {
-		return l.rest(ctx)
-	} else if l.size < loadBatch {
+	l.run.add(key, value, check)
+	if size := l.run.size(); size < minRun || l.run.shuffled && size < int(min(l.db.config.Memory/runShare, maxRun)) {
 		return nil
 	}
 	return l.flush(ctx)
@@ -73,42 +62,56 @@ func (l *Loader) Finish(ctx context.Context) error {
 	if err := l.flush(ctx); err != nil {
 		return err
 	}
-	return l.wait(ctx)
+	_, err := l.wait(ctx)
+	l.run = run{}
+	return err
 }
 
-func (l *Loader) wait(ctx context.Context) error {
+func (l *Loader) wait(ctx context.Context) (spare run, err error) {
 	if l.sending == nil {
-		return nil
+		return run{}, nil
 	}
 	select {
-	case err := <-l.sending:
+	case last := <-l.sending:
 		l.sending = nil
-		return err
+		return last.spare, last.err
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return run{}, context.Cause(ctx)
 	}
 }
 
 func (l *Loader) flush(ctx context.Context) error {
-	items := l.items
-	if len(items) == 0 {
+	full := l.run
+	if len(full.pairs) == 0 {
 		return nil
 	}
-	l.items, l.size = make([]wire.Item, 0, len(items)), 0
-	slices.SortFunc(items, compareItems)
-	for i := 1; i < len(items); i++ {
-		if bytes.Equal(items[i-1].Key, items[i].Key) {
-			return &DuplicateError{items[i].Key}
-		}
-	}
-	if err := l.wait(ctx); err != nil {
+	spare, err := l.wait(ctx)
+	if err != nil {
 		return err
 	}
-	l.batches++
-	sending, batch := make(chan error, 1), l.batches
-	l.sending = sending
-	go func() { sending <- l.db.load(items, batch) }()
+	l.runs++
+	sending, number := make(chan sent, 1), l.runs
+	l.run, l.sending = spare, sending
+	go func() {
+		err := l.db.loadRun(&full, number)
+		sending <- sent{run{data: full.data[:0], pairs: full.pairs[:0]}, err}
+	}()
 	return nil
+}
+
+func (db *DB) loadRun(r *run, number Timestamp) error {
+	if duplicate := r.sort(); duplicate != nil {
+		return &DuplicateError{bytes.Clone(duplicate)}
+	}
+	batches, ctx := errgroup.WithContext(db.ctx)
+	batches.SetLimit(loadsAtOnce)
+	for items := range r.batches(loadBatch) {
+		if ctx.Err() != nil {
+			return errors.Join(batches.Wait(), context.Cause(db.ctx))
+		}
+		batches.Go(func() error { return db.load(items, number) })
+	}
+	return batches.Wait()
 }
 
 func compareItems(a, b wire.Item) int { return bytes.Compare(a.Key, b.Key) }
@@ -129,7 +132,7 @@ func (db *DB) load(items []wire.Item, batch Timestamp) error {
 			return err
 		}
 		if len(op.Duplicate) > 0 {
-			return &DuplicateError{op.Duplicate}
+			return &DuplicateError{bytes.Clone(op.Duplicate)}
 		}
 		items = items[op.Served:]
 	}

@@ -43,7 +43,8 @@ func OpenStorage(ctx context.Context, config Config) (*Storage, error) {
 		return nil, errors.Join(err, cluster.Close())
 	}
 	s := &Storage{cluster, store, txn.Open(txn.Config{
-		Cluster: cluster, Store: store, Clock: c, Logger: config.Logger, CommitStep: config.CommitStep, StageAt: config.StageAt,
+		Cluster: cluster, Store: store, Clock: c, Logger: config.Logger, Memory: config.Memory,
+		CommitStep: config.CommitStep, StageAt: config.StageAt,
 	})}
 	if err := cluster.Start(store.Host(), s.DB.BeforeServing); err != nil {
 		return nil, errors.Join(err, s.Close())

@@ -10,7 +10,7 @@ import (
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
-// load needs no locks and no intent: one loader fills the storage, a batch at a time (T9).
+// load needs no locks and no intent: one loader fills the storage, and the batches that it sends together share no key (T9).
 // It waits out earlier leases, whose holders would serve the storage without the batch.
 func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 	if err := r.pace(ctx); err != nil {

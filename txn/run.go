@@ -1,0 +1,97 @@
+package txn
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"iter"
+	"slices"
+	"unsafe"
+
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// A run holds pairs that are to be sorted, with no pointers for the collector to follow.
+type run struct {
+	data     []byte
+	pairs    []runPair
+	shuffled bool // the keys have not all risen
+}
+
+type runPair struct {
+	word                     uint64 // the part of the key that is being sorted by
+	offset, keyLen, valueLen uint32
+	check                    wire.Check
+}
+
+const runPairSize = int(unsafe.Sizeof(runPair{}))
+
+func (r *run) size() int { return len(r.data) + runPairSize*len(r.pairs) }
+
+func (r *run) key(p runPair) []byte { return r.data[p.offset:][:p.keyLen:p.keyLen] }
+
+func (r *run) add(key, value []byte, check wire.Check) {
+	if n := len(r.pairs); !r.shuffled && n > 0 {
+		r.shuffled = bytes.Compare(r.key(r.pairs[n-1]), key) >= 0
+	}
+	r.pairs = append(doubled(r.pairs, 1), runPair{0, uint32(len(r.data)), uint32(len(key)), uint32(len(value)), check})
+	r.data = append(append(doubled(r.data, len(key)+len(value)), key...), value...)
+}
+
+// doubled makes room for n more. append alone would copy a large slice five times over.
+func doubled[T byte | runPair](s []T, n int) []T {
+	if n <= cap(s)-len(s) {
+		return s
+	}
+	return slices.Grow(s, max(n, len(s)))
+}
+
+// sort returns a key that is there twice, or nil.
+func (r *run) sort() (duplicate []byte) {
+	if !r.shuffled {
+		return nil
+	}
+	return r.sortFrom(r.pairs, 0)
+}
+
+// sortFrom sorts pairs whose keys agree before depth. It goes by seven bytes at a time and their count,
+// held beside each pair, which is several times quicker than fetching two keys for each comparison.
+func (r *run) sortFrom(pairs []runPair, depth int) (duplicate []byte) {
+	const step = 7
+	for i := range pairs {
+		var word [8]byte
+		word[step] = byte(copy(word[:step], r.key(pairs[i])[depth:]))
+		pairs[i].word = binary.BigEndian.Uint64(word[:])
+	}
+	slices.SortFunc(pairs, func(a, b runPair) int { return cmp.Compare(a.word, b.word) })
+	for n := 0; len(pairs) > 0 && duplicate == nil; pairs = pairs[n:] {
+		for n = 1; n < len(pairs) && pairs[n].word == pairs[0].word; {
+			n++
+		}
+		if n > 1 && byte(pairs[0].word) < step {
+			return r.key(pairs[0])
+		} else if n > 1 {
+			duplicate = r.sortFrom(pairs[:n], depth+step)
+		}
+	}
+	return duplicate
+}
+
+// batches yields the pairs in order, in even parts that are not much over limit bytes.
+func (r *run) batches(limit int) iter.Seq[[]wire.Item] {
+	return func(yield func([]wire.Item) bool) {
+		count := max(1, (r.size()+limit/2)/limit)
+		for pairs := r.pairs; len(pairs) > 0; {
+			items := make([]wire.Item, 0, len(r.pairs)/count+1)
+			for size := 0; len(pairs) > 0 && size <= r.size()/count; pairs = pairs[1:] {
+				p := pairs[0]
+				value := r.data[p.offset+p.keyLen:][:p.valueLen:p.valueLen]
+				items = append(items, wire.Item{Key: r.key(p), Value: value, Change: wire.Put, Check: p.check})
+				size += runPairSize + int(p.keyLen+p.valueLen)
+			}
+			if !yield(items) {
+				return
+			}
+		}
+	}
+}

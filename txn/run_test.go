@@ -1,0 +1,45 @@
+package txn
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+func TestARunSortsKeysAndFindsDuplicates(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	for range 2000 {
+		var r run
+		var want, got [][]byte
+		for range 1 + random.IntN(20) {
+			// Zeros are what pads a short key's word.
+			key := make([]byte, 1+random.IntN(24))
+			for range random.IntN(3) {
+				key[random.IntN(len(key))] = byte(random.IntN(8))
+			}
+			r.add(key, slices.Concat(key, key), wire.Blind)
+			want = append(want, key)
+		}
+		slices.SortFunc(want, bytes.Compare)
+		duplicate := r.sort()
+		if i, _ := slices.BinarySearchFunc(want, duplicate, bytes.Compare); duplicate != nil {
+			if i+1 == len(want) || !bytes.Equal(want[i+1], duplicate) {
+				t.Fatalf("%x is not twice in %x", duplicate, want)
+			}
+			continue
+		}
+		for items := range r.batches(200) {
+			for _, item := range items {
+				if got = append(got, item.Key); !bytes.Equal(item.Value, slices.Concat(item.Key, item.Key)) {
+					t.Fatalf("%x has the value %x", item.Key, item.Value)
+				}
+			}
+		}
+		if !slices.EqualFunc(got, slices.CompactFunc(want, bytes.Equal), bytes.Equal) {
+			t.Fatalf("got %x, want %x", got, want)
+		}
+	}
+}
