@@ -220,12 +220,7 @@ func (c *conn) authenticate(ctx context.Context, user string, binding scram.Chan
 	proof, err := conversation.Step(string(reply.rest))
 	valid := err == nil && conversation.Valid()
 	user = strings.Clone(types.CutName(user))
-	wait, given := c.server.logins.delay(suspectOf(c.socket.RemoteAddr(), user), valid, time.Now())
-	if !given {
-		c.server.failedLogins.Add(1)
-		c.server.config.Logger.Warn("refused a login after too many failures", "user", user, "client", c.socket.RemoteAddr())
-		return pgerr.New(pgerr.InvalidAuthorizationSpecification, `too many failed logins for user "%s" from this address`, user).WithHint("Try again in a few seconds.")
-	}
+	wait := c.server.logins.delay(suspectOf(c.socket.RemoteAddr(), user), valid, time.Now())
 	select {
 	case <-time.After(wait):
 	case <-ctx.Done():

@@ -10,8 +10,9 @@ import (
 const (
 	// The pause between verdicts doubles with each failure, from the first to the longest.
 	firstPause, longestPause = 50 * time.Millisecond, 2 * time.Second
-	// An attempt that would wait longer than longestQueue gets no verdict.
-	longestQueue = 10 * time.Second
+	// No verdict is withheld for longer than longestWait, which is less than clients wait for a connection.
+	// Behind a proxy the guesser and the role's real clients share an address, and those must still get in.
+	longestWait = 5 * time.Second
 	// forgiveAfter is how long failures are remembered, and maxSuspects of how many.
 	forgiveAfter = 10 * time.Minute
 	maxSuspects  = 10000
@@ -42,22 +43,18 @@ func suspectOf(address net.Addr, user string) suspect {
 	return suspect{network, user}
 }
 
-// delay records an attempt, and returns how long to withhold its verdict, or false to give none.
-func (t *throttle) delay(who suspect, succeeded bool, now time.Time) (time.Duration, bool) {
+// delay records an attempt, and returns how long to withhold its verdict.
+func (t *throttle) delay(who suspect, succeeded bool, now time.Time) time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	f := t.suspects[who]
 	if now.Sub(f.next) > forgiveAfter {
 		f = failures{}
 	}
-	queue := max(0, f.next.Sub(now))
-	if queue > longestQueue {
-		return 0, false
-	}
-	wait := queue + f.pause
+	wait := min(max(0, f.next.Sub(now))+f.pause, longestWait)
 	if succeeded {
 		delete(t.suspects, who)
-		return wait, true
+		return wait
 	}
 	for other := range t.suspects {
 		if len(t.suspects) < maxSuspects {
@@ -66,5 +63,5 @@ func (t *throttle) delay(who suspect, succeeded bool, now time.Time) (time.Durat
 		delete(t.suspects, other)
 	}
 	t.suspects[who] = failures{min(max(firstPause, 2*f.pause), longestPause), now.Add(wait)}
-	return wait, true
+	return wait
 }

@@ -10,26 +10,24 @@ import (
 func TestGuessesAreSpacedOut(t *testing.T) {
 	from := func(ip, user string) suspect { return suspectOf(&net.TCPAddr{IP: net.ParseIP(ip), Port: 1}, user) }
 	logins, now := throttle{suspects: map[suspect]failures{}}, time.Now()
-	verdicts := 0
+	early := 0
 	for i := range 1000 {
-		if _, given := logins.delay(from(fmt.Sprintf("2001:db8::%x", i), "ann"), false, now); given {
-			verdicts++
+		if logins.delay(from(fmt.Sprintf("2001:db8::%x", i), "ann"), false, now) < longestWait {
+			early++
 		}
 	}
-	if verdicts > 12 {
-		t.Errorf("1,000 guesses at once got %d verdicts", verdicts)
+	if early > 8 {
+		t.Errorf("1,000 guesses at once got %d early verdicts", early)
 	}
 	guesser := from("2001:db8::1", "ann")
-	if _, given := logins.delay(guesser, true, now); given {
-		t.Error("a right guess jumped the queue")
-	}
 	for _, other := range []suspect{from("192.0.2.1", "ann"), from("2001:db8::1", "bob")} {
-		if wait, given := logins.delay(other, true, now); wait != 0 || !given {
+		if wait := logins.delay(other, true, now); wait != 0 {
 			t.Errorf("%v waits %v", other, wait)
 		}
 	}
-	for _, want := range []time.Duration{longestPause, 0} {
-		if wait, _ := logins.delay(guesser, true, now.Add(time.Minute)); wait != want {
+	// The right password neither jumps the queue nor is shut out by it.
+	for _, want := range []time.Duration{longestWait, 0} {
+		if wait := logins.delay(guesser, true, now); wait != want {
 			t.Errorf("the right password waits %v, want %v", wait, want)
 		}
 	}
