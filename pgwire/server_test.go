@@ -2,6 +2,7 @@ package pgwire_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/sql/sqltest"
@@ -214,4 +216,33 @@ func TestAPanicEndsOnlyItsStatement(t *testing.T) {
 	}
 	sqltest.Connect(t, url).Want("UPDATE t SET n = n + 10 RETURNING n", "11")
 	conn.Want("COMMIT; TABLE t", "11")
+}
+
+// The end of the input may arrive together with the last request, and then causes no event of its own.
+func TestHalfClosedClientIsAnsweredAndLetGo(t *testing.T) {
+	url := sqltest.Start(t)
+	watcher, client := sqltest.Connect(t, url), sqltest.Connect(t, url)
+	watcher.Run("SELECT pg_advisory_lock(1)")
+	socket := client.PgConn().Conn().(*net.TCPConn)
+	send := func(sql string) {
+		request, err := (&pgproto3.Query{String: sql}).Encode(nil)
+		if err == nil {
+			_, err = socket.Write(request)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	send("SELECT pg_advisory_lock(1)")
+	for watcher.Run("SELECT count(*) FROM pg_locks WHERE NOT granted") == "0" {
+		time.Sleep(time.Millisecond)
+	}
+	send("SELECT 'last answer'")
+	if err := errors.Join(socket.CloseWrite(), socket.SetReadDeadline(time.Now().Add(time.Minute))); err != nil {
+		t.Fatal(err)
+	}
+	watcher.Run("SELECT pg_sleep(0.02), pg_advisory_unlock(1)")
+	if answers, err := io.ReadAll(socket); err != nil || !strings.Contains(string(answers), "last answer") {
+		t.Errorf("got %q, %v", answers, err)
+	}
 }

@@ -7,6 +7,8 @@ import (
 	"net"
 	"syscall"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // A duplex keeps its callbacks and their arguments, so that a call allocates nothing.
@@ -39,9 +41,9 @@ func Duplex(conn net.Conn) net.Conn {
 	return d
 }
 
-func transfer(call, fd uintptr, p []byte, flags uintptr) (int, syscall.Errno) {
+func transfer(call, fd uintptr, p unsafe.Pointer, size int, flags uintptr) (int, syscall.Errno) {
 	for {
-		n, _, errno := syscall.RawSyscall6(call, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
+		n, _, errno := syscall.RawSyscall6(call, fd, uintptr(p), uintptr(size), flags, 0, 0)
 		if errno != syscall.EINTR {
 			return int(n), errno
 		}
@@ -60,7 +62,11 @@ func (d *duplex) Read(p []byte) (int, error) {
 }
 
 func (d *duplex) receiveSome(fd uintptr) (done bool) {
-	switch n, errno := transfer(syscall.SYS_RECVFROM, fd, d.target, 0); {
+	return d.noteReceived(transfer(syscall.SYS_RECVFROM, fd, unsafe.Pointer(&d.target[0]), len(d.target), 0))
+}
+
+func (d *duplex) noteReceived(n int, errno syscall.Errno) (done bool) {
+	switch {
 	case errno == syscall.EAGAIN:
 		return false
 	case errno != 0:
@@ -83,7 +89,7 @@ func (d *duplex) Write(p []byte) (int, error) {
 
 func (d *duplex) sendSome(fd uintptr) (done bool) {
 	for len(d.unsent) > 0 {
-		n, errno := transfer(syscall.SYS_SENDTO, fd, d.unsent, syscall.MSG_NOSIGNAL)
+		n, errno := transfer(syscall.SYS_SENDTO, fd, unsafe.Pointer(&d.unsent[0]), len(d.unsent), syscall.MSG_NOSIGNAL)
 		if errno == syscall.EAGAIN {
 			return false
 		}
@@ -105,9 +111,17 @@ type answerer struct {
 	*duplex
 	next func() (int, error, bool)
 	stop func()
-	// answered is set by a write. A close that came with the last input causes no event of its
-	// own, so it is safe to wait without reading only after a write, which a closed peer refuses.
+	// answered is set by a write. A reset that came with the last input causes no event of its
+	// own, so it is safe to wait without reading only after a write, which would have failed.
 	answered bool
+
+	message unix.Msghdr
+	vector  unix.Iovec
+	// queue is where TCP_INQ says how much is left to read. The end of the input counts as a byte.
+	queue struct {
+		unix.Cmsghdr
+		left int32
+	}
 }
 
 // Answering returns conn for one goroutine, which reads, writes and closes it in turn.
@@ -116,7 +130,12 @@ func Answering(conn net.Conn) net.Conn {
 	if !ok {
 		return conn
 	}
+	var refused error
+	if err := d.raw.Control(func(fd uintptr) { refused = unix.SetsockoptInt(int(fd), unix.SOL_TCP, unix.TCP_INQ, 1) }); err != nil || refused != nil {
+		return d
+	}
 	a := &answerer{duplex: d}
+	a.message = unix.Msghdr{Iov: &a.vector, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&a.queue))}
 	a.next, a.stop = iter.Pull2(a.reads)
 	return a
 }
@@ -126,10 +145,13 @@ func (a *answerer) reads(yield func(int, error) bool) {
 	for wanted := true; wanted; {
 		err := a.raw.Read(func(fd uintptr) (done bool) {
 			for wanted {
-				if a.answered = false; !a.receiveSome(fd) {
+				a.answered, a.vector.Base, a.queue.left = false, &a.target[0], 1
+				a.vector.SetLen(len(a.target))
+				a.message.SetControllen(int(unsafe.Sizeof(a.queue)))
+				if !a.noteReceived(transfer(syscall.SYS_RECVMSG, fd, unsafe.Pointer(&a.message), 0, 0)) {
 					return false
 				}
-				drained := a.readError == nil && a.received < len(a.target)
+				drained := a.readError == nil && a.queue.left == 0
 				if wanted = yield(a.received, a.readError); wanted && drained && a.answered {
 					return false
 				}
