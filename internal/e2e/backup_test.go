@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -79,10 +78,7 @@ func TestSalvageNamesWhatHasNoReplicaLeft(t *testing.T) {
 		holder = query(t, c.Nodes[0], "SELECT replicas[1] FROM spandrel.ranges WHERE tables = '{single}' AND cardinality(replicas || read_replicas) = 1")
 		return holder != "" && query(t, c.Nodes[0], "SELECT sum(replicas) = 2 * (SELECT count(*) FROM spandrel.ranges) - 1 FROM spandrel.nodes") == "t"
 	})
-	for _, n := range c.Nodes {
-		must(t, n.Signal(syscall.SIGTERM))
-		must(t, n.Wait(bounded(t)))
-	}
+	stop(t, c.Nodes...)
 	other := c.Nodes[map[string]int{"1": 1, "2": 0}[holder]]
 	whole, part := filepath.Join(t.TempDir(), "whole"), filepath.Join(t.TempDir(), "part")
 	refuses(t, spandrel(t, "salvage", other.Dir, part), `parts of table "single":`)

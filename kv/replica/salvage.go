@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/kv/wire"
+	"github.com/spandreldb/spandrel/raftgroup"
 )
 
 // What follows is for copies of replicas whose cluster has lost its majority for good. They run in no group.
@@ -17,6 +18,35 @@ func Compare(a, b *Replica) int {
 
 // LeaseExpiry returns the end of the last lease, which was renewed for as long as the range was in use.
 func (r *Replica) LeaseExpiry() clock.Timestamp { return r.current().Lease.Expiry }
+
+// A Remnant is a replica whose log is applied to its end, although that end may never have been committed.
+type Remnant struct {
+	*Replica
+	// Complete is a time before which it has every prepare and commit that its range acknowledged.
+	// The other replicas may have gone on without it at any time since, even if the range looks idle.
+	Complete clock.Timestamp
+}
+
+// NewRemnant takes a replica that has applied only what was committed.
+func NewRemnant(r *Replica) *Remnant { return &Remnant{r, r.LeaseExpiry().Add(-leaseTerm)} }
+
+// Apply implements raftgroup.StateMachine. A deposed leader may log a lease at any time. But it logs no other until
+// that one is committed, and stamps only under one that is, which its successor waits out (R1).
+// Going back by a lease's term leads to when it was asked for, and allows for commands that overtook others.
+func (m *Remnant) Apply(at raftgroup.Position, commands [][]byte) {
+	for _, encoded := range commands {
+		var cmd command
+		m.check(cmd.decode(encoded))
+		switch {
+		case cmd.under != m.state.Lease.Number:
+		case cmd.kind == kindLease:
+			m.Complete = max(m.Complete, m.state.Lease.Expiry.Add(-leaseTerm))
+		case cmd.kind == kindCommit || cmd.kind == kindPrepare:
+			m.Complete = max(m.Complete, cmd.stamp.Add(-leaseTerm))
+		}
+	}
+	m.Replica.Apply(at, commands)
+}
 
 // A Doubt is a prepare whose outcome is not logged.
 type Doubt struct {

@@ -5,6 +5,7 @@
 //   - 1: the folders are not changed, so their cluster can still resume if the other nodes return.
 //   - 2: each key comes from the replica that has seen the most, with its whole log applied.
 //   - 3: a prepared transaction commits only if the survivors prove that it did (T5).
+//   - 4: no key is said to be complete at a later time than its own replica proves.
 package salvage
 
 import (
@@ -23,7 +24,7 @@ import (
 // A piece is some keys, and the replica to take them from, which is nil if none is left.
 type piece struct {
 	span    wire.Span
-	replica *replica.Replica
+	replica *replica.Remnant
 	engine  *mvcc.Engine
 }
 
@@ -34,8 +35,8 @@ type Remains struct {
 	Horizon, LastActive clock.Timestamp
 	// Lost holds the spans of which no replica is left. They read as empty.
 	Lost []wire.Span
-	// InDoubt has the earliest stamp of each transaction that is left out as its outcome is not known.
-	InDoubt map[wire.Attempt]clock.Timestamp
+	// InDoubt has the transactions that are left out as their outcome is not known.
+	InDoubt map[wire.Attempt]bool
 
 	survivors []*survivor
 	pieces    []piece // in order, and covering all keys
@@ -43,7 +44,7 @@ type Remains struct {
 
 // Open reads the folders of nodes of one cluster. The caller must Close the result.
 func Open(dirs []string) (*Remains, error) {
-	r := &Remains{InDoubt: map[wire.Attempt]clock.Timestamp{}}
+	r := &Remains{InDoubt: map[wire.Attempt]bool{}}
 	if err := r.open(dirs); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
@@ -82,7 +83,7 @@ func (r *Remains) choose(copies []piece) {
 	}
 	for _, c := range copies {
 		for i := r.find(c.span.Start); i < len(r.pieces) && c.span.Overlaps(r.pieces[i].span); i++ {
-			if p := &r.pieces[i]; p.replica == nil || replica.Compare(c.replica, p.replica) > 0 {
+			if p := &r.pieces[i]; p.replica == nil || replica.Compare(c.replica.Replica, p.replica.Replica) > 0 {
 				p.replica, p.engine = c.replica, c.engine
 			}
 		}
@@ -106,13 +107,13 @@ func (r *Remains) settle() error {
 		}
 		for _, doubt := range p.replica.Doubts() {
 			commitAt, known, err := r.verdict(doubt)
-			switch earliest := r.InDoubt[doubt.Attempt]; {
+			switch {
 			case err != nil:
 				return err
 			case commitAt != 0:
 				p.replica.Commit(doubt, commitAt)
-			case !known && (earliest == 0 || doubt.Stamp < earliest):
-				r.InDoubt[doubt.Attempt] = doubt.Stamp
+			case !known:
+				r.InDoubt[doubt.Attempt], p.replica.Complete = true, min(p.replica.Complete, doubt.Stamp-1)
 			}
 		}
 	}
@@ -137,6 +138,20 @@ func (r *Remains) verdict(doubt replica.Doubt) (commitAt clock.Timestamp, known 
 		return 0, false, nil
 	}
 	return commitAt, true, nil
+}
+
+// Complete returns a time before which every commit to span that was acknowledged is there, apart from what is Lost.
+func (r *Remains) Complete(span wire.Span) clock.Timestamp {
+	complete := r.LastActive
+	for _, p := range r.pieces[r.find(span.Start):] {
+		if !p.span.Overlaps(span) {
+			break
+		}
+		if p.replica != nil {
+			complete = min(complete, p.replica.Complete)
+		}
+	}
+	return complete
 }
 
 // History serves op.

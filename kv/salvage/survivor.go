@@ -29,11 +29,11 @@ type survivor struct {
 	scratch  string
 	release  func() error
 	engine   *mvcc.Engine
-	replicas map[raftgroup.GroupID]*replica.Replica
+	replicas map[raftgroup.GroupID]*replica.Remnant
 }
 
 func openSurvivor(dir string) (s *survivor, err error) {
-	s = &survivor{scratch: filepath.Join(dir, scratchFolder), replicas: map[raftgroup.GroupID]*replica.Replica{}}
+	s = &survivor{scratch: filepath.Join(dir, scratchFolder), replicas: map[raftgroup.GroupID]*replica.Remnant{}}
 	if s.cluster, s.release, err = system.Claim(dir); err != nil {
 		return nil, err
 	}
@@ -96,23 +96,33 @@ func (s *survivor) replay() (err error) {
 		return err
 	}
 	env := &replica.Env{
-		Clock: clock.New(nil), Engine: s.engine, Fatal: fail,
-		Merged: func(_, _ *replica.Replica) {}, Check: func(*replica.Replica, replica.Check) {},
+		Clock: clock.New(nil), Engine: s.engine, Fatal: fail, Check: func(*replica.Replica, replica.Check) {},
 	}
-	queue, err := replica.OpenAll(env)
+	stored, err := replica.OpenAll(env)
 	if err != nil {
 		return err
 	}
-	for _, r := range queue {
-		s.replicas[r.ID()] = r
+	var queue []*replica.Remnant
+	add := func(r *replica.Remnant) { s.replicas[r.ID()], queue = r, append(queue, r) }
+	for _, r := range stored {
+		add(replica.NewRemnant(r))
 	}
 	config := raftgroup.Config{Dir: filepath.Join(s.scratch, kv.LogFolder), FS: vfs.Default, Clock: env.Clock, Logger: logger, Fatal: fail}
 	return raftgroup.Replay(config, func(replay func(raftgroup.GroupID, raftgroup.StateMachine)) {
-		env.Split = func(_, right *replica.Replica, _ bool) { s.replicas[right.ID()], queue = right, append(queue, right) }
+		env.Split = func(left, right *replica.Replica, _ bool) {
+			add(&replica.Remnant{Replica: right, Complete: s.replicas[left.ID()].Complete})
+		}
 		// A range is merged away only once its state is durable here, so it needs no more of its log.
 		env.Retire = func(id raftgroup.GroupID) *replica.Replica {
-			defer delete(s.replicas, id)
-			return s.replicas[id]
+			if r := s.replicas[id]; r != nil {
+				return r.Replica
+			}
+			return nil
+		}
+		env.Merged = func(left, right *replica.Replica) {
+			merged := s.replicas[left.ID()]
+			merged.Complete = min(merged.Complete, s.replicas[right.ID()].Complete)
+			delete(s.replicas, right.ID())
 		}
 		for i := 0; i < len(queue); i++ {
 			if r := queue[i]; s.replicas[r.ID()] == r {
