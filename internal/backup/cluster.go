@@ -63,7 +63,7 @@ func (c Cluster) Read(ctx context.Context, op *wire.History) error {
 	if err != nil {
 		return err
 	}
-	return wire.DecodeReply(answer, op)
+	return physical.DecodePage(answer, op)
 }
 
 // tooOld reports whether the versions that a read needed have been collected.

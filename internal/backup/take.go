@@ -141,14 +141,21 @@ func (m *Manifest) writeFiles(ctx context.Context, source Source, store Store, r
 	group.SetLimit(1 + transfers)
 	var files []*File
 	var pending []byte
+	spare := make(chan []byte, 1+transfers) // Clearing and collecting new buffers would cost as much as compressing.
 	flush := func() {
 		records, file, path := pending, new(File), m.path(len(files))
-		files, pending = append(files, file), make([]byte, 0, fileSize)
+		files = append(files, file)
 		group.Go(func() error {
 			data := compressor.EncodeAll(records, nil)
 			*file = File{int64(len(data)), int64(len(records)), checksum(data)}
+			spare <- records[:0]
 			return store.Put(ctx, path, data)
 		})
+		select {
+		case pending = <-spare:
+		default:
+			pending = make([]byte, 0, fileSize)
+		}
 	}
 	group.Go(func() error {
 		var done int64

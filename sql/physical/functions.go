@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -80,7 +81,22 @@ func read(ctx context.Context, v *catalog.View, args []types.Value) ([]byte, err
 	if err := v.Txn().History(ctx, history); err != nil {
 		return nil, err
 	}
-	return wire.EncodeReply(nil, history, nil), nil
+	// The rest of the reply follows the records, which are then not copied.
+	records := history.Records
+	history.Records = nil
+	return binary.BigEndian.AppendUint32(wire.EncodeReply(records, history, nil), uint32(len(records))), nil
+}
+
+// DecodePage reads the result of backup_read into op.
+func DecodePage(page []byte, op *wire.History) error {
+	end := len(page) - 4
+	if end < 0 || int64(binary.BigEndian.Uint32(page[end:])) > int64(end) {
+		return codec.ErrCorrupt
+	}
+	size := binary.BigEndian.Uint32(page[end:])
+	err := wire.DecodeReply(page[size:end], op)
+	op.Records = page[:size]
+	return err
 }
 
 // adopt carries on the counters among records, and returns the descriptors.
