@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -104,6 +105,9 @@ func (e *evaluation) compile(data []byte) error {
 	b := &builder{functions: functions()}
 	s := eval.Scope{Run: &eval.Run{Call: &builtin.Context{Env: types.NewEnv(), Interrupted: e.overdue}, Number: 1}}
 	for i, col := range e.columns {
+		if col.place < 0 || col.place > math.MaxUint16 { // A stored row counts its columns in two bytes.
+			return codec.ErrCorrupt
+		}
 		if more := col.place + 1 - len(e.stored); more > 0 {
 			e.stored, s.Layout = append(e.stored, make([]*catalog.Column, more)...), append(s.Layout, make([]*tree.Column, more)...)
 		}
