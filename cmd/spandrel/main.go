@@ -21,7 +21,7 @@ func main() {
 	}
 	root.AddCommand(
 		startCommand(), demoCommand(), sqlCommand(), nodesCommand(), backupCommand(), restoreCommand(), salvageCommand(),
-		benchCommand(), workloadCommand(), jepsenCommand(), faultNodeCommand(), versionCommand(),
+		importCommand(), benchCommand(), workloadCommand(), jepsenCommand(), faultNodeCommand(), versionCommand(),
 	)
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "spandrel:", err)

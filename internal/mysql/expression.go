@@ -1,0 +1,126 @@
+package mysql
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/opcode"
+)
+
+// Only what means the same in both dialects is translated. Division, for one, does not.
+var (
+	arithmetic = map[opcode.Op]string{opcode.Plus: "+", opcode.Minus: "-", opcode.Mul: "*"}
+	conditions = map[opcode.Op]string{
+		opcode.LogicAnd: "AND", opcode.LogicOr: "OR", opcode.NullEQ: "IS NOT DISTINCT FROM",
+		opcode.EQ: "=", opcode.NE: "<>", opcode.LT: "<", opcode.LE: "<=", opcode.GT: ">", opcode.GE: ">=",
+	}
+	functions = map[string]string{
+		"abs": "abs", "coalesce": "coalesce", "ifnull": "coalesce", "char_length": "char_length", "character_length": "char_length",
+		"lower": "lower", "lcase": "lower", "upper": "upper", "ucase": "upper", "uuid": "gen_random_uuid",
+	}
+	clocks = map[string]string{
+		"current_timestamp": "CURRENT_TIMESTAMP", "now": "CURRENT_TIMESTAMP", "localtimestamp": "CURRENT_TIMESTAMP",
+		"curdate": "CURRENT_DATE", "current_date": "CURRENT_DATE", "utc_timestamp": "(now() AT TIME ZONE 'UTC')",
+	}
+	numeric = []family{integers, decimals, floats}
+)
+
+// translate returns an expression over the table's columns in PostgreSQL's SQL, if it can. The server checks the types.
+func (t *table) translate(e ast.ExprNode) (sql string, ok bool) {
+	x := translator{table: t}
+	sql = x.expr(e, nil)
+	return sql, !x.failed
+}
+
+type translator struct {
+	table  *table
+	failed bool
+}
+
+func not(negated bool) string {
+	if negated {
+		return " NOT"
+	}
+	return ""
+}
+
+// expr fails on a column that is not of one of the families, if any are given: MySQL would convert it in its own way.
+func (x *translator) expr(e ast.ExprNode, families []family) string {
+	switch e := e.(type) {
+	case *ast.ParenthesesExpr:
+		return x.expr(e.Expr, families)
+	case *ast.ColumnNameExpr:
+		return x.column(e.Name.Name.L, families)
+	case ast.ValueExpr:
+		switch value := e.GetValue().(type) {
+		case nil:
+			return "NULL"
+		case string:
+			return quoteText(value)
+		case int64, uint64, decimal:
+			return fmt.Sprint(value)
+		}
+	case *ast.UnaryOperationExpr:
+		if e.Op == opcode.Minus {
+			return "(- " + x.expr(e.V, numeric) + ")"
+		} else if e.Op == opcode.Not || e.Op == opcode.Not2 {
+			return "(NOT " + x.expr(e.V, nil) + ")"
+		}
+	case *ast.BinaryOperationExpr:
+		if op := arithmetic[e.Op]; op != "" {
+			return "(" + x.expr(e.L, numeric) + " " + op + " " + x.expr(e.R, numeric) + ")"
+		} else if op := conditions[e.Op]; op != "" {
+			return "(" + x.expr(e.L, nil) + " " + op + " " + x.expr(e.R, nil) + ")"
+		}
+	case *ast.IsNullExpr:
+		return "(" + x.expr(e.Expr, nil) + " IS" + not(e.Not) + " NULL)"
+	case *ast.BetweenExpr:
+		return "(" + x.expr(e.Expr, nil) + not(e.Not) + " BETWEEN " + x.expr(e.Left, nil) + " AND " + x.expr(e.Right, nil) + ")"
+	case *ast.PatternInExpr:
+		x.failed = x.failed || e.Sel != nil
+		return "(" + x.expr(e.Expr, nil) + not(e.Not) + " IN (" + x.list(e.List, nil, ", ") + "))"
+	case *ast.PatternLikeOrIlikeExpr:
+		x.failed = x.failed || e.Escape != '\\'
+		return "(" + x.expr(e.Expr, nil) + not(e.Not) + " LIKE " + x.expr(e.Pattern, nil) + ")"
+	case *ast.FuncCallExpr:
+		switch name := e.FnName.L; {
+		case clocks[name] != "":
+			return clocks[name]
+		case name == "concat": // PostgreSQL's skips NULL.
+			return "(" + x.list(e.Args, []family{texts, integers}, "::text || ") + "::text)"
+		case name == "json_valid":
+			return "(" + x.list(e.Args, []family{texts}, ", ") + " IS JSON)"
+		case functions[name] != "":
+			return functions[name] + "(" + x.list(e.Args, families, ", ") + ")"
+		}
+	}
+	x.failed = true
+	return ""
+}
+
+func (x *translator) list(all []ast.ExprNode, families []family, between string) string {
+	texts := make([]string, len(all))
+	for i, e := range all {
+		texts[i] = x.expr(e, families)
+	}
+	return strings.Join(texts, between)
+}
+
+func (x *translator) column(name string, families []family) string {
+	c := x.table.column(name)
+	switch {
+	case c == nil || c.family == blobs:
+		x.failed = true
+	case families == nil:
+	case !slices.Contains(families, c.family) || c.padded:
+		x.failed = true
+	// MySQL computes in the widest types.
+	case c.family == integers:
+		return quoteName(name) + "::bigint"
+	case c.family == floats:
+		return quoteName(name) + "::float8"
+	}
+	return quoteName(name)
+}
