@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -107,8 +108,12 @@ func (s *Store) splitHot(r *replica.Replica, hot int) {
 	if hot%hotRounds != 1 || len(s.config.Cluster.Members()) < 2 {
 		return
 	}
-	if key := place.Cut(r.Sample(true)); key != nil && hot > 1 {
-		s.split(r, key, "load")
+	key := place.Cut(r.Sample(true))
+	if key == nil || hot == 1 {
+		return
+	}
+	if head, err := s.env.Engine.Head(key); err == nil && bytes.Compare(head, r.Span().Start) > 0 {
+		s.split(r, head, "load")
 	}
 }
 

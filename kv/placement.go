@@ -128,6 +128,9 @@ func (p *placer) step() (settled bool, err error) {
 	if len(changes) > 0 || !tile(ranges, wire.Everything) {
 		return false, errors.Join(systemErr, zoneErr, work.Wait())
 	}
+	for i := 1; i < len(ranges) && p.zones != nil; i++ {
+		places[i].Kept = places[i].Kept || !zoneAt(*p.zones, ranges[i-1].Span.Start).Span.Contains(ranges[i].Span.Start)
+	}
 	merges := place.Merges(p.nodes, places, p.config.Cluster.Setting(system.RangeMaxSize), changesPerTurn*atOnce)
 	for _, i := range merges {
 		work.Go(func() error {

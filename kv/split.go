@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -34,15 +35,29 @@ func (s *Store) splitLarge() func() {
 			case len(cuts) == 0:
 				whole[r.ID()] = size
 			default:
-				offCentre := func(c mvcc.Cut) int64 { return max(c.Before, size-c.Before) }
-				middle := slices.MinFunc(cuts, func(a, b mvcc.Cut) int { return cmp.Compare(offCentre(a), offCentre(b)) })
-				s.split(r, middle.Key, "size")
+				var key []byte
+				if key, err = s.chooseCut(cuts, size); err == nil {
+					s.split(r, key, "size")
+				}
 			}
 			if err != nil {
 				s.config.Logger.Debug("could not measure a range; will try again", "range", r.ID(), "error", err)
 			}
 		})
 	}
+}
+
+// chooseCut returns the key nearest the middle of a range that parts no family, unless one fills it.
+func (s *Store) chooseCut(cuts []mvcc.Cut, size int64) ([]byte, error) {
+	first := cuts[0].Key
+	offCentre := func(c mvcc.Cut) int64 { return max(c.Before, size-c.Before) }
+	slices.SortStableFunc(cuts, func(a, b mvcc.Cut) int { return cmp.Compare(offCentre(a), offCentre(b)) })
+	for _, c := range cuts {
+		if head, err := s.env.Engine.Head(c.Key); err != nil || bytes.Compare(head, first) >= 0 {
+			return head, err
+		}
+	}
+	return cuts[0].Key, nil
 }
 
 func (s *Store) split(r *replica.Replica, key []byte, reason string) {

@@ -10,7 +10,7 @@ import (
 	"github.com/spandreldb/spandrel/kv/wire"
 )
 
-// A Zone is a span with a rule of its own.
+// A Zone is a span with ranges and a rule of its own.
 type Zone struct {
 	Span wire.Span
 	Rule place.Rule

@@ -105,6 +105,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	e.usage = usage.NewRecorder(e.ctx, db)
 	db.OnSignal(e.receive)
 	e.sweeping.Go(e.sweep)
+	e.sweeping.Go(e.reap)
 	return e, nil
 }
 

@@ -55,7 +55,7 @@ func (it *Iterator) takeAhead(ctx context.Context) bool {
 			return false
 		}
 		model := *op
-		model.Limit, model.Pairs = maxPage, nil
+		model.Limit, model.Pairs = it.page, nil
 		it.ahead = &readAhead{client: client, model: model, replies: make(chan reply, mostLanes), room: it.budget}
 	}
 	// A scan that has moved up asks for its last page again.

@@ -33,6 +33,8 @@ type ScanOptions struct {
 	View    ScanView
 	// Hint is how many pairs the caller expects to need; zero if unknown. Later batches grow.
 	Hint int
+	// Page, unless it is zero, bounds the pairs of a batch, for a scan that is one of many open at once.
+	Page int
 	// Fragment, if set, is for the evaluators of the ranges, which may then leave out pairs and cut values.
 	// The transaction's own writes never go through them.
 	Fragment []byte
@@ -58,6 +60,7 @@ type Iterator struct {
 	op     wire.Scan // the last page
 	ahead  *readAhead
 	budget int // ScanOptions.Ahead
+	page   int // the most pairs to ask for
 	merged []Pair
 }
 
@@ -73,10 +76,10 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	case !t.wroteIn(span):
 		it.op.Fragment, it.writes = opts.Fragment, 0
 	}
-	if opts.Hint > 0 {
-		it.op.Limit = min(opts.Hint, maxPage)
+	if it.page = min(cmp.Or(opts.Page, maxPage), maxPage); opts.Hint > 0 {
+		it.op.Limit = min(opts.Hint, it.page)
 	} else if opts.Ahead > 0 {
-		it.op.Limit = maxPage
+		it.op.Limit = it.page
 	}
 	if opts.View == AtSnapshot && t.options.Isolation == ReadCommitted {
 		it.at = cmp.Or(t.earlierSnapshot(), t.snapshot)
@@ -139,7 +142,7 @@ func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
 		it.left, it.parts = narrow(beyond(it.left, op), it.parts)
 		// A page that a fragment left short does not show that the caller needs more than it said.
 		if op.Fragment == nil || len(op.Pairs) >= op.Limit {
-			op.Limit = min(4*op.Limit, maxPage)
+			op.Limit = min(4*op.Limit, it.page)
 		}
 		if len(pairs) > 0 {
 			return pairs, nil

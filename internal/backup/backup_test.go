@@ -373,3 +373,21 @@ func TestWhatNeedsATemporaryObjectIsLeftOut(t *testing.T) {
 	backUp(t, url, store)
 	sqltest.Connect(t, restored(t, store, time.Time{})).Want("SELECT n, to_regproc('first_n') IS NULL FROM kept", "1|t")
 }
+
+func TestLayoutsComeBack(t *testing.T) {
+	url, store := sqltest.Start(t), folder(t.TempDir())
+	conn := sqltest.Connect(t, url)
+	conn.Run(`CREATE TABLE parent (id int PRIMARY KEY) WITH (hash_shards = 3); INSERT INTO parent SELECT generate_series(1, 50);
+		CREATE TABLE child (id int, n int UNIQUE, until timestamptz) WITH (interleave_in = parent, expire_at = until);
+		INSERT INTO child SELECT id, id FROM parent`)
+	backUp(t, url, store)
+	conn.Run("ALTER TABLE child ADD PRIMARY KEY (id, n)")
+	backUp(t, url, store)
+	conn.Run("UPDATE child SET until = now() WHERE id > 40")
+	backUp(t, url, store)
+
+	conn = sqltest.Connect(t, restored(t, store, time.Time{}))
+	conn.Want("SELECT reloptions FROM pg_class WHERE relname IN ('parent', 'child') ORDER BY relname", "{interleave_in=parent,expire_at=until}\n{hash_shards=3}")
+	conn.Want("SELECT count(*), (SELECT id FROM child WHERE n = 7) FROM parent JOIN child USING (id)", "40|7")
+	conn.Want("TRUNCATE child; SELECT count(*), (SELECT id FROM parent WHERE id = 7) FROM parent", "50|7")
+}

@@ -114,7 +114,7 @@ func Run(ctx context.Context, c Config, out, progress io.Writer) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	ours, err := newServer("Spandrel", c.SpandrelURL, c.SpandrelPassword, c)
+	ours, err := newServer(spandrel, c.SpandrelURL, c.SpandrelPassword, c)
 	if err != nil {
 		return err
 	}

@@ -35,25 +35,30 @@ var scripts = map[string]struct {
 	run    func(*server, context.Context, Row) (sample, error)
 	bulk   bool // it is one statement, and counts rows
 }{
-	"tpcb-like":       {pgbenchTables, (*server).runPgbench, false},
-	"select-only":     {pgbenchTables, (*server).runPgbench, false},
-	"simple-update":   {pgbenchTables, (*server).runPgbench, false},
-	"oltp_read_write": {sysbenchTables, (*server).runSysbench, false},
-	"oltp_insert":     {sysbenchTables, (*server).runSysbench, false},
-	"tpcc":            {tpccTables, (*server).runTPCC, false},
-	"load":            {nil, (*server).runLoad, true},
-	"copy":            {nil, (*server).runCopy, true},
-	"create-index":    {updatedTable, (*server).runCreateIndex, true},
-	"aggregate":       {updatedTable, (*server).runAggregate, true},
+	"tpcb-like":          {pgbenchTables, (*server).runPgbench, false},
+	"select-only":        {pgbenchTables, (*server).runPgbench, false},
+	"simple-update":      {pgbenchTables, (*server).runPgbench, false},
+	"oltp_read_write":    {sysbenchTables, (*server).runSysbench, false},
+	"oltp_insert":        {sysbenchTables, (*server).runSysbench, false},
+	"tpcc":               {tpccTables, (*server).runTPCC, false},
+	"orders":             {plainOrderTables, plainOrders.run, false},
+	"orders-interleaved": {interleavedOrderTables, interleavedOrders.run, false},
+	"load":               {nil, (*server).runLoad, true},
+	"copy":               {nil, (*server).runCopy, true},
+	"create-index":       {updatedTable, (*server).runCreateIndex, true},
+	"aggregate":          {updatedTable, (*server).runAggregate, true},
 }
 
 // Scripts lists what can be compared.
 func Scripts() []string { return slices.Sorted(maps.Keys(scripts)) }
 
 func (s *server) runPgbench(ctx context.Context, row Row) (sample, error) {
-	result, latencies, err := s.pgbench.Sample(ctx,
-		"--builtin", row.Script, "--protocol", row.Mode, "--time", strconv.Itoa(int(s.Duration.Seconds())),
-		"--client", strconv.Itoa(row.Clients), "--jobs", strconv.Itoa(min(row.Clients, runtime.NumCPU())))
+	return s.samplePgbench(ctx, row, "--builtin", row.Script, "--protocol", row.Mode)
+}
+
+func (s *server) samplePgbench(ctx context.Context, row Row, args ...string) (sample, error) {
+	result, latencies, err := s.pgbench.Sample(ctx, append(args, "--time", strconv.Itoa(int(s.Duration.Seconds())),
+		"--client", strconv.Itoa(row.Clients), "--jobs", strconv.Itoa(min(row.Clients, runtime.NumCPU())))...)
 	if err == nil && result.Failed > 0 {
 		err = fmt.Errorf("%d transactions failed", result.Failed)
 	}

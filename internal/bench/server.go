@@ -16,6 +16,9 @@ import (
 // accountsPerScale is pgbench's.
 const accountsPerScale = 100_000
 
+// spandrel is the name of the server that has ranges.
+const spandrel = "Spandrel"
+
 // A server is one side of a comparison.
 type server struct {
 	Config
@@ -51,9 +54,15 @@ func (s *server) scatter(ctx context.Context, ranges int) error {
 	if ranges == 1 {
 		return nil
 	}
-	return s.exec(ctx,
-		fmt.Sprintf("SELECT spandrel.split_at('pgbench_accounts', n * %d) FROM generate_series(1, %d) n", s.Scale*accountsPerScale/ranges, ranges-1),
-		"SELECT spandrel.scatter('pgbench_accounts')")
+	return s.exec(ctx, scattering("pgbench_accounts", s.Scale*accountsPerScale, ranges)...)
+}
+
+// scattering returns the statements that cut a table with so many keys into ranges, and spread those.
+func scattering(table string, keys, ranges int) []string {
+	return []string{
+		fmt.Sprintf("SELECT spandrel.split_at('%s', n * %d) FROM generate_series(1, %d) n", table, keys/ranges, ranges-1),
+		fmt.Sprintf("SELECT spandrel.scatter('%s')", table),
+	}
 }
 
 func (s *server) connected(ctx context.Context, use func(*pgx.Conn) error) error {

@@ -2,6 +2,8 @@ package mvcc
 
 import (
 	"bytes"
+	"errors"
+	"math"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -104,4 +106,19 @@ func (e *Engine) Measure(span wire.Span, step int64) (size int64, cuts []Cut, er
 		return nil
 	})
 	return size, cuts, err
+}
+
+// Head returns the first key of the family that key is in, or else key. A family is a key
+// that has a value, and all that extend it by a zero byte and more. They are used together.
+func (e *Engine) Head(key []byte) ([]byte, error) {
+	reader := Reader{engine: e, scattered: true}
+	for i, b := range key {
+		if b != 0 {
+			continue
+		}
+		if value, err := reader.Get(key[:i], math.MaxInt64); err != nil || value.Found {
+			return key[:i], errors.Join(err, reader.Close())
+		}
+	}
+	return key, reader.Close()
 }

@@ -64,7 +64,17 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 	case s.locking && !r.Virtual:
 		b.fail(n.Location, pgerr.WrongObjectType, "cannot lock rows in %s %q", r.Noun(), r.Name)
 	}
-	return filter(scan, b.policies(access, scan.Columns, selectPolicy, false)), it
+	return filter(b.unexpired(scan), b.policies(access, scan.Columns, selectPolicy, false)), it
+}
+
+// unexpired leaves out the rows of a scan whose expire_at has come.
+func (b *binder) unexpired(scan *tree.Scan) tree.Rel {
+	if scan.Table.ExpireAt == 0 || b.Notes != nil {
+		return scan
+	}
+	at := scan.Columns[scan.Table.ExpireAt-1]
+	later := b.predicate(">", at.Ref(), b.builtin("pg_expiry_time", nowhere), nowhere)
+	return filter(scan, []*tree.Expr{tree.Test(tree.Or, nullTest(at.Ref(), true), later)})
 }
 
 // tableSample keeps each row by chance, whichever the method: rows are not stored in pages.

@@ -144,7 +144,7 @@ func (t *target) levels() []*target {
 func (t *target) rows(command byte) (tree.Rel, *item) {
 	var rel tree.Rel
 	if t.scan != nil {
-		rel, t.key, t.scan.Alias = t.scan, t.keyOf(t.scan), t.alias.GetAliasname()
+		rel, t.key, t.scan.Alias = t.unexpired(t.scan), t.keyOf(t.scan), t.alias.GetAliasname()
 	} else {
 		// A view's rows have no keys, but MERGE tells by the key whether there is a row.
 		key := t.out.Column("key", types.Bytea, types.NoTypmod)

@@ -69,6 +69,9 @@ func (c cloner) allocate(ctx context.Context, v *View, object Object) (err error
 		return nil
 	}
 	for _, id := range r.StorageIDs() {
+		if c.storage[id] != 0 {
+			continue // Interleaved tables share it.
+		}
 		if c.storage[id], err = v.NewStorage(ctx); err != nil {
 			return err
 		}

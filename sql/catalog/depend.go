@@ -92,6 +92,10 @@ func (d *dependencies) addRelation(r *Relation) {
 		d.addColumns(by, true, r.OID, x.Include...)
 		d.addExpr(by, r.OID, x.Predicate)
 		d.add(by, true, Ref{OID: x.Parent})
+		if x.Layout != nil && x.Layout.Within != 0 {
+			d.add(by, false, Ref{OID: x.Layout.Within})
+			d.add(Ref{OID: r.IndexConstraint(x.OID).OID}, false, Ref{OID: x.Layout.Within})
+		}
 	}
 	for _, c := range r.Constraints {
 		by := Ref{OID: c.OID}
@@ -115,6 +119,7 @@ func (d *dependencies) addRelation(r *Relation) {
 		d.addExpr(Ref{OID: p.OID}, 0, p.WithCheck)
 	}
 	d.addExpr(self, 0, r.Query)
+	d.add(self, false, Ref{OID: r.InterleaveIn})
 	if r.Sequence != nil {
 		d.add(self, true, r.Sequence.OwnedBy)
 	}

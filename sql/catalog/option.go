@@ -7,8 +7,10 @@ import (
 )
 
 // Option returns the value of a storage parameter in lower case, or "".
-func (r *Relation) Option(name string) string {
-	for _, o := range r.Options {
+func (r *Relation) Option(name string) string { return option(r.Options, name) }
+
+func option(options []string, name string) string {
+	for _, o := range options {
 		if value, ok := strings.CutPrefix(o, name+"="); ok {
 			return strings.ToLower(value)
 		}

@@ -65,12 +65,18 @@ func (z *zoner) current(ctx context.Context) (*[]txn.Zone, error) {
 }
 
 func (s *Snapshot) zones() (zones []txn.Zone) {
-	rules, most := map[StorageID]txn.Rule{}, txn.Rule{}
+	rules, shards, most := map[StorageID]txn.Rule{}, map[StorageID]int{}, txn.Rule{}
 	s.entries.Scan(func(e slot) bool {
 		if r, ok := e.object.(*Relation); ok && r.OID == e.oid && !r.Virtual {
-			rule := r.Placement()
+			rule := s.Root(r).Placement()
 			for _, id := range r.StorageIDs() {
 				rules[id] = rule
+			}
+			if r.Persistence != Temporary {
+				for _, x := range r.Indexes {
+					shards[x.Storage] = max(shards[x.Storage], x.Shards())
+				}
+				shards[r.Storage] = max(shards[r.Storage], r.Shards())
 			}
 			if rule.Replicas > most.Voters() {
 				most.Replicas = rule.Replicas
@@ -86,6 +92,8 @@ func (s *Snapshot) zones() (zones []txn.Zone) {
 	for _, id := range slices.Sorted(maps.Keys(rules)) {
 		rule, span, last := rules[id], id.Span(), len(zones)-1
 		switch {
+		case shards[id] > 0:
+			zones, rule = appendShards(zones, id, shards[id], rule), txn.Rule{}
 		case rule == txn.Rule{}:
 		case rule == previous:
 			zones[last].Span.End = span.End
@@ -98,4 +106,14 @@ func (s *Snapshot) zones() (zones []txn.Zone) {
 		previous = rule
 	}
 	return zones
+}
+
+// appendShards adds a zone for each shard of some storage, which so has ranges of its own from the start.
+func appendShards(zones []txn.Zone, id StorageID, shards int, rule txn.Rule) []txn.Zone {
+	span := id.Span()
+	for shard := 1; shard < shards; shard++ {
+		next := append(id.AppendPrefix(nil), byte(shard))
+		zones, span.Start = append(zones, txn.Zone{Span: txn.Span{Start: span.Start, End: next}, Rule: rule}), next
+	}
+	return append(zones, txn.Zone{Span: span, Rule: rule})
 }

@@ -84,6 +84,12 @@ type Relation struct {
 	Options         []string `json:",omitzero"`
 	ReplicaIdentity byte     `json:",omitzero"` // as pg_class.relreplident; zero for the default
 
+	// InterleaveIn is the table, and ExpireAt the number of the column, that the parameters of those names refer to.
+	InterleaveIn OID `json:",omitzero"`
+	ExpireAt     int `json:",omitzero"`
+	// Tag is zero unless Storage is that of a table which this one is interleaved in.
+	Tag Tag `json:",omitzero"`
+
 	// Query defines a view or a materialized view. Its results are Columns, in order.
 	Query       *Expr `json:",omitzero"`
 	RuleOID     OID   `json:",omitzero"` // of Query, in pg_rewrite
@@ -331,6 +337,8 @@ type Index struct {
 	Invalid bool `json:",omitzero"`
 	// Storage holds the entries. It is zero if there are none to scan.
 	Storage StorageID `json:",omitzero"`
+	// Layout is nil for keys that hold nothing but their values.
+	Layout *Layout `json:",omitzero"`
 	// Parent is the index of the partitioned table that this one serves.
 	Parent          OID      `json:",omitzero"`
 	ReplicaIdentity bool     `json:",omitzero"`

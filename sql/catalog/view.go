@@ -87,10 +87,7 @@ func (v *View) connect(ctx context.Context, database, role string) error {
 		return err
 	}
 	oid := v.Lookup(Databases, 0, database)
-	if err := v.presence.Attend(ctx, presenceIn(oid)); err != nil {
-		return err
-	}
-	if err := v.Refresh(ctx); err != nil {
+	if err := v.attend(ctx, oid); err != nil {
 		return err
 	}
 	d, r := Get[*Database](v.Snapshot, oid), v.RoleNamed(role)
@@ -107,6 +104,27 @@ func (v *View) connect(ctx context.Context, database, role string) error {
 	v.scope, v.session = Scope{database: oid, user: r.OID}, r.OID
 	v.SetSearchPath([]string{"$user", "public"})
 	return v.Check(d, Connect)
+}
+
+func (v *View) attend(ctx context.Context, database OID) error {
+	if err := v.presence.Attend(ctx, presenceIn(database)); err != nil {
+		return err
+	}
+	return v.Refresh(ctx)
+}
+
+// Visit is Connect for work that the node does of its own accord, whether or not the role may log in.
+func (c *Catalog) Visit(ctx context.Context, database, role OID) (*View, error) {
+	v := &View{catalog: c, presence: c.db.NewSession(), scope: Scope{database: database, user: role}, session: role}
+	err := v.attend(ctx, database)
+	if err == nil && v.Database() == nil {
+		err = pgerr.New(pgerr.InvalidCatalogName, "database with OID %d does not exist", database)
+	}
+	if err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
 }
 
 // Close leaves the database.

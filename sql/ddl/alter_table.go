@@ -92,6 +92,8 @@ func formOf(cmd *pg.AlterTableCmd) form {
 		f = form{tables, txn.ShareRowExclusive, passOther, reachRepeated, (*Session).switchTriggers}
 	case cmd.Subtype == pg.AlterTableType_AT_ColumnDefault && cmd.Def == nil:
 		f.pass = passDrop
+	case mentions(cmd, hashShards, interleaveIn, expireAt):
+		f.lock = exclusive
 	case cmd.Subtype != pg.AlterTableType_AT_AddConstraint:
 	case c.Contype == pg.ConstrType_CONSTR_FOREIGN:
 		f.lock = txn.ShareRowExclusive
@@ -240,16 +242,18 @@ var identityActions = []pg.AlterTableType{pg.AlterTableType_AT_AddIdentity, pg.A
 
 func (s *Session) alterIndex(ctx context.Context, oid catalog.OID, cmds []*pg.AlterTableCmd) error {
 	r, _ := s.view.IndexByOID(oid)
-	return update(ctx, s, r, func(r *catalog.Relation) (err error) {
-		x := r.Index(oid)
+	return s.alter(ctx, r, func(t *draft) (err error) {
+		x := t.Index(oid)
 		for _, cmd := range cmds {
 			switch cmd.Subtype {
 			case pg.AlterTableType_AT_SetRelOptions, pg.AlterTableType_AT_ResetRelOptions:
-				x.Options, err = indexParameters[x.Method].alter(x.Options, cmd)
+				if x.Options, err = indexParameters[x.Method].alter(x.Options, cmd); err == nil && mentions(cmd, hashShards) {
+					err = s.reshardIndex(ctx, t, x)
+				}
 			case pg.AlterTableType_AT_SetTableSpace:
 				err = checkTablespace(cmd.Name)
 			case pg.AlterTableType_AT_AttachPartition:
-				err = s.attachIndex(ctx, r, x, cmd.Def.GetPartitionCmd().Name)
+				err = s.attachIndex(ctx, t.Relation, x, cmd.Def.GetPartitionCmd().Name)
 			case pg.AlterTableType_AT_ChangeOwner:
 				s.warn(pgerr.WrongObjectType, "cannot change owner of index %q", x.Name)
 			default:
@@ -324,7 +328,7 @@ func (s *Session) changeTableOwner(ctx context.Context, t *draft, cmd *pg.AlterT
 	return s.outside(ctx, t, func() error { return s.changeOwner(ctx, t.Relation, owner) })
 }
 
-func (s *Session) tuneTable(_ context.Context, t *draft, cmd *pg.AlterTableCmd) (err error) {
+func (s *Session) tuneTable(ctx context.Context, t *draft, cmd *pg.AlterTableCmd) (err error) {
 	switch cmd.Subtype {
 	case pg.AlterTableType_AT_SetTableSpace:
 		return checkTablespace(cmd.Name)
@@ -337,7 +341,10 @@ func (s *Session) tuneTable(_ context.Context, t *draft, cmd *pg.AlterTableCmd) 
 	if t.Options, err = parametersOf(t.Relation).alter(t.Options, cmd); err != nil {
 		return err
 	}
-	return s.checkPlacement(t.Relation, before)
+	if err := s.checkPlacement(t.Relation, before); err != nil {
+		return err
+	}
+	return s.alterLayout(ctx, t, cmd)
 }
 
 func tableIndex(t *draft, name string) (*catalog.Index, error) {

@@ -33,6 +33,12 @@ func (s *Session) store(ctx context.Context, t *draft) error {
 	if err := s.nameNotNulls(ctx, t.Relation); err != nil {
 		return err
 	}
+	if err := s.resolveParameters(ctx, t); err != nil {
+		return err
+	}
+	if err := s.checkLayout(t.Relation); err != nil {
+		return err
+	}
 	if err := s.view.Put(ctx, t.Relation); err != nil {
 		return err
 	}
@@ -300,6 +306,7 @@ func (m mapping) constraint(from *catalog.Constraint) *catalog.Constraint {
 func (m mapping) index(from *catalog.Index) (*catalog.Index, *catalog.Constraint) {
 	x := *from
 	x.OID, x.Name, x.Storage, x.Parent, x.Comment, x.ClusterOn = 0, "", 0, 0, "", false
+	x.Layout = sharded(from, catalog.ShardsIn(from.Options))
 	x.Keys, x.Include, x.Predicate = slices.Clone(x.Keys), m.columns(x.Include), m.expr(x.Predicate)
 	for i, key := range x.Keys {
 		x.Keys[i].Column, x.Keys[i].Expr = m.column(key.Column), m.expr(key.Expr)

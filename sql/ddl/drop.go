@@ -259,11 +259,21 @@ func (s *Session) demolish(ctx context.Context, d *demolition) error {
 	return s.view.Drop(ctx, whole...)
 }
 
-// releaseRelation locks the tables whose writers rely on what is dropped of r.
+// releaseRelation locks the tables whose writers rely on what is dropped of r, and moves away those that share its storage.
 func (s *Session) releaseRelation(ctx context.Context, r *catalog.Relation, d *demolition) error {
-	if d.doomed[catalog.Ref{OID: r.OID}] {
+	doomed := func(r *catalog.Relation) bool { return d.doomed[catalog.Ref{OID: r.OID}] }
+	if r.ExpireAt != 0 && !doomed(r) && d.doomed[catalog.Ref{OID: r.OID, Column: r.ExpireAt}] {
+		return pgerr.New(pgerr.DependentObjectsStillExist, "cannot drop column %q of table %q because %s names it", r.Columns[r.ExpireAt-1].Name, r.Name, expireAt).
+			WithHint("Reset %s first.", expireAt)
+	}
+	if doomed(r) {
 		if err := s.checkIdle(r, "DROP TABLE"); err != nil {
 			return err
+		}
+		if r.Tag != 0 {
+			if err := s.moveFamily(ctx, r, 0, doomed); err != nil {
+				return err
+			}
 		}
 		if r.Partition != nil {
 			if err := s.lockAll(ctx, r.Partition.Of); err != nil {

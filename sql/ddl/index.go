@@ -157,6 +157,7 @@ func (s *Session) defineIndex(ctx context.Context, r *catalog.Relation, n *pg.In
 		}
 		x.Predicate = bound.Store()
 	}
+	x.Layout = sharded(x, catalog.ShardsIn(x.Options))
 	return x, nil
 }
 
@@ -286,7 +287,11 @@ func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (er
 		return nil
 	case clustered && t.empty:
 		x.Storage = t.Storage
-		return nil
+		host, err := s.layOut(ctx, t)
+		if host != nil {
+			t.MoveTo(host.Storage)
+		}
+		return err
 	case clustered:
 		return s.rewrite(ctx, t, t.Columns, nil)
 	case x.Primary:
@@ -295,6 +300,7 @@ func (s *Session) fillIndex(ctx context.Context, t *draft, x *catalog.Index) (er
 		}
 	}
 	x.Invalid = false
+	x.Layout = sharded(x, catalog.ShardsIn(x.Options))
 	if x.Storage, err = s.view.NewStorage(ctx); err != nil || t.empty {
 		return err
 	}

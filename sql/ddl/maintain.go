@@ -81,12 +81,16 @@ func (s *Session) emptyAll(ctx context.Context, tables []*catalog.Relation, rest
 			return err
 		}
 	}
-	for _, r := range tables {
+	for i, r := range tables {
+		// The descriptor must be the one that is replaced, and a trigger may have changed it.
+		if tables[i] = s.view.RelationByOID(r.OID); tables[i] == nil {
+			return catalog.UndefinedRelation(catalog.Name{Name: r.Name})
+		}
 		if err := s.empty(ctx, r, restart); err != nil {
 			return err
 		}
 	}
-	return nil
+	return s.reunite(ctx, tables)
 }
 
 func (s *Session) empty(ctx context.Context, r *catalog.Relation, restart bool) error {
@@ -131,7 +135,7 @@ func (s *Session) storedIn(schemas ...*catalog.Schema) []*catalog.Relation {
 var vacuumOptions = oneOf("analyze", "verbose", "full", "freeze", "disable_page_skipping", "skip_locked", "index_cleanup", "process_main",
 	"process_toast", "truncate", "parallel", "skip_database_stats", "only_database_stats", "buffer_usage_limit")
 
-// vacuum runs VACUUM or ANALYZE. The store collects old versions by itself, so all that is left to do is count rows.
+// vacuum runs VACUUM or ANALYZE. The store collects old versions by itself, so all that is left to do is delete expired rows and count the others.
 func (s *Session) vacuum(ctx context.Context, n *pg.VacuumStmt) (tag string, err error) {
 	tag, analyze := "ANALYZE", !n.IsVacuumcmd
 	if n.IsVacuumcmd {
@@ -168,13 +172,26 @@ func (s *Session) vacuum(ctx context.Context, n *pg.VacuumStmt) (tag string, err
 		switch {
 		case !s.view.ActsAs(s.view.User(), s.view.Database().Owner) && s.maintains(r) != nil:
 			s.warn(pgerr.Warning, "permission denied to vacuum or analyze %q, skipping it", r.Name)
-		case analyze && !r.Virtual && r.Storage != 0:
-			if err := s.analyze(ctx, r); err != nil {
+		case !r.Virtual && r.Storage != 0:
+			if n.IsVacuumcmd && r.ExpireAt != 0 {
+				err = s.purge(ctx, r)
+			}
+			if analyze && err == nil {
+				err = s.analyze(ctx, r)
+			}
+			if err != nil {
 				return "", err
 			}
 		}
 	}
 	return tag, nil
+}
+
+func (s *Session) purge(ctx context.Context, r *catalog.Relation) error {
+	if _, err := s.view.OpenRelation(ctx, r.OID, txn.RowExclusive); err != nil {
+		return err
+	}
+	return s.tables.Purge(ctx, r.OID)
 }
 
 func (s *Session) analyze(ctx context.Context, r *catalog.Relation) error {

@@ -125,6 +125,9 @@ func (s *Session) buildOnline(ctx context.Context, r *catalog.Relation, mode txn
 		}
 	}
 	defer s.view.Maintain(r.Owner)()
+	if err := s.tables.PurgeAside(ctx, r); err != nil {
+		return 0, err
+	}
 	build, err := s.tables.NewBuild(ctx, r, indexes)
 	if err != nil {
 		return 0, err

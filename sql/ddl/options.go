@@ -80,6 +80,10 @@ func oneOf(values ...string) func(string) bool {
 	return func(value string) bool { return slices.Contains(values, strings.ToLower(value)) }
 }
 
+func isName(value string) bool { return value != "" }
+
+var shardCount = wholeBetween(2, catalog.MaxShards)
+
 func isBool(value string) bool {
 	_, ok := types.ParseBool(value)
 	return ok
@@ -94,7 +98,8 @@ var (
 			"vacuum_index_cleanup":        func(value string) bool { return isBool(value) || value == "auto" },
 			"log_autovacuum_min_duration": between(-1, math.MaxInt32),
 
-			"replicas": wholeBetween(1, 9), "read_replicas": wholeBetween(0, 32), "leader_region": func(value string) bool { return value != "" },
+			hashShards: shardCount, interleaveIn: isName, expireAt: isName,
+			"replicas": wholeBetween(1, 9), "read_replicas": wholeBetween(0, 32), "leader_region": isName,
 			"regions": func(value string) bool { return !slices.Contains(catalog.Regions(value), "") },
 		}
 		for _, name := range strings.Fields("vacuum_scale_factor vacuum_insert_scale_factor analyze_scale_factor vacuum_cost_delay") {
@@ -107,8 +112,8 @@ var (
 		return p
 	}()
 	indexParameters = map[string]parameters{
-		"btree":  {"fillfactor": between(10, 100), "deduplicate_items": isBool},
-		"hash":   {"fillfactor": between(10, 100)},
+		"btree":  {"fillfactor": between(10, 100), "deduplicate_items": isBool, hashShards: shardCount},
+		"hash":   {"fillfactor": between(10, 100), hashShards: shardCount},
 		"gist":   {"fillfactor": between(10, 100), "buffering": oneOf("on", "off", "auto")},
 		"spgist": {"fillfactor": between(10, 100)},
 		"gin":    {"fastupdate": isBool, "gin_pending_list_limit": between(64, math.MaxInt32)},
@@ -116,8 +121,6 @@ var (
 	}
 	viewParameters   = parameters{"check_option": oneOf("local", "cascaded"), "security_barrier": isBool, "security_invoker": isBool}
 	columnParameters = parameters{"n_distinct": between(-1, math.MaxFloat64), "n_distinct_inherited": between(-1, math.MaxFloat64)}
-
-	layoutParameters = strings.Fields("interleave_in hash_shards expire_at")
 )
 
 func parametersOf(r *catalog.Relation) parameters {
@@ -142,8 +145,6 @@ func (p parameters) set(current []string, nodes []*pg.Node) ([]string, error) {
 			continue
 		case name == "oids":
 			return nil, pgerr.Unsupported("WITH OIDS")
-		case slices.Contains(layoutParameters, name):
-			return nil, pgerr.Unsupported("the parameter %s", name)
 		case option.Defnamespace != "" && option.Defnamespace != "toast":
 			return nil, pgerr.New(pgerr.InvalidParameterValue, "unrecognized parameter namespace %q", option.Defnamespace)
 		case p == nil:

@@ -70,7 +70,7 @@ func (s *Session) rewrite(ctx context.Context, t *draft, stored []*catalog.Colum
 	s.tables.Meter.Start(table.Rewriting, t.Relation, "")
 	old := *t.Relation
 	old.Columns, old.Indexes = stored, nil
-	if err := s.tables.RenewStorage(ctx, t.Relation); err != nil {
+	if err := s.renew(ctx, t); err != nil {
 		return err
 	}
 	valid, err := s.validator(ctx, t.Relation, t.LiveColumns(), t.Constraints)
@@ -97,9 +97,11 @@ func (s *Session) rewrite(ctx context.Context, t *draft, stored []*catalog.Colum
 	if err != nil {
 		return err
 	}
-	t.Rows, err = loader.Finish(ctx)
+	if t.Rows, err = loader.Finish(ctx); err != nil {
+		return err
+	}
 	t.Analyzed = t.Rows > 0
-	return err
+	return s.gatherChildren(ctx, t)
 }
 
 // recompute rewrites a table with a column set to an expression, and checks the foreign keys that involve it.

@@ -256,7 +256,7 @@ func (s *rangeScan) start() error {
 func (s *rangeScan) aim() error {
 	err := s.choose()
 	for err == nil && s.advance() {
-		s.spans = append(s.spans, s.part.Span(s.Path.Index.Index))
+		s.spans = s.part.AppendSpans(s.spans, s.Path.Index.Index)
 	}
 	return err
 }

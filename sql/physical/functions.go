@@ -138,7 +138,7 @@ func begin(ctx context.Context, v *catalog.View, args []types.Value) ([]byte, er
 	}
 	slices.Sort(all) // Keys then arrive in order, and neighbours stay neighbours.
 	moves := Moves{}
-	for _, id := range all {
+	for _, id := range slices.Compact(all) {
 		if moves[id], err = v.NewStorage(ctx); err != nil {
 			return nil, err
 		}

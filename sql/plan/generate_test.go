@@ -21,6 +21,9 @@ type generator struct {
 
 const tables = 4
 
+// everyColumn stands for *, as a table whose rows expire has one more.
+const everyColumn = "id, a, b, c, s, v, e, n, f, r, d, w, t, p"
+
 // A column is an expression that a statement can use. Any two of a kind can be compared. Only the kinds int and text are computed with.
 type column struct{ name, kind string }
 
@@ -111,6 +114,26 @@ func (g *generator) schema() (data, indexes string) {
 	}
 	data, _ = render(data, false)
 	return data, indexes
+}
+
+// layouts returns statements that shard and interleave the tables, add indexes, and give some tables rows that have expired.
+func (g *generator) layouts(indexes string) (sql string) {
+	shards := func() string { return fmt.Sprintf("(hash_shards = %d)", 2+g.IntN(4)) }
+	for t, option := range []string{g.pick("(fillfactor = 50)", shards()), "(interleave_in = t0)", g.pick("(interleave_in = t0)", "(interleave_in = t1)"), shards()} {
+		sql += fmt.Sprintf("ALTER TABLE t%d SET %s;", t, option)
+	}
+	for _, t := range g.Perm(tables) {
+		sql += fmt.Sprintf("ALTER TABLE t%d ADD PRIMARY KEY (id);", t)
+	}
+	for _, index := range regexp.MustCompile(`(CREATE [^)]*\))([^;]*;)`).FindAllStringSubmatch(indexes, -1) {
+		sql += index[1] + g.pick("", " WITH "+shards()) + index[2]
+	}
+	for _, t := range g.Perm(tables)[:2] {
+		// Their ids are those of rows that are inserted later.
+		sql += fmt.Sprintf(`ALTER TABLE t%d ADD until timestamptz, SET (expire_at = until);
+			INSERT INTO t%[1]d (id, a, b, c, s, until) SELECT n, n, 2, 1, 'a', now() FROM generate_series(-3, 14) n ON CONFLICT DO NOTHING;`, t)
+	}
+	return sql
 }
 
 func (g *generator) column(scope []column, kind string) string {
@@ -317,9 +340,9 @@ func (g *generator) change() string {
 	table := g.table()
 	if g.oneIn(2) {
 		id := g.IntN(14)
-		return fmt.Sprintf("DELETE FROM %s WHERE id = %d RETURNING *; INSERT INTO %[1]s VALUES %[3]s", table, id, g.row(id))
+		return fmt.Sprintf("DELETE FROM %s WHERE id = %d RETURNING "+everyColumn+"; INSERT INTO %[1]s VALUES %[3]s", table, id, g.row(id))
 	}
-	return fmt.Sprintf("UPDATE %s %s SET %s = coalesce(%s + id, id) %% %d, s = %s WHERE id %% 3 = %d AND %s RETURNING *", table, name, g.pick("a", "b", "c"),
+	return fmt.Sprintf("UPDATE %s %s SET %s = coalesce(%s + id, id) %% %d, s = %s WHERE id %% 3 = %d AND %s RETURNING "+everyColumn, table, name, g.pick("a", "b", "c"),
 		g.value(own, "int", 0), g.bySize(6, 400), g.pick(words...), g.IntN(3), g.condition(own, g.bySize(2, 0)))
 }
 

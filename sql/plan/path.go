@@ -226,6 +226,9 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 	} else {
 		a.Cost = requestCost + (seeks-1)*fetchCost + a.read*perRow
 	}
+	if l := index.Layout; l != nil && len(path.Prefix) < l.Hashed {
+		a.Cost += float64(l.Shards-1) * (requestCost + (seeks-1)*fetchCost)
+	}
 	a.ordered = g.order != nil && orient(path, g.order)
 	return a
 }

@@ -82,6 +82,7 @@ func setUp(t *testing.T, g *generator, seed uint64) []*way {
 	add(&way{name: "prepared", extended: true, parameters: true}, near, indexes+upset)
 	add(&way{name: "remote"}, far, "ALTER TABLE t0 ADD PRIMARY KEY (id); ALTER TABLE t1 ADD PRIMARY KEY (id);"+indexes[strings.Index(indexes, "CREATE INDEX ON t1"):]+upset)
 	ways[len(ways)-1].Run(fmt.Sprintf("SELECT spandrel.split_at('t0', %d), spandrel.split_at('t1', %[1]d)", g.bySize(4, 250)))
+	add(&way{name: "laid_out"}, near, g.layouts(indexes)+upset)
 	if *oracle != "" {
 		add(&way{name: "postgres"}, *oracle, "SET jit = off; ANALYZE t0, t1, t2, t3")
 		slices.Reverse(ways)
@@ -107,8 +108,8 @@ func compare(t *testing.T, ways []*way, statement string, ordered bool) (hasRows
 	return want != "", true
 }
 
-// TestRandom checks that no answer depends on indexes, statistics, the plan cache, the choice of plan, where
-// the ranges are, or whether the rows are a transaction's own. One schema in eight has large tables.
+// TestRandom checks that no answer depends on indexes, statistics, the plan cache, the choice of plan, the tables' layouts,
+// where the ranges are, or whether the rows are a transaction's own. One schema in eight has large tables.
 func TestRandom(t *testing.T) {
 	total := 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
@@ -117,8 +118,10 @@ func TestRandom(t *testing.T) {
 			ways, count, nonEmpty := setUp(t, g, seed), *queries/g.bySize(1, 8), 0
 			for done := 0; done < count; {
 				if g.oneIn(g.bySize(20, 5)) {
-					for _, w := range ways[len(ways)-4:] {
-						w.Run([]string{"COMMIT; BEGIN", "COMMIT", "SELECT"}[done%3])
+					for _, w := range ways {
+						if w.name != "postgres" {
+							w.Run([]string{"COMMIT; BEGIN", "COMMIT", "SELECT"}[done%3])
+						}
 					}
 					compare(t, ways, g.change(), false)
 				}

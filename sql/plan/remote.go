@@ -81,7 +81,7 @@ func (p *planner) pushToScan(scan *tree.Scan, conditions []*tree.Expr, aggregate
 	if aggregate != nil && (len(stay) > 0 || secondary || path != nil && path.Single || !p.summarizable(aggregate, own)) {
 		aggregate = nil
 	}
-	if aggregate != nil || len(sent) > 0 || len(scan.Wanted()) < len(scan.Columns) {
+	if aggregate != nil || len(sent) > 0 || len(scan.Wanted()) < len(scan.Columns) || r.Tag != 0 && !secondary {
 		scan.Pushdown = &tree.Pushdown{Conditions: sent, Aggregate: aggregate}
 	}
 }

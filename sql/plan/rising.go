@@ -30,7 +30,7 @@ func firstFreeKey(scan *tree.Scan) *tree.Column {
 		}
 	}
 	if index == nil || place == len(index.Keys) || scan.Table.Virtual || scan.Table.Partitioning != nil ||
-		scan.Path != nil && (scan.Path.Reverse || scan.Path.Searches != nil) {
+		scan.Path == nil && index.Shards() > 0 || scan.Path != nil && (scan.Path.Reverse || scan.Path.Searches != nil) {
 		return nil
 	}
 	key := index.Keys[place]

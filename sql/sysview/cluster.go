@@ -162,15 +162,18 @@ func rangeRows(o *output) {
 	}
 }
 
-// keyText shows a bound of a range as /table/value/value, as far as the user may read it and the key holds its values.
+// keyText shows a bound of a range as /table/#shard/value/value, as far as the user may read it and the key holds its values.
 func (s *Session) keyText(stored []*catalog.Relation, key []byte) types.Value {
 	shown, rest := "", key[min(len(key), catalog.StoragePrefixSize):]
 	for _, r := range stored {
-		for _, x := range append([]*catalog.Index{{Storage: r.Storage}}, r.Indexes...) {
-			if x.Storage == 0 || !bytes.HasPrefix(key, x.Storage.AppendPrefix(nil)) {
+		for _, x := range append([]*catalog.Index{hiddenKey(r)}, r.Indexes...) {
+			if x.Storage == 0 || x.Storage == r.Storage && r.Tag != 0 || !bytes.HasPrefix(key, x.Storage.AppendPrefix(nil)) {
 				continue
 			}
 			shown, rest = "/"+choose(x.Storage == r.Storage, r.Name, x.Name), key[catalog.StoragePrefixSize:]
+			if x.Shards() > 0 && len(rest) > 0 {
+				shown, rest = shown+"/#"+strconv.Itoa(int(rest[0])), rest[1:]
+			}
 			for _, k := range x.Keys {
 				if len(rest) == 0 || !k.Type.KeyHoldsValue(k.Order) || !s.view.IsSuperuser(s.view.User()) {
 					break
@@ -190,6 +193,11 @@ func (s *Session) keyText(stored []*catalog.Relation, key []byte) types.Value {
 		shown += "/" + choose(s.view.IsSuperuser(s.view.User()), hex.EncodeToString(rest), "…")
 	}
 	return optional(shown)
+}
+
+// hiddenKey stands for the order of a table's storage, as far as no primary key gives it.
+func hiddenKey(r *catalog.Relation) *catalog.Index {
+	return &catalog.Index{Name: r.Name, Storage: r.Storage, Layout: &catalog.Layout{Shards: r.Shards()}}
 }
 
 func declareCluster(d declarer) {
@@ -244,7 +252,7 @@ func (s *Session) administered(ctx context.Context, id catalog.OID) (*catalog.In
 	}
 	x := r.Index(id)
 	if owner == id {
-		x = cmp.Or(r.Clustered(), &catalog.Index{Name: r.Name, Storage: r.Storage})
+		x = cmp.Or(r.Clustered(), hiddenKey(r))
 	}
 	if x == nil || x.Storage == 0 || r.Virtual {
 		return nil, pgerr.New(pgerr.WrongObjectType, "%q has no stored rows", r.Name)
@@ -271,5 +279,10 @@ func splitAt(c call) (types.Value, error) {
 			return null, err
 		}
 	}
-	return text(""), c.view.Catalog().DB().SplitAt(c.ctx, table.AppendKey(nil, x, values))
+	for _, span := range (table.Range{Prefix: values}).AppendSpans(nil, x) {
+		if err := c.view.Catalog().DB().SplitAt(c.ctx, span.Start); err != nil {
+			return null, err
+		}
+	}
+	return text(""), nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/bind"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -51,7 +52,9 @@ func (s *Session) size(ctx context.Context, r *catalog.Relation, ids ...catalog.
 				break
 			}
 			for _, p := range batch {
-				pairs, bytes = pairs+1, bytes+int64(len(p.Key)+len(p.Value))
+				if id != r.Storage || table.TagOf(p.Value) == r.Tag {
+					pairs, bytes = pairs+1, bytes+int64(len(p.Key)+len(p.Value))
+				}
 			}
 		}
 		if pairs >= sample {
@@ -101,6 +104,10 @@ func declareInquiries(d declarer) {
 		return boolean(r != nil && num > 0 && num <= len(r.Columns) && c.updatable(c.ctx, r, catalog.OnUpdate, r.Columns[num-1], c.args[2].Bool()))
 	})
 	d.lookup("pg_row_stamp() xid", func(c call) types.Value { return integer(c.tables.Stamp()) })
+	d.function("pg_expiry_time() timestamptz stable", func(c call) (types.Value, error) {
+		at, err := c.tables.ExpiryTime(c.ctx)
+		return integer(at), err
+	})
 	d.lookup("pg_tablespace_location(oid) text", func(call) types.Value { return text("") })
 	d.set("pg_options_to_table(options_array text[]) setof (option_name text, option_value text) stable", func(c call) ([][]types.Value, error) {
 		return each(c.args[0].Array().Elems, func(option types.Value) []types.Value {

@@ -104,6 +104,18 @@ func relationSources() []source {
 	}
 }
 
+// options returns a relation's storage parameters, with the present names of what they refer to.
+func (o *output) options(r *catalog.Relation) []string {
+	options := slices.Clip(r.Options)
+	if r.InterleaveIn != 0 {
+		options = append(options, "interleave_in="+o.names.Relation(r.InterleaveIn))
+	}
+	if r.ExpireAt != 0 {
+		options = append(options, "expire_at="+r.Columns[r.ExpireAt-1].Name)
+	}
+	return options
+}
+
 func classRows(o *output, r *catalog.Relation) {
 	stores := r.Kind == catalog.KindTable || r.Kind == catalog.KindMaterializedView
 	tuples := types.NewFloat(float64(float32(choose(r.Analyzed, r.Rows, -1))))
@@ -121,7 +133,7 @@ func classRows(o *output, r *catalog.Relation) {
 	o.add(oid(r.OID), text(r.Name), oid(r.Parent), oid(r.RowTypeOID), oid(r.Owner), oid(choose(stores, accessMethods["heap"], 0)), integer(r.Storage), tuples,
 		boolean(len(r.Indexes) > 0), integer(r.Persistence), integer(r.Kind), integer(len(r.Columns)), integer(checks), boolean(r.Query != nil), boolean(triggers),
 		boolean(r.Partitioning != nil && len(o.view.Partitions(r.OID)) > 0), boolean(r.RowSecurity), boolean(r.ForceRowSecurity), boolean(!r.Unpopulated),
-		integer(identity), boolean(r.Partition != nil), o.acl(r.ACL), array(r.Options, text), bound)
+		integer(identity), boolean(r.Partition != nil), o.acl(r.ACL), array(o.options(r), text), bound)
 	no := boolean(false)
 	for _, x := range r.Indexes {
 		o.add(oid(x.OID), text(x.Name), oid(r.Parent), oid(0), oid(r.Owner), oid(accessMethods[x.Method]), integer(x.Storage), tuples,
@@ -384,7 +396,7 @@ func dependRows(o *output) {
 				add(d.By, d.On, 'i')
 			case r != nil && r.IndexConstraint(d.On.OID) != nil && d.Auto && r.IndexConstraint(d.On.OID).OID == d.By.OID:
 				add(d.On, d.By, 'i')
-			case r == nil || r.IndexConstraint(d.By.OID) == nil:
+			case r == nil || r.IndexConstraint(d.By.OID) == nil || !d.Auto:
 				add(d.By, d.On, choose(d.Auto, 'a', 'n'))
 			}
 		}

@@ -11,4 +11,5 @@
 //   - 3: a child row claims its parent's key, and whoever removes that key scans for
 //     children under guard. Of two such transactions, at most one commits (T4).
 //   - 4: a direct load writes only to storage that no committed descriptor has (T9).
+//   - 5: a row that has expired keeps its entries until it is deleted. Queries leave it out, and a writer deletes it if it is in the way.
 package table

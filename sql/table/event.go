@@ -88,7 +88,7 @@ func (s *Session) checkUnique(ctx context.Context, events []event) error {
 	reader := NewReader(r, x, nil)
 	for _, e := range events {
 		reader.Seek(s.Txn(), Range{Prefix: e.key}, txn.ScanOptions{View: txn.Guarded, Hint: 2})
-		for count := 0; ; count++ {
+		for count := 0; ; {
 			rowKey, err := reader.Next(ctx, nil)
 			if err != nil {
 				return err
@@ -96,7 +96,12 @@ func (s *Session) checkUnique(ctx context.Context, events []event) error {
 			if rowKey == nil {
 				break
 			}
-			if count > 0 {
+			if evicted, err := s.evictFrom(ctx, r, rowKey); err != nil {
+				return err
+			} else if !evicted {
+				count++
+			}
+			if count > 1 {
 				return s.duplicate(r, x, e.key)
 			}
 		}

@@ -76,7 +76,7 @@ func (s *Session) link(ctx context.Context, fk foreignKey) (*link, error) {
 	for _, key := range l.index.Keys {
 		column := child.Columns[c.Columns[slices.Index(c.References.Columns, key.Column)]-1]
 		var cast Expr
-		if !sameKeys(column.Type, key.Type) {
+		if !SameKeys(column.Type, key.Type) {
 			if cast, err = s.Compile(ctx, child, text.QuoteIdent(column.Name), key.Type.Base(), types.NoTypmod); err != nil {
 				return nil, err
 			}
@@ -98,8 +98,8 @@ func (s *Session) link(ctx context.Context, fk foreignKey) (*link, error) {
 	return l, nil
 }
 
-// sameKeys reports whether the values of two types can stand for each other in keys.
-func sameKeys(a, b *types.Type) bool {
+// SameKeys reports whether the values of two types can stand for each other in keys.
+func SameKeys(a, b *types.Type) bool {
 	both := func(family ...*types.Type) bool {
 		return slices.Contains(family, a.Base()) && slices.Contains(family, b.Base())
 	}
@@ -225,11 +225,11 @@ func (s *Session) checkParents(ctx context.Context, l *link, events []event) err
 			}
 		}
 	}
-	return s.eachChild(ctx, l, missing, func(e *event, _ []byte) error {
+	return s.eachChild(ctx, l, missing, func(e *event, rowKey []byte) error {
 		if e.kind == childWritten {
 			return s.noParent(l, e.key)
 		}
-		return s.stillReferenced(l, e.key, pgerr.ForeignKeyViolation)
+		return s.stillReferenced(ctx, l, e.key, rowKey, pgerr.ForeignKeyViolation)
 	})
 }
 
@@ -246,7 +246,11 @@ func (s *Session) noParent(l *link, key []types.Value) error {
 	return s.withKey(s.childViolation(l), l.child, keys, key, fmt.Sprintf("is not present in table %q", l.parent.Name))
 }
 
-func (s *Session) stillReferenced(l *link, key []types.Value, code pgerr.Code) error {
+// stillReferenced returns the error for a child that has lost its parent, unless it has expired.
+func (s *Session) stillReferenced(ctx context.Context, l *link, key []types.Value, child []byte, code pgerr.Code) error {
+	if evicted, err := s.evictFrom(ctx, l.child, child); evicted || err != nil {
+		return err
+	}
 	name := l.constraint.Name
 	e := s.Violation(l.child, name, code, "update or delete on table %q violates foreign key constraint %q on table %q", l.parent.Name, name, l.child.Name)
 	return s.withKey(e, l.parent, l.index.Keys, key, fmt.Sprintf("is still referenced from table %q", l.child.Name))
@@ -322,7 +326,7 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 	var rowKeys [][]byte
 	err := s.eachChild(ctx, l, events, func(e *event, rowKey []byte) error {
 		if action == catalog.Restrict {
-			return s.stillReferenced(l, e.key, pgerr.RestrictViolation)
+			return s.stillReferenced(ctx, l, e.key, rowKey, pgerr.RestrictViolation)
 		}
 		causes, rowKeys = append(causes, e), append(rowKeys, bytes.Clone(rowKey))
 		return nil
@@ -364,7 +368,9 @@ func (s *Session) applyAction(ctx context.Context, l *link, events []event) erro
 		}
 		// The row may have changed while its lock was awaited.
 		key, err := l.keyOfChild(old)
-		if key != nil && bytes.Equal(bytes.Clone(l.encode(key)), l.encode(e.key)) {
+		if s.expired(l.child, old) {
+			err = w.delete(ctx, rowKeys[i], old)
+		} else if key != nil && bytes.Equal(bytes.Clone(l.encode(key)), l.encode(e.key)) {
 			err = act(e, rowKeys[i], old)
 		}
 		if err != nil {
@@ -420,6 +426,9 @@ func (w *Writer) newAction(ctx context.Context, l *link, action catalog.Action, 
 func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relation, c *catalog.Constraint) error {
 	l, err := s.link(ctx, foreignKey{child: child.OID, constraint: c})
 	if err != nil {
+		return err
+	}
+	if err := s.Purge(ctx, child.OID); err != nil {
 		return err
 	}
 	// The children's keys are taken a part at a time, each of which strikes off those that a scan of the parent finds.

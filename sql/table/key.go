@@ -18,7 +18,9 @@ const MaxKeySize = 64 << 10
 
 // AppendKey appends what the keys of an index begin with if its first columns have these values.
 func AppendKey(dst []byte, x *catalog.Index, values []types.Value) []byte {
-	dst = x.Storage.AppendPrefix(dst)
+	if dst = x.Storage.AppendPrefix(dst); x.Layout != nil {
+		return appendLaidOut(dst, x, values)
+	}
 	for i, v := range values {
 		dst = x.Keys[i].Type.AppendKey(dst, v, x.Keys[i].Order)
 	}
@@ -40,11 +42,28 @@ type Range struct {
 	NotNull   bool
 }
 
-// Span returns the keys of an index that lie in the range.
-func (r Range) Span(x *catalog.Index) txn.Span {
+// AppendSpans appends the keys of an index that lie in the range: one span, or one in each shard that may have any.
+func (r Range) AppendSpans(spans []txn.Span, x *catalog.Index) []txn.Span {
+	span := r.span(x)
+	if x.Layout == nil || len(r.Prefix) >= x.Layout.Hashed {
+		return append(spans, span)
+	}
+	for shard := range x.Layout.Shards {
+		own := txn.Span{Start: slices.Clone(span.Start), End: slices.Clone(span.End)}
+		own.Start[shardAt], own.End[shardAt] = byte(shard), byte(shard)
+		spans = append(spans, own)
+	}
+	return spans
+}
+
+// span is AppendSpans for one shard.
+func (r Range) span(x *catalog.Index) txn.Span {
 	prefix := slices.Clip(AppendKey(nil, x, r.Prefix))
 	first, last := r.Low, r.High
 	if first.Value.IsNull() && last.Value.IsNull() && !r.NotNull {
+		if len(r.Prefix) == 0 && x.Shards() > 0 {
+			return txn.Span{Start: prefix, End: append(prefix, 0xff)}
+		}
 		return txn.PrefixSpan(prefix)
 	}
 	key := x.Keys[len(r.Prefix)]
@@ -190,6 +209,14 @@ func (ix *indexer) entryOf(e *entry, row []types.Value, rowKey []byte) error {
 		e.value = binary.AppendUvarint(append(e.value, formatVersion), uint64(len(suffix)))
 	}
 	return nil
+}
+
+// holder returns the key of the row that a pair of the index is, or leads to.
+func (ix *indexer) holder(key, value []byte) ([]byte, error) {
+	if ix.index.Storage == ix.table.Storage {
+		return slices.Clone(key), nil
+	}
+	return appendRowKey(nil, ix.table.Storage, key, value)
 }
 
 // claims reports whether e's key is the indexed values alone, so that a duplicate would collide with it.

@@ -45,7 +45,7 @@ func (l *Loader) add(ctx context.Context, row []types.Value) (stored []byte, err
 	if err != nil {
 		return nil, err
 	}
-	if stored, err = l.encoder.encode(l.session.stamp, l.table.Columns, row); err != nil {
+	if stored, err = l.encoder.encode(l.session.stamp, l.table, row); err != nil {
 		return nil, err
 	}
 	if err := l.load.Add(ctx, rowKey, stored); err != nil {
@@ -97,10 +97,10 @@ func (l *Loader) Finish(ctx context.Context) (int64, error) {
 func (l *Loader) findDuplicate(ctx context.Context, x *catalog.Index) error {
 	var previous []byte
 	return l.session.eachPair(ctx, x.Storage.Span(), func(p txn.Pair) (err error) {
-		rest, exclusive := p.Key[catalog.StoragePrefixSize:], true
-		for _, k := range x.Keys {
+		rest, exclusive := KeyValues(x, p.Key), true
+		for i := range x.Keys {
 			exclusive = exclusive && (x.NullsNotDistinct || rest[0] != 0x01 && rest[0] != 0xfe)
-			if _, rest, err = k.Type.DecodeKey(rest, k.Order); err != nil {
+			if _, rest, err = DecodeKey(x, i, rest); err != nil {
 				return err
 			}
 		}
@@ -125,9 +125,9 @@ func (l *Loader) explain(err error) error {
 	if l.building {
 		e.Message, predicate = pgerr.New(e.Code, "could not create unique index %q", x.Name).Message, "is duplicated"
 	}
-	values, rest := make([]types.Value, len(x.Keys)), dup.Key[catalog.StoragePrefixSize:]
+	values, rest := make([]types.Value, len(x.Keys)), KeyValues(x, dup.Key)
 	for i, k := range x.Keys {
-		if values[i], rest, err = k.Type.DecodeKey(rest, k.Order); err != nil || !k.Type.KeyHoldsValue(k.Order) {
+		if values[i], rest, err = DecodeKey(x, i, rest); err != nil || !k.Type.KeyHoldsValue(k.Order) {
 			return e
 		}
 	}
@@ -165,6 +165,29 @@ func (s *Session) RenewStorage(ctx context.Context, r *catalog.Relation) (err er
 	return nil
 }
 
+// CopyFamily loads new storage with the rows of some tables that share one, and returns how many each has.
+// Their indexes stay right, as an entry holds a row's key without its prefix.
+func (s *Session) CopyFamily(ctx context.Context, tables []*catalog.Relation, to catalog.StorageID) ([]int64, error) {
+	if err := s.Step(ctx); err != nil {
+		return nil, err
+	}
+	load, key, rows := s.Txn().Load(), to.AppendPrefix(nil), make([]int64, len(tables))
+	err := s.eachPair(ctx, tables[0].Storage.Span(), func(p txn.Pair) error {
+		tag := TagOf(p.Value)
+		i := slices.IndexFunc(tables, func(r *catalog.Relation) bool { return r.Tag == tag })
+		if i < 0 {
+			return nil
+		}
+		rows[i]++
+		key = append(key[:catalog.StoragePrefixSize], p.Key[catalog.StoragePrefixSize:]...)
+		return load.AddDistinct(ctx, key, p.Value)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return rows, load.Finish(ctx)
+}
+
 // directLoadRows is how many rows a Bulk waits for before it considers a direct load. Fewer are not worth a table lock.
 const directLoadRows = 1000
 
@@ -183,7 +206,7 @@ type Bulk struct {
 func (w *Writer) Bulk() *Bulk {
 	r := w.table
 	deferrable := slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool { return x.Deferrable })
-	return &Bulk{writer: w, undecided: r.Storage != 0 && r.Partitioning == nil && len(r.Triggers) == 0 && !deferrable}
+	return &Bulk{writer: w, undecided: r.Storage != 0 && r.Tag == 0 && r.Partitioning == nil && len(r.Triggers) == 0 && !deferrable}
 }
 
 // Insert is Writer.Insert.
@@ -226,6 +249,9 @@ func (b *Bulk) insert(ctx context.Context, row []types.Value) error {
 		return b.writer.insert(ctx, row)
 	}
 	s := b.writer.session
+	if s.expired(b.writer.table, row) {
+		return nil // It could not make way for a duplicate.
+	}
 	stored, err := b.loader.add(ctx, row)
 	if err != nil {
 		return err
@@ -240,7 +266,7 @@ func (b *Bulk) insert(ctx context.Context, row []types.Value) error {
 
 func (b *Bulk) tryDirect(ctx context.Context) error {
 	s, r := b.writer.session, b.writer.table
-	if empty, err := s.IsEmpty(ctx, r, txn.Latest); err != nil || !empty {
+	if empty, err := s.IsEmpty(ctx, r, txn.Latest); err != nil || !empty || len(s.View.Family(r)) > 1 {
 		return err
 	}
 	if err := s.View.Lock(ctx, r.OID, txn.AccessExclusive, txn.NoWait); errors.Is(err, txn.ErrLockUnavailable) {
@@ -248,8 +274,8 @@ func (b *Bulk) tryDirect(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	// Rows may have come before the lock, and the snapshot may still show some that are gone.
-	if empty, err := s.IsEmpty(ctx, r, txn.Latest, txn.AtSnapshot); err != nil || !empty {
+	// Rows or interleaved tables may have come before the lock, and the snapshot may still show some that are gone.
+	if empty, err := s.IsEmpty(ctx, r, txn.Latest, txn.AtSnapshot); err != nil || !empty || len(s.View.Family(r)) > 1 {
 		return err
 	}
 	fresh, err := catalog.Edit(ctx, s.View, r)
@@ -292,7 +318,7 @@ func (b *Bulk) Finish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !empty || s.View.RelationByOID(old.OID).Storage != old.Storage {
+	if !empty || s.View.RelationByOID(old.OID).Storage != old.Storage || len(s.View.Family(old)) > 1 {
 		return pgerr.Unsupported("writing to table %q from a function while it is loaded", old.Name)
 	}
 	fresh.Rows, fresh.Analyzed = rows, true

@@ -106,12 +106,12 @@ func (m *merger) advance(ctx context.Context, one *member) (err error) {
 	return err
 }
 
-// position returns where in its index the reader's last row was, without the storage.
+// position returns where in its index the reader's last row was, without the storage and the shard.
 func (r *Reader) position() []byte {
 	if r.merger != nil {
 		return r.merger.last.position()
 	}
-	return r.pairs[r.next-1].Key[catalog.StoragePrefixSize:]
+	return KeyValues(r.index, r.pairs[r.next-1].Key)
 }
 
 func (r *Reader) nextMember(ctx context.Context, row []types.Value) ([]byte, error) {

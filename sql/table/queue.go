@@ -37,6 +37,7 @@ type op struct {
 	row        []byte // the stored row that the op is for
 	indexer    *indexer
 	link       *link
+	evictor    *evictor
 }
 
 func (q *queue) reset() {
@@ -104,6 +105,12 @@ func (s *Session) flushWrites(ctx context.Context) error {
 		}
 		if found = found[1:]; len(found) > 0 {
 			q.written[string(o.key)] = o.kind == opInsert
+		}
+		if exists && o.evictor != nil {
+			free, err := o.evictor.makeRoom(ctx, o)
+			if exists = !free; err != nil {
+				return err
+			}
 		}
 		switch {
 		case o.kind == opDelete:

@@ -22,6 +22,8 @@ type Reader struct {
 	wanted []int
 	// secondary says that index leads to the rows, and covering that its keys have all that is wanted.
 	secondary, covering bool
+	// sharded says that the index is, and that its order is to be kept all the same.
+	sharded bool
 
 	// merger and router are for a partitioned table.
 	merger *merger
@@ -31,7 +33,7 @@ type Reader struct {
 	batch       rowBatch
 
 	tx    *txn.Txn
-	scan  *txn.Iterator
+	scan  pairSource
 	pairs []txn.Pair
 	next  int
 	// fragment is for the ranges that hold the rows which a secondary index leads to.
@@ -41,16 +43,22 @@ type Reader struct {
 	chunk     int
 }
 
+// A pairSource yields batches of pairs, and an empty one at the end.
+type pairSource interface {
+	Next(context.Context) ([]txn.Pair, error)
+}
+
 // NewReader reads r through a scannable index, or in the order it is stored in if x is nil.
 func NewReader(r *catalog.Relation, x *catalog.Index, wanted []int) *Reader {
 	if r.Partitioning != nil {
 		return &Reader{table: r, index: x, wanted: wanted, merger: newMerger(r, x, wanted)}
 	}
+	sharded := x != nil && x.Shards() > 0
 	if x == nil {
 		x = r.Clustered()
 	}
 	secondary := x != nil && x.Storage != r.Storage
-	return &Reader{table: r, index: x, wanted: wanted, secondary: secondary, covering: secondary && Covers(r, x, wanted)}
+	return &Reader{table: r, index: x, wanted: wanted, sharded: sharded, secondary: secondary, covering: secondary && Covers(r, x, wanted)}
 }
 
 // Covers reports whether a scan of an index yields the wanted positions without fetching the rows.
@@ -114,7 +122,7 @@ func (r *Reader) GetRow(ctx context.Context, tx *txn.Txn, rowKey []byte, row []t
 
 func (r *Reader) get(ctx context.Context, tx *txn.Txn, rowKey []byte, row []types.Value) ([]byte, error) {
 	found, err := tx.Get(ctx, rowKey)
-	if err != nil || !found.Found {
+	if err != nil || !found.Found || TagOf(found.Data) != r.table.Tag {
 		return nil, err
 	}
 	return rowKey, r.decode(rowKey, found.Data, row)
@@ -207,18 +215,21 @@ func (r *Reader) GetMany(ctx context.Context, tx *txn.Txn, keys [][]types.Value,
 	return nil
 }
 
-// Seek starts a scan of a range of the index. The zero Range is the whole table.
+// Seek starts a scan of a range of the index. The zero Range is the whole table, and the only one for a reader that was given no index.
 // A secondary index can be scanned at another view than the snapshot only if it covers the reader.
 func (r *Reader) Seek(tx *txn.Txn, part Range, options txn.ScanOptions) {
 	if r.merger != nil {
 		r.seekMembers(tx, part, options)
 		return
 	}
-	span := r.table.Storage.Span()
-	if r.index != nil {
-		span = part.Span(r.index)
+	switch {
+	case r.sharded:
+		r.SeekAll(tx, part.AppendSpans(nil, r.index), options)
+	case r.index == nil || r.index.Shards() > 0:
+		r.seek(tx, r.table.Storage.Span(), options)
+	default:
+		r.seek(tx, part.span(r.index), options)
 	}
-	r.seek(tx, span, options)
 }
 
 // SeekAll is Seek for the union of some ranges, of an index of a table that is not partitioned.
@@ -232,7 +243,11 @@ func (r *Reader) seek(tx *txn.Txn, span txn.Span, options txn.ScanOptions) {
 		r.fragment, options.Fragment = options.Fragment, nil
 	}
 	r.tx, r.scan, r.pairs, r.next, r.unfetched, r.chunk = tx, nil, nil, 0, nil, firstChunk
-	if bytes.Compare(span.Start, span.End) < 0 {
+	switch {
+	case bytes.Compare(span.Start, span.End) >= 0:
+	case r.sharded && !options.Summarizes && span.Start[shardAt] != span.End[shardAt]:
+		r.scan = scanShards(tx, options)
+	default:
 		r.scan = tx.Scan(span, options)
 	}
 }
@@ -248,7 +263,11 @@ func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, er
 				return nil, err
 			}
 		}
-		if r.fragment == nil || r.covering || r.batch.values[r.next].Found {
+		if !r.secondary {
+			if TagOf(r.pairs[r.next].Value) == r.table.Tag {
+				break
+			}
+		} else if r.fragment == nil || r.covering || r.batch.values[r.next].Found {
 			break
 		}
 		r.next++
@@ -320,10 +339,10 @@ func (r *Reader) decodeKey(x *catalog.Index, key []byte, row []types.Value) erro
 	if x == nil || len(r.wanted) == 0 {
 		return nil
 	}
-	key = key[catalog.StoragePrefixSize:]
+	key = KeyValues(x, key)
 	for i := range x.Keys {
 		k := &x.Keys[i]
-		value, rest, err := k.Type.DecodeKey(key, k.Order)
+		value, rest, err := DecodeKey(x, i, key)
 		if err != nil {
 			return err
 		}
@@ -348,8 +367,16 @@ func (r *Reader) each(ctx context.Context, tx *txn.Txn, part Range, view txn.Sca
 	}
 }
 
-// Each calls yield with every row that a table has now, for DDL that has locked it (S2). The row is reused.
+// Each calls yield with every row that a table has now, for DDL that has locked it (S2), after deleting those that have expired. The row is reused.
 func (s *Session) Each(ctx context.Context, r *catalog.Relation, yield func(rowKey []byte, row []types.Value) error) error {
+	if err := s.Purge(ctx, r.OID); err != nil {
+		return err
+	}
+	return s.EachStored(ctx, r, yield)
+}
+
+// EachStored is Each that takes expired rows for any others.
+func (s *Session) EachStored(ctx context.Context, r *catalog.Relation, yield func(rowKey []byte, row []types.Value) error) error {
 	if err := s.Step(ctx); err != nil || r.Storage == 0 {
 		return err
 	}

@@ -35,18 +35,23 @@ type rowEncoder struct {
 }
 
 // encode returns a stored row, which is valid until the next call.
-func (e *rowEncoder) encode(stamp uint32, columns []*catalog.Column, row []types.Value) ([]byte, error) {
-	buf := binary.LittleEndian.AppendUint16(append(e.buf[:0], formatVersion), uint16(len(columns)))
+func (e *rowEncoder) encode(stamp uint32, r *catalog.Relation, row []types.Value) ([]byte, error) {
+	buf := e.buf[:0]
+	if r.Tag != 0 {
+		buf = appendTag(buf, taggedVersion, r.Tag)
+	}
+	buf = binary.LittleEndian.AppendUint16(append(buf, formatVersion), uint16(len(r.Columns)))
 	buf, e.ends = binary.LittleEndian.AppendUint32(buf, stamp), e.ends[:0]
-	for i, c := range columns {
+	first := len(buf)
+	for i, c := range r.Columns {
 		null := uint32(1)
 		if !c.Dropped && !row[i].IsNull() {
 			buf, null = c.Type.AppendStored(buf, row[i]), 0
 		}
-		e.ends = append(e.ends, uint32(len(buf)-rowHeaderSize)<<1|null)
+		e.ends = append(e.ends, uint32(len(buf)-first)<<1|null)
 	}
 	var width byte
-	switch size := len(buf) - rowHeaderSize; {
+	switch size := len(buf) - first; {
 	case size < 1<<7:
 		width = 1
 		for _, end := range e.ends {
@@ -71,6 +76,7 @@ func (e *rowEncoder) encode(stamp uint32, columns []*catalog.Column, row []types
 
 // DecodeRow fills in the wanted positions of row. The values may alias data.
 func DecodeRow(columns []*catalog.Column, wanted []int, data []byte, row []types.Value) (err error) {
+	data = untagged(data)
 	values, ends, count, width := splitRow(data)
 	if width == 0 {
 		return errCorruptRow
@@ -115,6 +121,9 @@ func splitRow(data []byte) (values, ends []byte, count, width int) {
 
 // AppendProjection appends a stored row that reads as data does at the wanted positions, which rise, and holds no other value.
 func AppendProjection(dst, data []byte, wanted []int) ([]byte, error) {
+	if TagOf(data) != 0 {
+		dst, data = append(dst, data[:tagSize]...), data[tagSize:]
+	}
 	values, ends, count, width := splitRow(data)
 	if width == 0 {
 		return dst, errCorruptRow

@@ -15,7 +15,7 @@ func TestRowRoundTrip(t *testing.T) {
 	// The sizes lie on both sides of each change in the width of the trailer.
 	for _, size := range []int{0, 126, 127, 32766, 32767, 1 << 20} {
 		long := strings.Repeat("x", size)
-		data, err := new(rowEncoder).encode(0, stored, []types.Value{types.NewText(long), types.Null, types.NewInt(-7), types.NewText("")})
+		data, err := new(rowEncoder).encode(0, &catalog.Relation{Columns: stored}, []types.Value{types.NewText(long), types.Null, types.NewInt(-7), types.NewText("")})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -52,7 +52,7 @@ func TestSpanHoldsExactlyItsRange(t *testing.T) {
 		x.Keys[0].SetType(types.Int4)
 		for _, low := range bounds {
 			for _, high := range bounds {
-				span := Range{Low: low, High: high, NotNull: true}.Span(x)
+				span := Range{Low: low, High: high, NotNull: true}.span(x)
 				for _, v := range values {
 					key := append(AppendKey(nil, x, []types.Value{v}), "row"...)
 					want := !v.IsNull() && admits(low, v.Int()-low.Value.Int()) && admits(high, high.Value.Int()-v.Int())
@@ -69,7 +69,7 @@ func TestSpanHoldsExactlyItsRange(t *testing.T) {
 func FuzzRows(f *testing.F) {
 	columns := []*catalog.Column{{Type: types.Text}, {Type: types.Int8}, {Type: types.Text}}
 	for _, size := range []int{0, 200} {
-		data, err := new(rowEncoder).encode(0, columns, []types.Value{types.NewText(strings.Repeat("x", size)), types.NewInt(-7), types.Null})
+		data, err := new(rowEncoder).encode(0, &catalog.Relation{Columns: columns, Tag: catalog.Tag(size % 2)}, []types.Value{types.NewText(strings.Repeat("x", size)), types.NewInt(-7), types.Null})
 		if err != nil {
 			f.Fatal(err)
 		}

@@ -30,6 +30,8 @@ type Session struct {
 	stamp uint32
 	// lastKey is that of the row which was last inserted, updated or deleted.
 	lastKey []byte
+	// expiryTime is zero until the statement needs it.
+	expiryTime int64
 
 	queue queue
 	// events wait for the end of their statement. Those from base on are the innermost statement's.
@@ -80,7 +82,7 @@ func (s *Session) Statement(ctx context.Context, run func() error) error {
 	return s.Txn().Statement(ctx, func() error {
 		s.View.Restore(mark)
 		s.queue.reset()
-		s.deferral, s.events, s.base = deferred, s.events[:0], 0
+		s.deferral, s.events, s.base, s.expiryTime = deferred, s.events[:0], 0, 0
 		if err := s.View.Refresh(ctx); err != nil {
 			return err
 		}

@@ -211,11 +211,11 @@ func (w *Writer) checkUnchanged(ctx context.Context, rowKey []byte, old []types.
 		if err := DecodeRow(w.table.Columns, AllColumns(w.table), found.Data, now); err != nil {
 			return err
 		}
-		is, err := new(rowEncoder).encode(w.session.stamp, w.table.Columns, now)
+		is, err := new(rowEncoder).encode(w.session.stamp, w.table, now)
 		if err != nil {
 			return err
 		}
-		if was, err := w.encoder.encode(w.session.stamp, w.table.Columns, old); err != nil || bytes.Equal(is, was) {
+		if was, err := w.encoder.encode(w.session.stamp, w.table, old); err != nil || bytes.Equal(is, was) {
 			return err
 		}
 	}

@@ -25,6 +25,7 @@ type Writer struct {
 	parents, children []foreignKey
 	objections        []objection
 	scratch           []byte
+	evictor           *evictor // for a table whose rows expire
 }
 
 // A layout makes the pairs that hold a table's rows.
@@ -32,10 +33,13 @@ type layout struct {
 	clustered *indexer // nil for a hidden key
 	secondary []*indexer
 	encoder   rowEncoder
-	hidden    []byte
+	// hidden is the last hidden key, and shards what such keys are spread over.
+	hidden []byte
+	shards int
 }
 
 func (s *Session) newLayout(ctx context.Context, r *catalog.Relation, indexes []*catalog.Index) (l layout, err error) {
+	l.shards = r.Shards()
 	for _, x := range indexes {
 		if x.Storage == 0 {
 			continue
@@ -60,6 +64,9 @@ func (l *layout) newRowKey(s *Session, r *catalog.Relation, row []types.Value) (
 		return ix.new.key, err
 	}
 	l.hidden = s.View.Catalog().DB().AppendUniqueKey(r.Storage.AppendPrefix(l.hidden[:0]))
+	if l.shards > 0 {
+		l.hidden = slices.Insert(l.hidden, shardAt, shardOf(l.hidden[shardAt:], l.shards))
+	}
 	return l.hidden, nil
 }
 
@@ -76,8 +83,16 @@ func (s *Session) NewWriter(ctx context.Context, r *catalog.Relation) (w *Writer
 		w.dispatcher, err = s.newDispatcher(ctx, r)
 		return w, err
 	}
-	if w.layout, err = s.newLayout(ctx, r, r.Indexes); err != nil || r.ForeignKeysOff {
-		return w, err
+	if w.layout, err = s.newLayout(ctx, r, r.Indexes); err != nil {
+		return nil, err
+	}
+	if r.ExpireAt != 0 {
+		if w.evictor, err = s.newEvictor(ctx, r); err != nil {
+			return nil, err
+		}
+	}
+	if r.ForeignKeysOff {
+		return w, nil
 	}
 	for _, c := range r.Constraints {
 		if c.Kind == catalog.ForeignKey {
@@ -142,7 +157,7 @@ func (w *Writer) insert(ctx context.Context, row []types.Value) error {
 	if err != nil {
 		return err
 	}
-	stored, err := w.encoder.encode(w.session.stamp, w.table.Columns, row)
+	stored, err := w.encoder.encode(w.session.stamp, w.table, row)
 	if err != nil {
 		return err
 	}
@@ -177,7 +192,7 @@ func (w *Writer) putNew(ctx context.Context, rowKey, stored []byte) error {
 	}
 	q := &w.session.queue
 	stored = q.keep(stored)
-	q.ops = append(q.ops, op{kind: opInsert, key: q.keep(rowKey), value: stored, row: stored, indexer: w.clustered})
+	q.ops = append(q.ops, op{kind: opInsert, key: q.keep(rowKey), value: stored, row: stored, indexer: w.clustered, evictor: w.evictor})
 	return nil
 }
 
@@ -188,7 +203,7 @@ func (w *Writer) addEntry(ctx context.Context, ix *indexer, stored []byte) error
 	case !e.present:
 		return s.changePostings(ctx, nil, e.postings)
 	case ix.claims(e):
-		q.ops = append(q.ops, op{kind: opInsert, key: q.keep(e.key), value: q.keep(e.value), row: q.keep(stored), indexer: ix})
+		q.ops = append(q.ops, op{kind: opInsert, key: q.keep(e.key), value: q.keep(e.value), row: q.keep(stored), indexer: ix, evictor: w.evictor})
 		return nil
 	case e.exclusive:
 		c := w.table.IndexConstraint(ix.index.OID)
@@ -254,7 +269,7 @@ func (w *Writer) change(ctx context.Context, rowKey []byte, old, row []types.Val
 
 func (w *Writer) update(ctx context.Context, oldKey []byte, old, row []types.Value) error {
 	s := w.session
-	stored, err := w.encoder.encode(w.session.stamp, w.table.Columns, row)
+	stored, err := w.encoder.encode(w.session.stamp, w.table, row)
 	if err != nil {
 		return err
 	}
@@ -450,13 +465,19 @@ func (w *Writer) conflict(ctx context.Context, row []types.Value, arbiters []*ca
 		// This lock queues other inserters but not the duplicate's children, and
 		// moves the snapshot up so that the statement can see what was in its way.
 		found, err := w.session.Txn().Lock(ctx, ix.new.key, txn.ForNoKeyUpdate, txn.Block)
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, err
-		case found.Found && ix == w.clustered:
-			return bytes.Clone(ix.new.key), nil
-		case found.Found:
-			return appendRowKey(nil, w.table.Storage, ix.new.key, found.Data)
+		} else if !found.Found {
+			continue
+		}
+		rowKey, err := ix.holder(ix.new.key, found.Data)
+		if err != nil {
+			return nil, err
+		}
+		if evicted, err := w.evictor.evict(ctx, rowKey); !evicted {
+			return rowKey, err
+		} else if err != nil {
+			return nil, err
 		}
 	}
 	return nil, nil

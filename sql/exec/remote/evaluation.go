@@ -178,6 +178,9 @@ func (e *evaluation) Add(pair wire.Pair) (more bool) {
 }
 
 func (e *evaluation) add(pair wire.Pair) error {
+	if table.TagOf(pair.Value) != e.tag {
+		return nil
+	}
 	for i := range e.stages {
 		s := &e.stages[i]
 		if len(s.places) > 0 {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
 	"github.com/spandreldb/spandrel/sql/tree"
@@ -23,6 +24,8 @@ const formatVersion = 1
 
 // A fragment is a tree.Pushdown as it is sent.
 type fragment struct {
+	// tag tells the table's rows from those of the tables that are interleaved with it.
+	tag catalog.Tag
 	// kept has the places in the table of the columns that the gateway wants.
 	kept       []int
 	columns    []column
@@ -70,6 +73,7 @@ type expr struct {
 
 func (f *fragment) code(c *codec.Coder) {
 	c.Version(formatVersion)
+	codec.Uint(c, &f.tag)
 	codec.List(c, &f.kept, func(place *int, c *codec.Coder) { codec.Uint(c, place) })
 	codec.List(c, &f.columns, (*column).code)
 	codec.List(c, &f.conditions, (*expr).code)
@@ -117,7 +121,7 @@ type hole struct {
 func NewEncoder(scan *tree.Scan, s eval.Scope) *Encoder {
 	e := &Encoder{scan: scan, own: tree.Output(scan), scope: s}
 	f := &e.fragment
-	f.kept, f.conditions = scan.Wanted(), e.list(scan.Pushdown.Conditions)
+	f.tag, f.kept, f.conditions = scan.Table.Tag, scan.Wanted(), e.list(scan.Pushdown.Conditions)
 	f.sieves = make([]sieve, len(scan.Pushdown.Sifters))
 	for i, j := range scan.Pushdown.Sifters {
 		f.sieves[i].oid = j.KeyTypes[0].OID

@@ -273,17 +273,21 @@ func knownSpan(path *tree.Path) txn.Span {
 		return e.Bare().Value, true
 	}
 	var part table.Range
+	whole := func() txn.Span {
+		spans := part.AppendSpans(nil, path.Index.Index)
+		return txn.Span{Start: spans[0].Start, End: spans[len(spans)-1].End}
+	}
 	for _, m := range path.Prefix {
 		v, known := constant(m.Expr)
 		if !known || m.List {
-			return part.Span(path.Index.Index)
+			return whole()
 		}
 		part.Prefix = append(part.Prefix, v)
 	}
 	part.Low.Value, _ = constant(path.Low.Expr)
 	part.High.Value, _ = constant(path.High.Expr)
 	part.Low.Inclusive, part.High.Inclusive = path.Low.Inclusive, path.High.Inclusive
-	return part.Span(path.Index.Index)
+	return whole()
 }
 
 // placement notes how many ranges hold a part of span, and which nodes lead them.

@@ -50,9 +50,15 @@ type Keeper struct {
 	worker sync.WaitGroup
 
 	mu      sync.Mutex
-	entries map[catalog.StorageID]*entry
+	entries map[rowsID]*entry
 	swept   time.Time
 	queue   []job
+}
+
+// A rowsID names the rows of a table, until it is emptied or rewritten.
+type rowsID struct {
+	storage catalog.StorageID
+	tag     catalog.Tag
 }
 
 type entry struct {
@@ -71,7 +77,7 @@ type schedule struct {
 
 // NewKeeper returns a keeper that reads from db. The caller must Close it.
 func NewKeeper(db *txn.DB, logger *slog.Logger) *Keeper {
-	k := &Keeper{db: db, logger: logger, entries: map[catalog.StorageID]*entry{}}
+	k := &Keeper{db: db, logger: logger, entries: map[rowsID]*entry{}}
 	k.ctx, k.stop = context.WithCancel(context.Background())
 	return k
 }
@@ -88,17 +94,18 @@ func (k *Keeper) entry(r *catalog.Relation) *entry {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if now := time.Now(); now.Sub(k.swept) > lastPause {
-		maps.DeleteFunc(k.entries, func(_ catalog.StorageID, e *entry) bool {
+		maps.DeleteFunc(k.entries, func(_ rowsID, e *entry) bool {
 			s := e.schedule.Load()
 			return s != nil && s.due.Before(k.swept)
 		})
 		k.swept = now
 	}
-	e := k.entries[r.Storage]
+	id := rowsID{r.Storage, r.Tag}
+	e := k.entries[id]
 	if e == nil {
 		e = &entry{}
 		e.schedule.Store(&schedule{})
-		k.entries[r.Storage] = e
+		k.entries[id] = e
 	}
 	e.relation.Store(r)
 	return e
@@ -200,7 +207,7 @@ func (e *entry) rest(began time.Time, pause time.Duration) {
 // Analyze makes the statistics of a table now, from the rows that a session sees, and returns their number.
 func (k *Keeper) Analyze(ctx context.Context, tables *table.Session, r *catalog.Relation) (int64, error) {
 	s, began := newSampler(r), time.Now()
-	err := tables.Each(ctx, r, func(_ []byte, row []types.Value) error {
+	err := tables.EachStored(ctx, r, func(_ []byte, row []types.Value) error {
 		s.add(row)
 		return nil
 	})
