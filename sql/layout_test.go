@@ -85,12 +85,15 @@ func TestExpiredRowsAreDeleted(t *testing.T) {
 	conn.Run(`INSERT INTO parent SELECT generate_series(1, 2500), now(); INSERT INTO child SELECT generate_series(1, 300), now()`)
 	c.Eventually("rows and entries are gone", func() bool { return conn.Run(sizes) == kept })
 
-	conn.Run("INSERT INTO child VALUES (1, 'infinity')")
-	then := conn.Run("SELECT spandrel.now()")
-	conn.Run(fmt.Sprintf("INSERT INTO child VALUES (2, '%s')", then))
+	until := conn.Run("INSERT INTO child VALUES (2, now() + '100 ms') RETURNING until")
+	then, alive, _ := strings.Cut(conn.Run("SELECT at, at < '"+until+"' FROM spandrel.now() at"), "|")
+	const found = "SELECT EXISTS (SELECT FROM child WHERE id = 2)"
+	c.Eventually("the row expires", func() bool { return conn.Run(found) == "f" })
 	conn.Run("VACUUM child")
-	conn.Want(fmt.Sprintf("SET spandrel.read_at = '%s'; SELECT count(*), pg_expiry_time() = '%[1]s' FROM child", then), "3|t")
+	conn.Want(sizes, kept)
+	conn.Want("SET spandrel.read_at = '"+then+"';"+found, alive)
 	conn.Run("RESET spandrel.read_at")
+
 	conn.Run("INSERT INTO child VALUES (3, now()), (5, now())")
 	conn.Run("CREATE UNIQUE INDEX CONCURRENTLY ON child ((id % 2))")
 }

@@ -112,6 +112,11 @@ func (r *reaper) turn(t *catalog.Relation, p *reapPass) (more bool, err error) {
 	}
 	s := newSession(r.Engine, noClient{}, view, ConnectOptions{Uncounted: true})
 	defer s.Close()
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = s.Recover(panicked)
+		}
+	}()
 	p.Background, more = true, true
 	for start := time.Now(); more && err == nil && time.Since(start) < reapTurn; {
 		s.begin(now())
@@ -137,6 +142,7 @@ func purgeStep(ctx context.Context, tables *table.Session, oid catalog.OID, p *t
 type noClient struct{ Client }
 
 func (noClient) Notice(settings.Severity, *pgerr.Error) {}
+func (noClient) Full() bool                             { return false }
 func (noClient) Offset() int64                          { return 0 }
 func (noClient) Retract(int64)                          {}
 func (noClient) Wake(bool)                              {}
