@@ -323,6 +323,17 @@ func (rs routineStatement) Run(args []types.Value, keep host.Keep) (out host.Res
 	return out, err
 }
 
+func (rs routineStatement) Evaluate(args []types.Value) (types.Value, *types.Type, error) {
+	plan, instance := rs.plan, rs.spare
+	if !rs.readsNothing || instance == nil || !plan.Scalar || !rs.session.view.Covers(rs.stamp) {
+		return types.Null, nil, nil
+	}
+	rs.spare, rs.session.tx.hasRead = nil, true
+	v, err := instance.Evaluate(args)
+	rs.giveBack(plan, instance)
+	return v.Clone(), plan.Columns[0].Type, err
+}
+
 // checkStable refuses a statement that could change something in a function that says it does not.
 func (rs routineStatement) checkStable() error {
 	switch rs.Node.Node.(type) {

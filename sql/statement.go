@@ -209,11 +209,16 @@ func (r *result) each(visit func(row []types.Value) error) error {
 func (r *result) close() {
 	if r.instance != nil {
 		r.instance.Close()
-		if r.of.plan == r.plan && !r.instance.MadeLarge {
-			r.of.spare = r.instance
-		}
+		r.of.giveBack(r.plan, r.instance)
 	}
 	r.instance, r.batch, r.source = nil, nil, nil
+}
+
+// giveBack keeps an executor of plan for the next run, if that is worthwhile.
+func (st *statement) giveBack(plan *exec.Statement, instance *exec.Instance) {
+	if st.plan == plan && !instance.MadeLarge {
+		st.spare = instance
+	}
 }
 
 // within runs one statement of the given class. It calls run again each time that the statement restarts.

@@ -46,6 +46,8 @@ type ScanOptions struct {
 	// Ahead is how many bytes may be read before they are asked for, by a scan that is expected to go to its end.
 	// With zero, a scan reads a little ahead once it has gone some way.
 	Ahead int
+	// Spare, if set, is an iterator that is done with, whose memory may serve again.
+	Spare *Iterator
 }
 
 // An Iterator yields a scan's pairs in batches. It holds nothing that needs closing.
@@ -69,6 +71,9 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	span = span.Intersect(wire.Everything)
 	bounds := append(append(make([]byte, 0, len(span.Start)+len(span.End)), span.Start...), span.End...)
 	it := &Iterator{txn: t, view: opts.View, writes: t.visibleWrites(), budget: opts.Ahead, op: wire.Scan{Reverse: opts.Reverse, Past: t.inPast(), Limit: firstPage}}
+	if old := opts.Spare; old != nil {
+		it.op.Pairs, old.op.Pairs = recycle(old.op.Pairs), nil
+	}
 	it.left, it.parts = narrow(Span{Start: bounds[:len(span.Start):len(span.Start)], End: bounds[len(span.Start):]}, opts.Parts)
 	switch {
 	case !opts.Summarizes:
@@ -150,6 +155,9 @@ func (it *Iterator) Next(ctx context.Context) ([]Pair, error) {
 	}
 	return nil, nil
 }
+
+// Done reports whether the last batch is known to have been returned.
+func (it *Iterator) Done() bool { return it.left.Empty() }
 
 // covered returns the span of the page just fetched.
 func (it *Iterator) covered() Span {

@@ -23,8 +23,6 @@ type page struct {
 	slots []uint16 // where each key's entry is, in key order
 }
 
-func entrySize(key []byte, value wire.Value) int { return headerSize + len(key) + len(value.Data) }
-
 func (p *page) size() int {
 	return pageOverhead + len(p.Start) + len(p.End) + cap(p.data) + 2*cap(p.slots)
 }
@@ -40,6 +38,13 @@ func (p *page) key(i int) []byte { return entryKey(p.data[p.slots[i]:]) }
 func (p *page) search(key []byte) (i int, found bool) {
 	i = sort.Search(len(p.slots), func(i int) bool { return bytes.Compare(p.key(i), key) >= 0 })
 	return i, i < len(p.slots) && bytes.Equal(p.key(i), key)
+}
+
+func (p *page) get(key []byte) (value wire.Value) {
+	if i, found := p.search(key); found {
+		_, value = p.entry(i)
+	}
+	return value
 }
 
 // within returns the slots of the keys in a part of the page's span.

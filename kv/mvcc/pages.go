@@ -85,10 +85,19 @@ func (c *pages) get(key []byte) (value wire.Value, known bool) {
 		return value, false
 	}
 	p.used = true
-	if i, found := p.search(key); found {
-		_, value = p.entry(i)
+	return p.get(key), true
+}
+
+// lend returns the page that holds key, as it is now.
+func (c *pages) lend(key []byte) (_ page, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.holding(key)
+	if p == nil {
+		return page{}, false
 	}
-	return value, true
+	p.used, p.lent = true, true
+	return p.page, true
 }
 
 // first returns the page in which a scan of span starts, as it is now. If there is none, the span of

@@ -19,6 +19,7 @@ type Reader struct {
 	key    []byte
 	// scattered says that the neighbours of a key are unlikely to be wanted.
 	scattered bool
+	page      page // the last that a scattered read met
 }
 
 // Reader returns a reader, which the caller must close.
@@ -34,10 +35,7 @@ func (r *Reader) Close() error {
 
 // Get returns the newest version of key at or below at.
 func (r *Reader) Get(key []byte, at clock.Timestamp) (value wire.Value, err error) {
-	value, cached := r.engine.cache.get(key)
-	if !cached {
-		value, cached = r.fromPage(key)
-	}
+	value, cached := r.fromCaches(key)
 	if !cached {
 		if value, err = r.seek(key, 0); err != nil {
 			return value, err
@@ -54,13 +52,32 @@ func (r *Reader) Get(key []byte, at clock.Timestamp) (value wire.Value, err erro
 	return value, nil
 }
 
-func (r *Reader) fromPage(key []byte) (wire.Value, bool) {
-	seen := r.engine.cache.commits.Load()
-	value, known := r.engine.pages.get(key)
-	if value.Found && !r.scattered {
-		r.engine.cache.fill(key, value, seen)
+func (r *Reader) fromCaches(key []byte) (value wire.Value, known bool) {
+	cache, pages := r.engine.cache, &r.engine.pages
+	if r.scattered && r.page.Contains(key) {
+		return r.page.get(key), true
+	}
+	if value, known = cache.get(key); known {
+		return value, true
+	}
+	if r.scattered {
+		if r.page, known = pages.lend(key); known {
+			value = r.page.get(key)
+		}
+		return value, known
+	}
+	seen := cache.commits.Load()
+	if value, known = pages.get(key); value.Found {
+		cache.fill(key, value, seen)
 	}
 	return value, known
+}
+
+// Expect says that keys[i] is next to be read, and the others in turn.
+func (r *Reader) Expect(keys [][]byte, i int) {
+	if i%warmBatch == 0 && i+2 < len(keys) {
+		r.engine.cache.warm(keys[i:min(i+warmBatch, len(keys))])
+	}
 }
 
 // readAheadKeys is about one block of small rows.

@@ -87,7 +87,7 @@ func (p *replyMaker) add(key []byte, value wire.Value, lasting bool) bool {
 			key, value.Data = p.arena[start:middle:middle], p.arena[middle:end:end]
 		}
 		if len(op.Pairs) == cap(op.Pairs) {
-			op.Pairs = slices.Grow(op.Pairs, max(1, min(7*len(op.Pairs)+2, op.Limit-len(op.Pairs))))
+			op.Pairs = slices.Grow(op.Pairs, max(1, min(15*len(op.Pairs)+4, op.Limit-len(op.Pairs))))
 		}
 		op.Pairs = append(op.Pairs, wire.Pair{Key: key, Value: value.Data, Version: version})
 		p.size += n

@@ -63,7 +63,7 @@ func (r *Replica) get(ctx context.Context, op *wire.Get) error {
 	op.Values, op.ReadAt = op.Values[:len(keys)], at
 	reader := r.env.Engine.Reader()
 	for i := 0; i < len(keys) && err == nil; i++ {
-		if !op.Values[i].Skipped {
+		if reader.Expect(keys, i); !op.Values[i].Skipped {
 			op.Values[i], err = reader.Get(keys[i], at)
 		}
 	}

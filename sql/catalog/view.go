@@ -429,6 +429,11 @@ func (v *View) Acquire(ctx context.Context, s *Stamp) (bool, error) {
 	return err == nil, err
 }
 
+// Covers reports whether a plan needs nothing acquired, and was made from the view as it stands.
+func (v *View) Covers(s *Stamp) bool {
+	return len(s.locks) == 0 && s.since == 0 && s.scope == v.scope && s.snapshot == v.id
+}
+
 // Uses reports whether a plan reads or writes a relation.
 func (s *Stamp) Uses(oid OID) bool {
 	return slices.ContainsFunc(s.locks, func(l stampLock) bool { return l.oid == oid })

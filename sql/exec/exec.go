@@ -80,6 +80,8 @@ type Statement struct {
 	Writes, Locks bool
 	// Computed says that the statement is a cursor's, and has no FROM or subquery.
 	Computed bool
+	// Scalar says that it is one expression, with no FROM, subquery or set.
+	Scalar bool
 
 	query   tree.Query
 	explain *explanation
@@ -117,6 +119,9 @@ func Plan(s *Session, bound *tree.Statement) *Statement {
 	st := &Statement{
 		Params: bound.Params, Positions: bound.Positions, Columns: bound.Results, Command: bound.Command,
 		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query, failure: failure, watches: watches,
+	}
+	if one, ok := st.query.Rel.(*tree.Values); ok && failure == nil && len(one.Rows) == 1 && len(one.Columns) == 0 {
+		st.Scalar = len(st.query.Exprs) == 1 && !st.query.Exprs[0].HasSubquery()
 	}
 	st.Outdated() // A statement that is never repeated must ask for statistics too.
 	return st
@@ -191,6 +196,18 @@ func (in *Instance) Start(params []types.Value) error {
 	}
 	in.opened = true
 	return in.root.open()
+}
+
+// Evaluate is a whole run of a Scalar statement, without its operators.
+func (in *Instance) Evaluate(params []types.Value) (types.Value, error) {
+	if err := in.tick(); err != nil {
+		return types.Null, err
+	}
+	in.Params = params
+	in.Number++
+	v, err := in.root.(*compute).exprs[0](nil)
+	in.Params = nil
+	return v, err
 }
 
 // A Batch is some rows of a result.

@@ -96,6 +96,9 @@ func (f *fetcher) keep(rowKey []byte) []byte {
 }
 
 func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
+	if r.Path != nil && r.Path.Alternatives != nil {
+		return in.union(r, s)
+	}
 	f := in.newFetcher(r, s)
 	out := in.newBuffer(len(f.columns))
 	switch {
@@ -122,7 +125,7 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 	} else if r.Path != nil && r.Path.Single {
 		return &listScan{rangeScan: scan, out: out}, f.columns
 	}
-	return &generator{in: in, start: scan.start, fill: scan.fill, out: out, sized: unbounded(f.columns)}, f.columns
+	return &generator{in: in, start: scan.start, fill: scan.fill, skip: scan.skip, out: out, sized: unbounded(f.columns)}, f.columns
 }
 
 func listPlace(path *tree.Path) int {
@@ -351,6 +354,16 @@ func (s *rangeScan) fill(out Row, limit int) (bool, error) {
 			return false, err
 		}
 	}
+}
+
+// skip passes over rows of the first span without reading them.
+func (s *rangeScan) skip(rows int64) (int64, error) {
+	tx := s.in.beginRead()
+	defer endRead(tx)
+	if s.seeking = s.seek(tx, int(min(rows, batchSize-1)+1)); !s.seeking {
+		return 0, nil
+	}
+	return s.reader.Skip(s.in.session.Ctx, rows)
 }
 
 // A listScan reads rows by a list of unique keys, a batch in each request.

@@ -16,6 +16,8 @@ type generator struct {
 	start func() error
 	// fill reports whether there was another row.
 	fill func(out Row, limit int) (bool, error)
+	// skip, if set, may pass over up to so many rows more cheaply, and returns how many it did.
+	skip func(rows int64) (int64, error)
 	// sized ends a batch early if its values are large.
 	sized bool
 	done  bool

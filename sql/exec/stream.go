@@ -198,7 +198,15 @@ func (l *limiter) open() (err error) {
 	if l.tied = false; l.left == 0 {
 		return nil
 	}
-	return l.input.open()
+	if err := l.input.open(); err != nil {
+		return err
+	}
+	if source, ok := l.input.(*generator); ok && source.skip != nil && l.skip > 0 {
+		var skipped int64
+		skipped, err = source.skip(l.skip)
+		l.skip -= skipped
+	}
+	return err
 }
 
 func (l *limiter) next(limit int) ([]Row, error) {

@@ -161,6 +161,11 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 			best = a
 		}
 	}
+	for i := 0; i < len(conditions) && !best.single(); i++ {
+		if a, ok := p.unionAccess(scan, conditions, conditions[i]); ok && g.cost(a.Estimate, false) < g.cost(best.Estimate, best.ordered) {
+			best = a
+		}
+	}
 	if best.conditions = conditions; !best.single() {
 		p.wanted[scan.Table] = true
 	}

@@ -72,9 +72,11 @@ func sift(r tree.Rel) {
 
 func (p *planner) pushToScan(scan *tree.Scan, conditions []*tree.Expr, aggregate *tree.Aggregate) {
 	r, path, own := scan.Table, scan.Path, tree.Output(scan)
+	if r.Virtual || r.Partitioning != nil || path != nil && !path.InKeyOrder() {
+		return
+	}
 	secondary := path != nil && path.Index.Storage != r.Storage
-	if r.Virtual || r.Partitioning != nil || path != nil && path.Searches != nil ||
-		secondary && table.Covers(r, path.Index.Index, scan.Wanted()) || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
+	if secondary && table.Covers(r, path.Index.Index, scan.Wanted()) || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
 		return
 	}
 	sent, stay := partition(conditions, func(e *tree.Expr) bool { return portable(e, own) })

@@ -25,12 +25,15 @@ func risingColumn(r tree.Rel) *tree.Column {
 func firstFreeKey(scan *tree.Scan) *tree.Column {
 	index, place := scan.Table.Clustered(), 0
 	if path := scan.Path; path != nil {
+		if path.Reverse || !path.InKeyOrder() {
+			return nil
+		}
 		for index = path.Index.Index; place < len(path.Prefix) && !path.Prefix[place].List; {
 			place++
 		}
 	}
 	if index == nil || place == len(index.Keys) || scan.Table.Virtual || scan.Table.Partitioning != nil ||
-		scan.Path == nil && index.Shards() > 0 || scan.Path != nil && (scan.Path.Reverse || scan.Path.Searches != nil) {
+		scan.Path == nil && index.Shards() > 0 {
 		return nil
 	}
 	key := index.Keys[place]

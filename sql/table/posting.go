@@ -66,7 +66,26 @@ func (m *cursorMaker) open(ctx context.Context, q *inverted.Query) (cursor, erro
 	case len(parts) == 0:
 		return nil, nil
 	}
-	return intersection(parts), nil
+	return intersect(ctx, parts)
+}
+
+// intersect leaves out the common terms if there are rare ones: testing a few rows costs less than reading through many postings.
+func intersect(ctx context.Context, parts []cursor) (cursor, error) {
+	var rare intersection
+	for _, c := range parts {
+		if s, ok := c.(*stream); ok {
+			if _, err := s.seek(ctx, nil); err != nil {
+				return nil, err
+			}
+			if s.done {
+				rare = append(rare, s)
+			}
+		}
+	}
+	if rare == nil {
+		return intersection(parts), nil
+	}
+	return rare, nil
 }
 
 // gather reads all the rows that have a term, or any term with a prefix.
@@ -110,6 +129,7 @@ func (l *keyList) seek(_ context.Context, from []byte) ([]byte, error) {
 type stream struct {
 	tx   *txn.Txn
 	term []byte
+	scan *txn.Iterator
 	page keyList
 	done bool
 }
@@ -119,8 +139,9 @@ func (s *stream) seek(ctx context.Context, from []byte) ([]byte, error) {
 		return found, err
 	}
 	span := txn.Span{Start: slices.Concat(s.term, from), End: txn.PrefixSpan(s.term).End}
-	pairs, err := s.tx.Scan(span, txn.ScanOptions{Hint: postingPage}).Next(ctx)
-	if s.done = len(pairs) == 0; err != nil {
+	s.scan = s.tx.Scan(span, txn.ScanOptions{Hint: postingPage, Spare: s.scan})
+	pairs, err := s.scan.Next(ctx)
+	if s.done, s.page = s.scan.Done(), make(keyList, 0, len(pairs)); err != nil {
 		return nil, err
 	}
 	for _, p := range pairs {

@@ -242,6 +242,7 @@ func (r *Reader) seek(tx *txn.Txn, span txn.Span, options txn.ScanOptions) {
 	if r.fragment = nil; r.secondary {
 		r.fragment, options.Fragment = options.Fragment, nil
 	}
+	options.Spare, _ = r.scan.(*txn.Iterator)
 	r.tx, r.scan, r.pairs, r.next, r.unfetched, r.chunk = tx, nil, nil, 0, nil, firstChunk
 	switch {
 	case bytes.Compare(span.Start, span.End) >= 0:
@@ -286,6 +287,22 @@ func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, er
 		return nil, danglingEntry(r.index)
 	}
 	return r.batch.keys[i], r.decode(r.batch.keys[i], r.batch.values[i].Data, row)
+}
+
+// Skip passes over up to so many rows of a scan that has just begun, and returns how many. Its fragment must leave out none.
+func (r *Reader) Skip(ctx context.Context, rows int64) (skipped int64, err error) {
+	if !r.secondary || r.scan == nil {
+		return 0, nil
+	}
+	for skipped < rows {
+		if r.unfetched, err = r.nextPairs(ctx); err != nil || len(r.unfetched) == 0 {
+			return skipped, err
+		}
+		n := min(rows-skipped, int64(len(r.unfetched)))
+		r.unfetched, skipped = r.unfetched[n:], skipped+n
+	}
+	r.chunk = firstChunk / 4
+	return skipped, nil
 }
 
 func (r *Reader) fetch(ctx context.Context) (err error) {

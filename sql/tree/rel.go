@@ -100,7 +100,12 @@ type Path struct {
 	Single bool
 	// Searches, in an inverted index, replaces all of that. The scan may also yield rows that they do not hold for.
 	Searches []KeySearch
+	// Alternatives also replaces all of that, and Index. The scan yields, once, each row that is on any of them.
+	Alternatives []*Path
 }
+
+// InKeyOrder reports whether the path is a part of one ordered index.
+func (p *Path) InKeyOrder() bool { return p.Searches == nil && p.Alternatives == nil }
 
 // A KeySearch is a condition on the key at a place in an inverted index.
 type KeySearch struct {

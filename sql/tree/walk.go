@@ -99,14 +99,8 @@ func MapExprs(r Rel, mapping func(*Expr) *Expr) {
 	switch r := r.(type) {
 	case *Scan:
 		f.each(&r.At)
-		if p := r.Path; p != nil {
-			for i := range p.Prefix {
-				f.each(&p.Prefix[i].Expr)
-			}
-			for i := range p.Searches {
-				f.each(&p.Searches[i].Operand)
-			}
-			f.each(&p.Low.Expr, &p.High.Expr)
+		if r.Path != nil {
+			f.path(r.Path)
 		}
 	case *Values:
 		f.lists(r.Rows...)
@@ -375,4 +369,17 @@ func FilteredScan(r Rel) (scan *Scan, conditions []*Expr) {
 	}
 	scan, _ = r.(*Scan)
 	return scan, conditions
+}
+
+func (f mapper) path(p *Path) {
+	for i := range p.Prefix {
+		f.each(&p.Prefix[i].Expr)
+	}
+	for i := range p.Searches {
+		f.each(&p.Searches[i].Operand)
+	}
+	f.each(&p.Low.Expr, &p.High.Expr)
+	for _, alternative := range p.Alternatives {
+		f.path(alternative)
+	}
 }

@@ -226,7 +226,10 @@ func (d *describer) scan(n *node, r *tree.Scan) {
 	n.kind, n.labels = "Seq Scan", []fact{{"Relation Name", r.Table.Name}}
 	n.title = n.kind
 	storage := r.Table.Storage
-	if path := r.Path; path != nil {
+	if path := r.Path; path != nil && path.Alternatives != nil {
+		n.kind, n.title = "Bitmap Heap Scan", "Bitmap Heap Scan"
+		n.note("Index Cond", d.path(path))
+	} else if path != nil {
 		n.kind, n.labels, storage = "Index Scan", append(n.labels, fact{"Index Name", path.Index.Name}), path.Index.Storage
 		if storage != r.Table.Storage && path.Searches == nil && table.Covers(r.Table, path.Index.Index, r.Wanted()) {
 			n.kind = "Index Only Scan"
@@ -263,7 +266,7 @@ func (d *describer) scan(n *node, r *tree.Scan) {
 
 // knownSpan returns the keys that a path, which may be nil, is sure to stay within whatever its parameters are.
 func knownSpan(path *tree.Path) txn.Span {
-	if path == nil || path.Searches != nil {
+	if path == nil || !path.InKeyOrder() {
 		return wire.Everything
 	}
 	constant := func(e *tree.Expr) (types.Value, bool) {

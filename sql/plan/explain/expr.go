@@ -39,6 +39,16 @@ func (d *describer) sortKeys(keys []tree.SortKey) string {
 
 func (d *describer) path(p *tree.Path) string {
 	var terms []string
+	for _, alternative := range p.Alternatives {
+		if alternative.Index == nil {
+			terms = append(terms, d.path(alternative))
+		} else {
+			terms = append(terms, "("+d.path(alternative)+" using "+alternative.Index.Name+")")
+		}
+	}
+	if terms != nil {
+		return strings.Join(terms, " OR ")
+	}
 	add := func(key int, test string) { terms = append(terms, "("+d.expr(p.Index.Keys[key].Expr)+" "+test+")") }
 	for _, s := range p.Searches {
 		terms = append(terms, "("+d.expr(s.Key)+" "+s.Operator+" "+d.expr(s.Operand)+")")

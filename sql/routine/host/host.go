@@ -73,6 +73,8 @@ type Statement interface {
 	// Describe plans a query without running it. It reports false for one that returns no rows, and for any other statement.
 	Describe() ([]exec.Column, bool, error)
 	Run(args []types.Value, keep Keep) (Result, error)
+	// Evaluate is a quicker Run for a lone expression that has run before. With no type, it has done nothing.
+	Evaluate(args []types.Value) (types.Value, *types.Type, error)
 }
 
 // Keep says which rows of a statement are wanted.

@@ -34,6 +34,7 @@ type body struct {
 type frame struct {
 	*body
 	values   []types.Value // by the index of each variable
+	room     []types.Value // for the arguments of an expression
 	rowCount int64
 	caught   *pgerr.Error // what the innermost running handler caught
 	result   types.Value

@@ -114,9 +114,9 @@ func fieldIndex(t *types.Type, record, field string) (int, error) {
 	return i, nil
 }
 
-// arguments returns the values of a query's references, and reports whether their types are as last time.
-func (f *frame) arguments(q *query) (args []types.Value, same bool) {
-	args, same = make([]types.Value, len(q.references)), q.statement != nil
+// arguments returns the values of a query's references, in room if they fit, and reports whether their types are as last time.
+func (f *frame) arguments(q *query, room []types.Value) (args []types.Value, same bool) {
+	args, same = slices.Grow(room[:0], len(q.references))[:len(q.references)], q.statement != nil
 	for i, v := range q.references {
 		args[i], same = f.values[v.index], same && host.SameType(f.typeOf(v), q.types[i])
 	}
@@ -144,7 +144,7 @@ func (f *frame) bind(q *query, text string) (_ host.Statement, actual []*types.T
 }
 
 func (f *frame) run(q *query, keep host.Keep) (_ host.Result, err error) {
-	args, same := f.arguments(q)
+	args, same := f.arguments(q, nil)
 	if !same {
 		if q.statement, q.types, err = f.bind(q, q.text); err != nil {
 			return host.Result{}, err
@@ -160,6 +160,14 @@ func (f *frame) run(q *query, keep host.Keep) (_ host.Result, err error) {
 
 // eval returns the value and type of an expression.
 func (f *frame) eval(q *query) (types.Value, *types.Type, error) {
+	if q.readsNothing {
+		var same bool
+		if f.room, same = f.arguments(q, f.room); same {
+			if v, t, err := q.statement.Evaluate(f.room); t != nil {
+				return v, t, err
+			}
+		}
+	}
 	result, err := f.run(q, host.KeepOnly)
 	switch {
 	case err != nil:
@@ -220,7 +228,7 @@ func (q *query) source(f *frame, prefix string, keep host.Keep) (host.Result, er
 	if err != nil {
 		return host.Result{}, err
 	}
-	args, _ := f.arguments(q)
+	args, _ := f.arguments(q, nil)
 	return statement.Run(args, keep)
 }
 

@@ -1,0 +1,40 @@
+package mvcc
+
+import (
+	"encoding/binary"
+
+	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/kv/wire"
+)
+
+// An entry of either cache is a header, a key and its data.
+const headerSize = 13 // version, key length, value length, found
+
+func entrySize(key []byte, value wire.Value) int { return headerSize + len(key) + len(value.Data) }
+
+func appendEntry(dst, key []byte, value wire.Value) []byte {
+	dst = binary.LittleEndian.AppendUint64(dst, uint64(value.Version))
+	dst = binary.LittleEndian.AppendUint16(dst, uint16(len(key)))
+	dst = binary.LittleEndian.AppendUint16(dst, uint16(len(value.Data)))
+	var tag byte
+	if value.Found {
+		tag = liveTag
+	}
+	return append(append(append(dst, tag), key...), value.Data...)
+}
+
+func entryKey(entry []byte) []byte {
+	end := headerSize + int(binary.LittleEndian.Uint16(entry[8:]))
+	return entry[headerSize:end:end]
+}
+
+func readEntry(entry []byte) (key []byte, value wire.Value, size int) {
+	key = entryKey(entry)
+	keyEnd := headerSize + len(key)
+	size = keyEnd + int(binary.LittleEndian.Uint16(entry[10:]))
+	return key, wire.Value{
+		Version: clock.Timestamp(binary.LittleEndian.Uint64(entry)),
+		Data:    entry[keyEnd:size:size],
+		Found:   entry[12] == liveTag,
+	}, size
+}
