@@ -209,25 +209,68 @@ func (p *Purge) delete(ctx context.Context, s *Session, r *catalog.Relation, row
 	if err != nil {
 		return err
 	}
-	found, row := make([]txn.Value, len(rowKeys)), make([]types.Value, len(r.Columns))
+	found := make([]txn.Value, len(rowKeys))
 	if p.Background {
 		err = s.Txn().LockMany(ctx, rowKeys, txn.ForUpdate, txn.SkipLocked, found)
 	} else {
 		err = s.Txn().Claim(ctx, rowKeys, txn.ForUpdate, found)
 	}
-	for i := 0; i < len(found) && err == nil; i++ {
-		if !found[i].Found {
+	if err != nil {
+		return err
+	}
+	rows := make([][]types.Value, len(rowKeys))
+	for i, stored := range found {
+		if !stored.Found {
 			continue
 		}
+		row := make([]types.Value, len(r.Columns))
+		if err := DecodeRow(r.Columns, e.all, stored.Data, row); err != nil {
+			return err
+		}
 		// Its time may have been put off before it was locked.
-		if err = DecodeRow(r.Columns, e.all, found[i].Data, row); err == nil && s.expired(r, row) {
-			err = e.writer.delete(ctx, rowKeys[i], row)
+		if s.expired(r, row) {
+			rows[i] = row
+		}
+	}
+	if p.Background {
+		err = e.leaveContested(ctx, rows)
+	}
+	for i := 0; i < len(rows) && err == nil; i++ {
+		if rows[i] != nil {
+			err = e.writer.delete(ctx, rowKeys[i], rows[i])
 		}
 	}
 	if err != nil {
 		return err
 	}
 	return s.Step(ctx)
+}
+
+// leaveContested locks the unique keys of some rows, and sets to nil those of which another has locked one.
+// That is a writer about to evict the row, and waiting for it would be a deadlock that might cost it its transaction.
+func (e *evictor) leaveContested(ctx context.Context, rows [][]types.Value) error {
+	var keys [][]byte
+	var owners []int
+	for _, ix := range e.writer.secondary {
+		for i := 0; i < len(rows) && ix.index.Unique; i++ {
+			if rows[i] == nil {
+				continue
+			}
+			if err := ix.keyOf(&ix.old, rows[i]); err != nil {
+				return err
+			} else if ix.claims(&ix.old) {
+				keys, owners = append(keys, bytes.Clone(ix.old.key)), append(owners, i)
+			}
+		}
+	}
+	found := make([]txn.Value, len(keys))
+	err := e.writer.session.Txn().LockMany(ctx, keys, txn.ForUpdate, txn.SkipLocked, found)
+	for i, entry := range found {
+		if entry.Skipped {
+			rows[owners[i]] = nil
+		}
+	}
+	return err
 }
 
 // Purge deletes the expired rows of a table that the session has locked, so that they cannot fail a schema change or outlive one.
