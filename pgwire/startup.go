@@ -141,8 +141,10 @@ func (c *conn) readOptions(packet *fields, version uint32) (sql.ConnectOptions, 
 			}
 			options.Settings = append(settings, options.Settings...)
 		case name == "replication":
-			if !slices.Contains([]string{"0", "false", "off", "no"}, value) {
-				return options, pgerr.Unsupported("the replication protocol")
+			if value == "database" {
+				options.Replication = c
+			} else if physical, valid := types.ParseBool(value); physical || !valid {
+				return options, pgerr.Unsupported("physical replication").WithHint("For logical replication, connect with replication=database.")
 			}
 		case strings.HasPrefix(name, "_pq_."):
 			unknown = append(unknown, name)

@@ -88,7 +88,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan report{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
 	e.statistics = stats.NewKeeper(db, config.Logger)
-	e.functions = library.Registry(sysview.Declare, declareFunctions, declareUsage, physical.Declare)
+	e.functions = library.Registry(sysview.Declare, declareFunctions, declareStreams, declareUsage, physical.Declare)
 	var verifier string
 	var err error
 	if config.InitialPassword != "" {
@@ -106,6 +106,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	db.OnSignal(e.receive)
 	e.sweeping.Go(e.sweep)
 	e.sweeping.Go(e.reap)
+	e.sweeping.Go(e.tendStreams)
 	return e, nil
 }
 
@@ -161,6 +162,8 @@ type ConnectOptions struct {
 	Address, ServerAddress net.Addr
 	// Uncounted keeps the session out of the statistics, as it is there to show them.
 	Uncounted bool
+	// Replication is set if the client has asked for that protocol.
+	Replication Duplex
 }
 
 // Connect starts a session, which the caller must Close.
@@ -170,7 +173,11 @@ func (e *Engine) Connect(ctx context.Context, client Client, options ConnectOpti
 		return nil, translate(err)
 	}
 	s := newSession(e, client, view, options)
-	if err = s.applyStartupSettings(options.Settings); err == nil {
+	err = s.applyStartupSettings(options.Settings)
+	if s.replication.duplex = options.Replication; err == nil && options.Replication != nil {
+		_, err = s.slots()
+	}
+	if err == nil {
 		err = e.register(s)
 	}
 	if err != nil {

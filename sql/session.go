@@ -52,6 +52,8 @@ type Session struct {
 	interrupts interrupts
 	activity   activity
 	timing     timing
+
+	replication replication
 }
 
 // An identity is what never changes about a session.
@@ -111,6 +113,7 @@ func (s *Session) Close() {
 	s.portals.closeIf(func(*portal) bool { return true })
 	s.mailbox.Close()
 	s.dropTemporary()
+	s.closeSlots()
 	s.interrupts.stop()
 	s.store.Close()
 	s.view.Close()

@@ -20,6 +20,11 @@ func (s *Session) Query(text string) error {
 	if err := types.CheckText(text); err != nil {
 		return err
 	}
+	if s.replication.duplex != nil {
+		if handled, err := s.replicationQuery(text); handled {
+			return err
+		}
+	}
 	if len(text) <= maxCachedStatement && s.plans.shape.Lift(text) {
 		entry, err := s.plans.lifted(text)
 		if err != nil {

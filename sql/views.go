@@ -43,6 +43,11 @@ var sessionViews = []struct {
 	{"spandrel.schema_changes", "pid int4, datid oid, datname name, relid oid, index_name name, phase text, rows_done int8, rows_total int8, query text",
 		progressRows(schemaProgress)},
 	{"pg_stat_statements", statementColumns, (*Session).statementRows},
+	{"pg_replication_slots", slotColumns, (*Session).slotRows},
+	{"pg_stat_replication", senderColumns, (*Session).senderRows},
+	{"pg_subscription_rel", "srsubid oid, srrelid oid, srsubstate char, srsublsn pg_lsn", subscriptionRows(subscribedTableRows)},
+	{"pg_stat_subscription", workerColumns, subscriptionRows(workerRows)},
+	{"pg_stat_subscription_stats", failureColumns, subscriptionRows(failureRows)},
 	{"spandrel.throughput", throughputColumns, (*Session).throughputRows},
 }
 

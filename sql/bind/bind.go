@@ -31,6 +31,8 @@ type Env struct {
 	Functions *builtin.Registry
 	// Routine makes a function that a user defined callable. While it is nil, none is found.
 	Routine func(*catalog.Function) (*builtin.Func, error)
+	// Replicating lets statements assign to columns that are GENERATED ALWAYS AS IDENTITY, as a subscription must.
+	Replicating bool
 	// Notes, if not nil, is filled in.
 	Notes *Notes
 }

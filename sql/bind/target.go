@@ -283,7 +283,7 @@ func (t *target) values(s *scope, assignments []assignment, old func(*catalog.Co
 }
 
 func (t *target) refuseIdentity(a assignment) {
-	if a.value != nil && a.column.Identity == catalog.IdentityAlways {
+	if a.value != nil && a.column.Identity == catalog.IdentityAlways && !t.Replicating {
 		t.check(a.at, pgerr.New(pgerr.GeneratedAlways, "cannot give column %q a non-DEFAULT value", a.column.Name).
 			WithDetail("Column %q is an identity column defined as GENERATED ALWAYS.", a.column.Name))
 	}

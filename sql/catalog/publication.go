@@ -134,10 +134,14 @@ type Subscription struct {
 	Publications []string
 	Tables       []*SubscribedTable `json:",omitzero"`
 
-	Enabled, DisableOnError, RunAsOwner bool
+	Enabled, DisableOnError, RunAsOwner, PasswordRequired bool
 
 	// Skip is the position of a commit that is to be left out.
 	Skip uint64 `json:",omitzero"`
+	// Binary, Streaming and SynchronousCommit tune PostgreSQL, and are only kept for dumps.
+	Binary            bool
+	Streaming         byte
+	SynchronousCommit string
 	// Origin is what the publisher is asked for: any or none.
 	Origin string
 }

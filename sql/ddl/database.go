@@ -195,6 +195,8 @@ func (s *Session) dropDatabase(ctx context.Context, n *pg.DropdbStmt) error {
 		return pgerr.New(pgerr.WrongObjectType, "cannot drop a template database")
 	case d.OID == s.view.Database().OID:
 		return pgerr.New(pgerr.ObjectInUse, "cannot drop the currently open database")
+	case len(s.view.Subscriptions(d.OID)) > 0:
+		return pgerr.New(pgerr.ObjectInUse, "database %q is being used by logical replication subscription", d.Name)
 	case len(n.Options) > 0: // FORCE is the only one.
 		s.host.Disconnect(d.OID)
 	}

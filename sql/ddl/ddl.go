@@ -122,6 +122,12 @@ func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
 		return "CREATE PUBLICATION", s.createPublication(ctx, n.CreatePublicationStmt)
 	case *pg.Node_AlterPublicationStmt:
 		return "ALTER PUBLICATION", s.alterPublication(ctx, n.AlterPublicationStmt)
+	case *pg.Node_CreateSubscriptionStmt:
+		return "CREATE SUBSCRIPTION", s.createSubscription(ctx, n.CreateSubscriptionStmt)
+	case *pg.Node_AlterSubscriptionStmt:
+		return "ALTER SUBSCRIPTION", s.alterSubscription(ctx, n.AlterSubscriptionStmt)
+	case *pg.Node_DropSubscriptionStmt:
+		return "DROP SUBSCRIPTION", s.dropSubscription(ctx, n.DropSubscriptionStmt)
 	case *pg.Node_CreateTrigStmt:
 		return "CREATE TRIGGER", s.createTrigger(ctx, n.CreateTrigStmt)
 	case *pg.Node_CreatePolicyStmt:

@@ -312,6 +312,9 @@ func (s *Session) changeOwner(ctx context.Context, object catalog.Object, owner 
 	if err := s.view.CheckBecome(owner); err != nil {
 		return err
 	}
+	if _, ok := object.(*catalog.Subscription); ok && !owner.Superuser {
+		return pgerr.New(pgerr.InsufficientPrivilege, "the owner of a subscription must be a superuser")
+	}
 	var err error
 	switch parent := s.view.Object(object.Head().Parent).(type) {
 	case *catalog.Database:

@@ -457,6 +457,9 @@ func (s *Session) dropOwned(ctx context.Context, n *pg.DropOwnedStmt) error {
 	var owned []catalog.Ref
 	for _, object := range objects {
 		if h := object.Head(); h.Parent != 0 && slices.Contains(roles, h.Owner) {
+			if _, ok := object.(*catalog.Subscription); ok {
+				return pgerr.New(pgerr.DependentObjectsStillExist, "cannot drop subscription %q this way", h.Name).WithHint("Use DROP SUBSCRIPTION, which also drops its slot.")
+			}
 			owned = append(owned, catalog.Ref{OID: h.OID})
 		} else if err := update(ctx, s, object, func(object catalog.Object) error { s.forgetRoles(object, roles); return nil }); err != nil {
 			return err

@@ -13,9 +13,6 @@ import (
 // Cluster is the context of a parameter that only ALTER SYSTEM changes, for all nodes.
 const Cluster Context = "sighup"
 
-// MaxSlots bounds the replication slots of a cluster.
-const MaxSlots = 1000
-
 var clusterSettings = []*Setting{
 	clusterWide("spandrel.range_max_size", txn.RangeMaxSize, "kB", 1<<10, 64),
 	clusterWide("spandrel.replace_node_after", txn.ReplaceNodeAfter, "s", int64(time.Second), 1),

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/stream/slot"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -119,8 +120,8 @@ var table = slices.Concat(clusterSettings, []*Setting{
 	boolean("hot_standby", false).by(Internal),
 	boolean("autovacuum", false).by(Internal),
 	boolean("track_commit_timestamp", false).by(Internal),
-	integer("max_wal_senders", MaxSlots, MaxSlots, MaxSlots, "").by(Internal),
-	integer("max_replication_slots", MaxSlots, MaxSlots, MaxSlots, "").by(Internal),
+	integer("max_wal_senders", slot.Most, slot.Most, slot.Most, "").by(Internal),
+	integer("max_replication_slots", slot.Most, slot.Most, slot.Most, "").by(Internal),
 	integer("superuser_reserved_connections", 0, 0, 0, "").by(Internal),
 	fact("wal_level", "logical"),
 	fact("shared_preload_libraries", ""),

@@ -45,16 +45,17 @@ func publicationSources() []source {
 			}
 		}), columns: "pubname, schemaname, tablename, attnames name[], rowfilter text"},
 		{oid: pgSubscription, name: "pg_subscription", rows: subscriptionRows, columns: `oid oid, subdbid oid, subskiplsn pg_lsn, subname, subowner oid,
-			subenabled bool, subbinary bool = f, substream char = f, subtwophasestate char = d, subdisableonerr bool, subpasswordrequired bool = t,
-			subrunasowner bool, subfailover bool = f, subconninfo text, subslotname, subsynccommit text = on, subpublications text[], suborigin text`},
+			subenabled bool, subbinary bool, substream char, subtwophasestate char = d, subdisableonerr bool, subpasswordrequired bool,
+			subrunasowner bool, subfailover bool = f, subconninfo text, subslotname, subsynccommit text, subpublications text[], suborigin text`},
 	}
 }
 
 func subscriptionRows(o *output) {
 	for _, d := range o.databases() {
 		for _, s := range o.view.Subscriptions(d.OID) {
-			o.add(oid(s.OID), oid(d.OID), types.NewLSN(types.LSN(s.Skip)), text(s.Name), oid(s.Owner), boolean(s.Enabled), boolean(s.DisableOnError),
-				boolean(s.RunAsOwner), when(o.view.IsSuperuser(o.view.User()), text(s.Connection)), optional(s.Slot), array(s.Publications, text), text(s.Origin))
+			o.add(oid(s.OID), oid(d.OID), types.NewLSN(types.LSN(s.Skip)), text(s.Name), oid(s.Owner), boolean(s.Enabled), boolean(s.Binary), integer(s.Streaming),
+				boolean(s.DisableOnError), boolean(s.PasswordRequired), boolean(s.RunAsOwner), when(o.view.IsSuperuser(o.view.User()), text(s.Connection)),
+				optional(s.Slot), text(s.SynchronousCommit), array(s.Publications, text), text(s.Origin))
 		}
 	}
 }

@@ -1,0 +1,230 @@
+package sql
+
+import (
+	"cmp"
+	"math"
+	"net"
+	"slices"
+
+	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/spool"
+	"github.com/spandreldb/spandrel/sql/stream"
+	"github.com/spandreldb/spandrel/sql/stream/slot"
+	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
+)
+
+// declareStreams declares the functions of slots and of the history.
+func declareStreams(t *builtin.Table) {
+	// A slot changes at once, whatever becomes of the transaction, so the statement must not run again.
+	lasting := func(f func(s *Session, args []types.Value) ([]types.Value, error)) builtin.Scalar {
+		return func(c *builtin.Call, args []types.Value) (types.Value, error) {
+			s := c.Session.(*Session)
+			if err := s.commitToStatement(); err != nil {
+				return types.Null, err
+			}
+			fields, err := f(s, args)
+			if fields == nil {
+				return void, err
+			}
+			return types.NewRecord(c.Result, fields), err
+		}
+	}
+	t.Func("pg_create_logical_replication_slot(slot_name name, plugin name, temporary bool = false, twophase bool = false, failover bool = false) (slot_name name, lsn pg_lsn) volatile",
+		lasting(func(s *Session, args []types.Value) ([]types.Value, error) {
+			created, err := s.createSlot(args[0].Clone().Text(), args[1].Text(), args[2].Bool(), 0)
+			if err != nil {
+				return nil, err
+			}
+			return []types.Value{args[0], types.NewLSN(created.Confirmed)}, nil
+		}))
+	t.Func("pg_drop_replication_slot(name) void volatile", lasting(func(s *Session, args []types.Value) ([]types.Value, error) {
+		holder, err := s.slots()
+		if err != nil {
+			return nil, err
+		}
+		return nil, holder.Drop(s.Context(), args[0].Text(), false)
+	}))
+	t.Func("pg_replication_slot_advance(slot_name name, upto_lsn pg_lsn) (slot_name name, end_lsn pg_lsn) volatile", lasting(advanceSlot))
+	const changes = "_binary_changes(slot_name name, upto_lsn pg_lsn, upto_nchanges int4, variadic options text[] = '{}') setof (lsn pg_lsn, xid xid, data bytea) volatile nonstrict"
+	t.Set("pg_logical_slot_peek"+changes, slotChanges(false))
+	t.Set("pg_logical_slot_get"+changes, slotChanges(true))
+	t.Func("pg_current_wal_lsn pg_current_wal_insert_lsn pg_current_wal_flush_lsn() pg_lsn volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
+		var lsn types.LSN
+		err := s.atPresent(func(_ *txn.Txn, at txn.Timestamp) error { lsn = stream.After(at); return nil })
+		return types.NewLSN(lsn), err
+	}))
+	t.Set("spandrel.changes(relation regclass, since timestamptz) setof (commit_time timestamptz, lsn pg_lsn, operation text, old jsonb, new jsonb) volatile", tableChanges)
+}
+
+// atPresent calls f with a transaction that is not the client's, and its snapshot.
+func (s *Session) atPresent(f func(tx *txn.Txn, at txn.Timestamp) error) error {
+	session := s.engine.db.NewSession()
+	defer session.Close()
+	tx := session.Begin(txn.Options{})
+	at, err := tx.Snapshot(s.Context())
+	if err != nil {
+		return err
+	}
+	return f(tx, at)
+}
+
+func advanceSlot(s *Session, args []types.Value) (result []types.Value, err error) {
+	err = s.useSlot(args[0].Text(), func(holder *slot.Holder, held *slot.Slot) error {
+		if args[1].LSN() < held.Confirmed {
+			return pgerr.New(pgerr.ObjectNotInPrerequisiteState, "cannot advance replication slot to %s, minimum is %s", args[1].LSN(), held.Confirmed)
+		}
+		held.Confirmed = max(held.Confirmed, min(args[1].LSN(), stream.After(s.engine.db.Now())))
+		result = []types.Value{args[0], types.NewLSN(held.Confirmed)}
+		return holder.Save(s.Context(), held)
+	})
+	return result, err
+}
+
+// spooled returns the rows that fill makes, which wait on disk if they are many.
+func spooled(c *builtin.Call, fill func(s *Session, out *spool.Spool) error) (builtin.Iterator, error) {
+	s := c.Session.(*Session)
+	var columns []*types.Type
+	for _, field := range c.Result.Fields {
+		columns = append(columns, field.Type)
+	}
+	out, next := spool.New(columns, s.engine.config.TempDir), int64(0)
+	if err := fill(s, out); err != nil {
+		out.Close()
+		return nil, err
+	}
+	return func() (types.Value, bool, error) {
+		if next >= out.Len() {
+			out.Close()
+			return types.Null, false, nil
+		}
+		row, err := out.Row(next)
+		next++
+		return types.NewRecord(c.Result, slices.Clone(row)), true, err
+	}, nil
+}
+
+func slotChanges(consume bool) builtin.SetFunc {
+	return func(c *builtin.Call, args []types.Value) (builtin.Iterator, error) {
+		if args[0].IsNull() || args[3].IsNull() || len(args[3].Array().Elems)%2 != 0 || slices.ContainsFunc(args[3].Array().Elems, types.Value.IsNull) {
+			return nil, pgerr.New(pgerr.InvalidParameterValue, "a slot name must be given, and options as pairs of a name and a value")
+		}
+		options := map[string]string{}
+		for pair := range slices.Chunk(args[3].Array().Elems, 2) {
+			options[pair[0].Text()] = pair[1].Text()
+		}
+		upTo, most := txn.Timestamp(math.MaxInt64), cmp.Or(args[2].Int(), math.MaxInt64)
+		if !args[1].IsNull() && args[1].LSN() != 0 {
+			upTo = stream.Before(args[1].LSN())
+		}
+		return spooled(c, func(s *Session, out *spool.Spool) error {
+			publisher := &stream.Publisher{Ctx: s.Context(), Session: s.tables, Send: func(lsn types.LSN, xid uint32, message []byte) error {
+				err := out.Append([]types.Value{types.NewLSN(lsn), types.NewInt(int64(xid)), types.NewBytes(message)})
+				if err == nil && message[0] == 'C' && out.Len() >= most {
+					return stream.ErrEnough
+				}
+				return err
+			}}
+			return s.useSlot(args[0].Text(), func(holder *slot.Holder, held *slot.Slot) error {
+				if err := cmp.Or(publisher.Configure(options), s.commitToStatement()); err != nil {
+					return err
+				}
+				reader := s.newReader(publisher, held.Confirmed)
+				err := s.atPresent(func(tx *txn.Txn, at txn.Timestamp) error { return reader.Read(s.Context(), tx, min(at, upTo)) })
+				if err != nil || !consume {
+					return err
+				}
+				held.Confirmed = stream.After(reader.At)
+				return holder.Save(s.Context(), held)
+			})
+		})
+	}
+}
+
+// eachSlot calls f with each slot, and the session that uses it if there is one.
+func (s *Session) eachSlot(f func(*slot.Slot, *sighting)) error {
+	slots, err := slot.List(s.Context(), s.engine.db)
+	if err != nil {
+		return err
+	}
+	for _, each := range slots {
+		user, err := s.findProcess(each.Process)
+		if err != nil {
+			return err
+		}
+		if s.view.Object(each.Database) != nil && (user != nil || !each.Temporary) {
+			f(each, user)
+		}
+	}
+	return nil
+}
+
+// findProcess returns a session of any node, or nil.
+func (s *Session) findProcess(process uint32) (*sighting, error) {
+	if process == 0 {
+		return nil, nil
+	}
+	all, err := s.census()
+	if i := slices.IndexFunc(all.Sessions, func(seen sighting) bool { return seen.Process == process }); i >= 0 {
+		return &all.Sessions[i], err
+	}
+	return nil, err
+}
+
+func lsnOrNull(lsn types.LSN) types.Value {
+	if lsn == 0 {
+		return types.Null
+	}
+	return types.NewLSN(lsn)
+}
+
+func processOrNull(seen *sighting) types.Value {
+	if seen == nil {
+		return types.Null
+	}
+	return types.NewInt(int64(seen.Process))
+}
+
+const slotColumns = "slot_name name, plugin name, slot_type text, datoid oid, database name, temporary bool, active bool, active_pid int4, " +
+	"xmin xid, catalog_xmin xid, restart_lsn pg_lsn, confirmed_flush_lsn pg_lsn, wal_status text, safe_wal_size int8, two_phase bool, " +
+	"inactive_since timestamptz, conflicting bool, invalidation_reason text, failover bool, synced bool"
+
+func (s *Session) slotRows() (rows [][]types.Value, err error) {
+	null, no := types.Null, types.NewBool(false)
+	err = s.eachSlot(func(each *slot.Slot, user *sighting) {
+		restart, status, reason := each.Confirmed, "reserved", ""
+		if user == nil && each.Lost(s.engine.db) {
+			restart, status, reason = 0, "lost", "wal_removed"
+		}
+		rows = append(rows, []types.Value{
+			types.NewText(each.Name), types.NewText(plugin), types.NewText("logical"), types.NewOID(each.Database), types.NewText(s.view.NameOf(each.Database)),
+			types.NewBool(each.Temporary), types.NewBool(user != nil), processOrNull(user), null, null, lsnOrNull(restart), types.NewLSN(each.Confirmed),
+			types.NewText(status), null, no, null, no, textOrNull(reason), no, no,
+		})
+	})
+	return rows, err
+}
+
+const senderColumns = "pid int4, usesysid oid, usename name, application_name text, client_addr inet, client_hostname text, client_port int4, " +
+	"backend_start timestamptz, backend_xmin xid, state text, sent_lsn pg_lsn, write_lsn pg_lsn, flush_lsn pg_lsn, replay_lsn pg_lsn, " +
+	"write_lag interval, flush_lag interval, replay_lag interval, sync_priority int4, sync_state text, reply_time timestamptz"
+
+func (s *Session) senderRows() (rows [][]types.Value, err error) {
+	null := types.Null
+	err = s.eachSlot(func(each *slot.Slot, user *sighting) {
+		if user == nil || each.Sent == 0 {
+			return
+		}
+		host, port := null, null
+		if address := net.TCPAddrFromAddrPort(user.Address); s.view.ActsAs(s.view.User(), user.Login) {
+			host, port = hostOf(address), portOf(address)
+		}
+		rows = append(rows, []types.Value{
+			processOrNull(user), types.NewOID(user.Login), types.NewText(s.view.NameOf(user.Login)), types.NewText(user.Application), host, null, port,
+			types.NewInt(user.Connected), null, types.NewText("streaming"), types.NewLSN(each.Sent), lsnOrNull(each.Written), types.NewLSN(each.Confirmed),
+			lsnOrNull(each.Applied), null, null, null, types.NewInt(0), types.NewText("async"), intOrNull(each.ReplyTime),
+		})
+	})
+	return rows, err
+}
