@@ -3,7 +3,6 @@ package txn
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"slices"
 	"time"
 
@@ -45,9 +44,7 @@ func (db *DB) KeepJournal(on bool) { db.config.Store.KeepJournal(on) }
 const HoldPrefix = 0x07
 
 // AppendHold appends the start of a hold's value.
-func AppendHold(dst []byte, from Timestamp) []byte {
-	return binary.BigEndian.AppendUint64(dst, uint64(from))
-}
+func AppendHold(dst []byte, from Timestamp) []byte { return codec.AppendInt64(dst, from) }
 
 // ReadHold splits a hold's value into its time and the rest.
 func ReadHold(value []byte) (Timestamp, []byte, error) {

@@ -81,13 +81,13 @@ func (t *tokens) options() map[string]string {
 	return options
 }
 
-// ParseCommand returns nil for text that does not begin with a command, and so is SQL.
+// ParseCommand returns nil for text that does not begin with a command, and so is SQL. It keeps none of its memory.
 func ParseCommand(text string) (*Command, error) {
 	first := firstWord.FindStringSubmatch(text)
 	if first == nil {
 		return nil, nil
 	}
-	c := &Command{Name: strings.ToUpper(first[1])}
+	c := &Command{Name: strings.ToUpper(strings.Clone(first[1]))}
 	if slices.Contains(refusedCommands, c.Name) {
 		return nil, pgerr.Unsupported("%s", c.Name)
 	}
