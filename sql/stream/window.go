@@ -139,7 +139,9 @@ func (w *window) gather() error {
 }
 
 // holds reports whether a value in t's storage is one of its rows.
-func holds(_ *catalog.Relation, stored []byte) bool { return len(stored) > 0 }
+func holds(t *catalog.Relation, stored []byte) bool {
+	return len(stored) > 0 && table.TagOf(stored) == t.Tag
+}
 
 // eachRow calls f with the rows that t had at some time.
 func (w *window) eachRow(t *catalog.Relation, at txn.Timestamp, f func(stored []byte) error) error {
