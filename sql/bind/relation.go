@@ -143,6 +143,13 @@ func scopeOf(parent *scope, items ...*item) *scope {
 
 func (b *binder) newScan(r *catalog.Relation, alias string) *tree.Scan {
 	scan := &tree.Scan{Table: r, Alias: alias, Columns: b.tableColumns(r)}
+	if r.Kind == catalog.KindTable && !r.Virtual {
+		for _, member := range b.Catalog.Family(r) {
+			if member.OID != r.OID {
+				scan.FamilyRows += member.EstimateRows()
+			}
+		}
+	}
 	for _, index := range r.Indexes {
 		if index.Scannable() {
 			scan.Indexes = append(scan.Indexes, b.index(r, index, scan.Columns))

@@ -73,8 +73,10 @@ func (s *Snapshot) Interleaved(table OID) []*Relation {
 
 // Root returns the topmost table that r is interleaved in, or r.
 func (s *Snapshot) Root(r *Relation) *Relation {
-	for r.InterleaveIn != 0 {
+	// The descriptor that a read falls back on may name a table that is gone, or has since become its child.
+	for seen := []OID{r.OID}; r.InterleaveIn != 0 && !slices.Contains(seen, r.InterleaveIn) && s.RelationByOID(r.InterleaveIn) != nil; {
 		r = s.RelationByOID(r.InterleaveIn)
+		seen = append(seen, r.OID)
 	}
 	return r
 }
@@ -83,7 +85,7 @@ func (s *Snapshot) Root(r *Relation) *Relation {
 func (s *Snapshot) Family(r *Relation) []*Relation {
 	all := []*Relation{s.RelationByOID(s.Root(r).OID)}
 	for i := 0; i < len(all); i++ {
-		all = append(all, s.Interleaved(all[i].OID)...)
+		all = append(all, slices.DeleteFunc(s.Interleaved(all[i].OID), func(child *Relation) bool { return child.OID == all[0].OID })...)
 	}
 	return slices.DeleteFunc(all, func(member *Relation) bool { return member.Storage != r.Storage })
 }

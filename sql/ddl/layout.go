@@ -24,7 +24,9 @@ const (
 
 // mentions reports whether a SET (…) or RESET (…) names one of some parameters.
 func mentions(cmd *pg.AlterTableCmd, names ...string) bool {
-	return slices.ContainsFunc(cmd.Def.GetList().GetItems(), func(n *pg.Node) bool { return slices.Contains(names, n.GetDefElem().GetDefname()) })
+	return slices.ContainsFunc(cmd.Def.GetList().GetItems(), func(n *pg.Node) bool {
+		return n.GetDefElem().GetDefnamespace() == "" && slices.Contains(names, n.GetDefElem().GetDefname())
+	})
 }
 
 // resolveParameters replaces the parameters that name something by references, which outlast a change of name.

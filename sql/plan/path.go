@@ -139,7 +139,7 @@ type access struct {
 func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) access {
 	total, own := scan.TableRows, tree.Output(scan)
 	rows := total * p.selectivity(conditions...)
-	best := access{Estimate: estimate(rows, requestCost+total*(1+testCost*float64(len(conditions)))), read: total, residual: conditions}
+	best := access{Estimate: estimate(rows, requestCost+scan.FamilyRows+total*(1+testCost*float64(len(conditions)))), read: total, residual: conditions}
 	var known []restriction
 	for _, e := range conditions {
 		if len(scan.Indexes) > 0 {
@@ -229,13 +229,23 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 	if path.Single = len(path.Prefix) == len(index.Keys) && !nulls && table.Probeable(index.Index); path.Single {
 		a.read, a.Cost = seeks, requestCost+seeks*(fetchCost+perRow)
 	} else {
-		a.Cost = requestCost + (seeks-1)*fetchCost + a.read*perRow
+		a.Cost = requestCost + (seeks-1)*fetchCost + a.read*(perRow+rowsPassed(scan, path))
 	}
 	if l := index.Layout; l != nil && len(path.Prefix) < l.Hashed {
 		a.Cost += float64(l.Shards-1) * (requestCost + (seeks-1)*fetchCost)
 	}
 	a.ordered = g.order != nil && orient(path, g.order)
 	return a
+}
+
+// rowsPassed returns how many rows of interleaved tables a path steps over for each that it reads.
+func rowsPassed(scan *tree.Scan, path *tree.Path) float64 {
+	x := path.Index
+	// A prefix that reaches the table's own tag leaves out all but its descendants.
+	if x.Storage != scan.Table.Storage || scan.Table.Tag != 0 && len(path.Prefix) >= x.Layout.Nests[len(x.Layout.Nests)-1].After {
+		return 0
+	}
+	return scan.FamilyRows / scan.TableRows
 }
 
 // orient reports whether a path can yield its rows in an order, and sets its direction for that.

@@ -38,7 +38,7 @@ func (p *planner) pushToRanges(q *tree.Query) {
 				_, conditions = partition(r.On, usesOuter(tree.Output(scan)))
 			}
 		}
-		if scan != nil && scan.Pushdown == nil && runs*scan.Rows >= leastPushdown {
+		if scan != nil && scan.Pushdown == nil && (runs*scan.Rows >= leastPushdown || scan.Path == nil && scan.FamilyRows >= leastPushdown) {
 			p.pushToScan(scan, conditions, aggregate)
 		}
 	})
@@ -83,7 +83,7 @@ func (p *planner) pushToScan(scan *tree.Scan, conditions []*tree.Expr, aggregate
 	if aggregate != nil && (len(stay) > 0 || secondary || path != nil && path.Single || !p.summarizable(aggregate, own)) {
 		aggregate = nil
 	}
-	if aggregate != nil || len(sent) > 0 || len(scan.Wanted()) < len(scan.Columns) || r.Tag != 0 && !secondary {
+	if aggregate != nil || len(sent) > 0 || len(scan.Wanted()) < len(scan.Columns) || scan.FamilyRows > 0 && !secondary {
 		scan.Pushdown = &tree.Pushdown{Conditions: sent, Aggregate: aggregate}
 	}
 }

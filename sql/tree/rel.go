@@ -53,6 +53,8 @@ type Scan struct {
 
 	// TableRows is the planner's guess at the rows of the table.
 	TableRows float64
+	// FamilyRows is that at the rows of the tables that are interleaved with it, which lie in a scan's way.
+	FamilyRows float64
 	// Path is nil to read every row.
 	Path *Path
 	// Lock makes the read of a Path to single rows take their locks too.
