@@ -75,7 +75,7 @@ func (t *Txn) Claim(ctx context.Context, keys [][]byte, mode LockMode, values []
 
 // lockKeys locks and reads keys, notes their checks, and returns the newest version that it met.
 func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait Wait, values []Value) (newest Timestamp, err error) {
-	if err := t.stageIfFull(ctx); err != nil {
+	if err := t.stageAt(ctx, t.db.config.StageAt); err != nil {
 		return 0, err
 	}
 	if err := t.beforeReading(ctx, keys); err != nil {

@@ -184,7 +184,7 @@ func (t *Txn) Put(ctx context.Context, key, value []byte) error {
 func (t *Txn) Delete(ctx context.Context, key []byte) error { return t.write(ctx, key, nil, true) }
 
 func (t *Txn) write(ctx context.Context, key, value []byte, deleted bool) error {
-	if err := t.stageIfFull(ctx); err != nil {
+	if err := t.stageAt(ctx, t.db.config.StageAt*3/2); err != nil {
 		return err
 	}
 	if err := t.beforeWriting(ctx, key); err != nil {

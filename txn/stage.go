@@ -72,8 +72,10 @@ func (s *staging) note(span Span, after uint64) {
 	s.pieces = slices.Replace(s.pieces, first, first+n, parts...)
 }
 
-func (t *Txn) stageIfFull(ctx context.Context) error {
-	if t.buffer.size < t.db.config.StageAt {
+// stageAt stages the buffer if it has reached a size. A write waits longer than a lock does, so that the
+// locks and the writes of a batch of rows go together, and the tables of rising keys do not overlap.
+func (t *Txn) stageAt(ctx context.Context, size int) error {
+	if t.buffer.size < size {
 		return nil
 	}
 	ctx, cancel := t.limitLateWait(ctx)

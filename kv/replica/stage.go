@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -21,8 +22,8 @@ const (
 	// not name their range, so a split has nothing to move.
 	shelfTable = 'g'
 	// The ranges of one commit share publishBytes for the steps that they have in flight.
-	publishBytes     = 16 << 20
-	minStep, maxStep = 32 << 10, 8 << 20
+	publishBytes     = 8 << 20
+	minStep, maxStep = 32 << 10, 4 << 20
 	maxRecall        = 1 << 20
 	// keyCost is what a key counts for in a step or a page, on top of its bytes.
 	keyCost = 64
@@ -177,26 +178,49 @@ func (r *Replica) publish(ctx context.Context, t *tenure, in *intent, commitAt c
 	defer in.publishing.Unlock()
 	step := min(max(publishBytes/len(in.Anchors), minStep), maxStep)
 	for {
-		cmd := command{stamp: commitAt, prepare: wire.Prepare{Seal: in.Seal}}
 		r.mu.Lock()
 		s, span, ours := r.state.Stages.find(in.Seal.ID), r.state.Span, r.tenure == t
-		in.wake()
 		r.mu.Unlock()
+		var err error
 		switch {
 		case !ours:
 			return ErrNotServing
 		case s.After == 0:
 			return nil
 		case s.bounds.Overlaps(span):
-			if err := r.nextStep(&cmd, s.bounds.Intersect(span), step); err != nil {
-				return err
-			}
+			err = r.publishSteps(ctx, t, in, commitAt, s.bounds.Intersect(span), step)
 		default:
-			cmd.kind = kindUnstage // Only now: lockHolder relies on empty bounds coming first.
+			// Only now: lockHolder relies on empty bounds coming first.
+			err = r.submit(ctx, t, &command{kind: kindUnstage, stamp: commitAt, prepare: wire.Prepare{Seal: in.Seal}})
 		}
-		if err := r.submit(ctx, t, &cmd); err != nil {
+		if err != nil {
 			return err
 		}
+	}
+}
+
+// publishSteps reads each step of rest while the one before it is in the log.
+func (r *Replica) publishSteps(ctx context.Context, t *tenure, in *intent, commitAt clock.Timestamp, rest wire.Span, step int) error {
+	var last *proposal
+	for {
+		cmd := command{stamp: commitAt, prepare: wire.Prepare{Seal: in.Seal}}
+		var err error
+		if !rest.Empty() {
+			err = r.nextStep(&cmd, rest, step)
+		}
+		if last != nil {
+			err = cmp.Or(err, last.wait(ctx))
+			r.mu.Lock()
+			in.wake()
+			r.mu.Unlock()
+		}
+		if err != nil || rest.Empty() {
+			return err
+		}
+		if last, err = r.send(t, &cmd); err != nil {
+			return err
+		}
+		rest.Start = cmd.covered.End
 	}
 }
 

@@ -227,14 +227,21 @@ func (r *Replica) requestLease(t *tenure) {
 
 // submit proposes cmd, unless t has ended, and waits until it is applied.
 func (r *Replica) submit(ctx context.Context, t *tenure, cmd *command) error {
+	p, err := r.send(t, cmd)
+	if err != nil {
+		return err
+	}
+	return p.wait(ctx)
+}
+
+// send is submit without the wait.
+func (r *Replica) send(t *tenure, cmd *command) (*proposal, error) {
 	cmd.under = t.lease
 	encoded := cmd.encode()
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.tenure != t {
-		r.mu.Unlock()
-		return ErrNotServing
+		return nil, ErrNotServing
 	}
-	p := r.propose(t, encoded, true)
-	r.mu.Unlock()
-	return p.wait(ctx)
+	return r.propose(t, encoded, true), nil
 }
