@@ -67,6 +67,11 @@ func declareFunctions(t *builtin.Table) {
 	}
 	t.Func("system_user() text stable", ofSession(func(s *Session) types.Value { return types.NewText("scram-sha-256:" + s.view.NameOf(s.login)) }))
 	t.Func("pg_cursor_position(refcursor, oid) tid stable", onSession(cursorPosition))
+	t.Func("spandrel.disconnect_servers() bool volatile", ofSession(func(s *Session) types.Value { return types.NewBool(s.exec.Foreign.Disconnect(nil)) }))
+	t.Func("spandrel.disconnect_server(text) bool volatile", onSession(func(s *Session, args []types.Value) (types.Value, error) {
+		server, err := s.view.Server(args[0].Text())
+		return types.NewBool(err == nil && s.exec.Foreign.Disconnect(server)), err
+	}))
 	t.Func("pg_trigger_depth() int4 stable", ofSession(func(s *Session) types.Value { return types.NewInt(int64(s.routines.triggers)) }))
 	t.Func("pg_export_snapshot() text volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
 		id, err := s.exportSnapshot()

@@ -91,7 +91,7 @@ func newSession(e *Engine, client Client, view *catalog.View, options ConnectOpt
 	s.tables.Triggers = triggerHost{s}
 	s.exec.Routine, s.exec.Memory = s.declareRoutine, e.memory
 	s.ddl = ddl.NewSession(ddlHost{s}, s.tables, &s.exec.Env)
-	s.exec.Statistics, s.ddl.Statistics = e.statistics, e.statistics
+	s.exec.Statistics, s.ddl.Statistics, s.ddl.Foreign = e.statistics, e.statistics, s.exec.Foreign
 	s.sysview = sysview.NewSession(s.tables, &s.exec.Env)
 	s.call.Catalog, s.exec.Virtual = s.sysview, s.virtualRows
 	s.routines.Runtime = routine.NewRuntime(routineHost{s})
@@ -112,6 +112,7 @@ func (s *Session) Close() {
 	s.rollback()
 	s.portals.closeIf(func(*portal) bool { return true })
 	s.mailbox.Close()
+	s.exec.Foreign.Disconnect(nil)
 	s.dropTemporary()
 	s.closeSlots()
 	s.interrupts.stop()

@@ -63,7 +63,7 @@ func (s *Session) applySettings() {
 	}
 	s.store.SetLockTimeout(values.LockTimeout)
 	s.view.SetSearchPath(values.SearchPath)
-	s.view.SetGuards(catalog.Guards{Policies: !values.RowSecurity, Views: values.RestrictViews})
+	s.view.SetGuards(catalog.Guards{Policies: !values.RowSecurity, Views: values.RestrictViews, Foreign: values.RestrictForeign})
 	s.activity.setApplication(values.ApplicationName)
 	s.applyRoles()
 	s.applied = values.Changes

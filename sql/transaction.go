@@ -193,6 +193,7 @@ func (s *Session) rollback() {
 func (s *Session) end() {
 	s.tx.state, s.tx.store, s.tx.savepoints = idle, nil, s.tx.savepoints[:0]
 	s.interrupts.disarm(&s.interrupts.transactionTimer)
+	s.exec.Foreign.End()
 	s.applySettings()
 }
 

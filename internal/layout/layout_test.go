@@ -31,7 +31,7 @@ var layers = [][]string{
 	{"sql/builtin", "sql/spool"},
 	{"sql/parse"},
 	{"sql/catalog"},
-	{"sql/table"},
+	{"sql/table", "sql/foreign"},
 	{"sql/tree"},
 	{"sql/bind"},
 	{"sql/plan", "sql/deparse"},

@@ -6,6 +6,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/foreign"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/tree"
@@ -58,7 +59,14 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 	if !r.Virtual {
 		it.system = b.scanned(scan)
 	}
+	if r.Foreign != nil {
+		scan.Remote = &tree.Remote{Query: foreign.Query{Table: r, Schema: b.Catalog.NameOf(r.Parent)}, Role: access.role}
+	}
 	switch {
+	case r.Foreign != nil && b.Notes == nil && b.Catalog.Guards().Foreign:
+		b.fail(nowhere, pgerr.ObjectNotInPrerequisiteState, "access to non-system foreign table is restricted")
+	case r.Foreign != nil && s.locking:
+		b.unsupported(n.Location, "locking the rows of a foreign table")
 	case r.IsTable() && !r.Virtual:
 		it.scans, b.lockers[scan] = []*tree.Scan{scan}, append(b.lockers[scan], access)
 	case s.locking && !r.Virtual:
@@ -81,7 +89,7 @@ func (b *binder) unexpired(scan *tree.Scan) tree.Rel {
 func (b *binder) tableSample(s *scope, n *pg.RangeTableSample) (tree.Rel, *item) {
 	rel, it := b.rangeVar(s, n.Relation.GetRangeVar())
 	switch method := lastName(n.Method); {
-	case it.relation == nil || it.relation.Kind == catalog.KindView:
+	case it.relation == nil || it.relation.Kind == catalog.KindView || it.relation.Foreign != nil:
 		b.fail(n.Location, pgerr.FeatureNotSupported, "TABLESAMPLE clause can only be applied to tables and materialized views")
 	case method != "bernoulli" && method != "system":
 		b.fail(n.Location, pgerr.UndefinedObject, "tablesample method %s does not exist", method)

@@ -62,6 +62,8 @@ func (b *binder) targetOf(r *catalog.Relation, event catalog.Event) *target {
 	switch {
 	case r.Kind == catalog.KindSequence:
 		b.fail(nowhere, pgerr.WrongObjectType, "cannot change sequence %q", r.Name)
+	case r.Foreign != nil:
+		b.unsupported(nowhere, "changing the rows of foreign table %q", r.Name)
 	case r.Virtual:
 		b.fail(nowhere, pgerr.InsufficientPrivilege, "permission denied for %s %s", r.Noun(), r.Name)
 	case !b.ignoreTriggers && r.HasTrigger(catalog.InsteadOf, event):

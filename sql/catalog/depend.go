@@ -14,6 +14,10 @@ func Dependencies(object Object) []Dependency {
 	self := Ref{OID: h.OID}
 	d.add(self, true, Ref{OID: h.Extension})
 	switch o := object.(type) {
+	case *Server:
+		d.add(self, false, Ref{OID: o.Wrapper})
+	case *UserMapping:
+		d.add(self, false, Ref{OID: o.Server})
 	case *Publication:
 		for _, t := range o.Tables {
 			d.add(Ref{OID: t.OID}, true, Ref{OID: t.Table})
@@ -120,6 +124,9 @@ func (d *dependencies) addRelation(r *Relation) {
 	}
 	d.addExpr(self, 0, r.Query)
 	d.add(self, false, Ref{OID: r.InterleaveIn})
+	if r.Foreign != nil {
+		d.add(self, false, Ref{OID: r.Foreign.Server})
+	}
 	if r.Sequence != nil {
 		d.add(self, true, r.Sequence.OwnedBy)
 	}

@@ -127,7 +127,7 @@ func (l *linker) linkRelation(r *Relation) (err error) {
 		}
 	}
 	r.DeriveRowType()
-	r.Virtual = r.Sequence != nil
+	r.Virtual = r.Sequence != nil || r.Foreign != nil
 	for _, x := range r.Indexes {
 		if err := l.linkKeys(x.Keys); err != nil {
 			return err

@@ -69,6 +69,9 @@ func (s *Snapshot) Describe(ref Ref) string {
 	case part.Name != nil && ref.OID != object.Head().OID:
 		return fmt.Sprintf("%s %s on %s", part.Noun, *part.Name, whole)
 	}
+	if m, ok := object.(*UserMapping); ok {
+		return fmt.Sprintf("user mapping for %s on server %s", s.GranteeName(m.Role), s.NameOf(m.Server))
+	}
 	if p, ok := object.(*Publication); ok {
 		if t := find(p.Tables, func(t *PublishedTable) bool { return t.OID == ref.OID }); t != nil {
 			return fmt.Sprintf("publication of table %s in %s", s.NameOf(t.Table), whole)
@@ -95,9 +98,11 @@ func (v *View) FindObject(kind pg.ObjectType, node *pg.Node) (Object, error) {
 		return v.Role(name)
 	case pg.ObjectType_OBJECT_SCHEMA:
 		return v.Schema(name)
-	case pg.ObjectType_OBJECT_EXTENSION, pg.ObjectType_OBJECT_PUBLICATION, pg.ObjectType_OBJECT_SUBSCRIPTION:
+	case pg.ObjectType_OBJECT_EXTENSION, pg.ObjectType_OBJECT_PUBLICATION, pg.ObjectType_OBJECT_SUBSCRIPTION,
+		pg.ObjectType_OBJECT_FDW, pg.ObjectType_OBJECT_FOREIGN_SERVER:
 		space := map[pg.ObjectType]Space{
 			pg.ObjectType_OBJECT_EXTENSION: Extensions, pg.ObjectType_OBJECT_PUBLICATION: Publications, pg.ObjectType_OBJECT_SUBSCRIPTION: Subscriptions,
+			pg.ObjectType_OBJECT_FDW: Wrappers, pg.ObjectType_OBJECT_FOREIGN_SERVER: Servers,
 		}[kind]
 		if e := v.Object(v.Lookup(space, v.scope.database, name)); e != nil {
 			return e, nil
@@ -112,6 +117,12 @@ func (v *View) FindObject(kind pg.ObjectType, node *pg.Node) (Object, error) {
 }
 
 func nounOf(kind pg.ObjectType) string {
+	switch kind {
+	case pg.ObjectType_OBJECT_FDW:
+		return new(Wrapper).Noun()
+	case pg.ObjectType_OBJECT_FOREIGN_SERVER:
+		return new(Server).Noun()
+	}
 	return strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(kind.String(), "OBJECT_"), "_", " "))
 }
 

@@ -54,6 +54,8 @@ func Privileges(object Object) (all, public Privilege) {
 		return Create | CreateTemp | Connect, CreateTemp | Connect
 	case *Schema:
 		return Usage | Create, 0
+	case *Wrapper, *Server:
+		return Usage, 0
 	case *Function:
 		return Execute, Execute
 	case *Relation:
@@ -92,6 +94,8 @@ func RolesOf(object Object) []OID {
 	}
 	mention(h.ACL)
 	switch o := object.(type) {
+	case *UserMapping:
+		roles = append(roles, o.Role)
 	case *Database:
 		for _, d := range o.DefaultACLs {
 			roles = append(roles, d.Role)
@@ -318,12 +322,14 @@ func PrivilegeNamed(name string) Privilege {
 	return 0
 }
 
-// Specimen returns an object of a DefaultACL.Kind, or a database for 'd', that has only an owner.
+// Specimen returns an object of a DefaultACL.Kind, a database for 'd' or a server for 'F', that has only an owner.
 func Specimen(kind byte, owner OID) Object {
 	h := Header{Owner: owner}
 	switch kind {
 	case 'd':
 		return &Database{Header: h}
+	case 'F':
+		return &Server{Header: h}
 	case 'n':
 		return &Schema{Header: h}
 	case 'f':

@@ -19,6 +19,7 @@ const (
 	KindView             RelationKind = 'v'
 	KindMaterializedView RelationKind = 'm'
 	KindSequence         RelationKind = 'S'
+	KindForeign          RelationKind = 'f'
 	KindComposite        RelationKind = 'c'
 )
 
@@ -62,7 +63,7 @@ type Relation struct {
 	Kind        RelationKind
 	Persistence Persistence
 	OnCommit    OnCommit `json:",omitzero"`
-	// Virtual marks a system relation or a sequence, whose rows are computed.
+	// Virtual marks a system relation, a sequence or a foreign table, whose rows are not stored as such.
 	Virtual bool `json:"-"`
 	// Lookups are the numbers of the columns by whose values a system relation can compute just some of its rows.
 	Lookups []int `json:"-"`
@@ -95,7 +96,8 @@ type Relation struct {
 	RuleOID     OID   `json:",omitzero"` // of Query, in pg_rewrite
 	Unpopulated bool  `json:",omitzero"` // of a materialized view
 
-	Sequence *Sequence `json:",omitzero"`
+	Sequence *Sequence     `json:",omitzero"`
+	Foreign  *ForeignTable `json:",omitzero"`
 
 	Partitioning *Partitioning `json:",omitzero"`
 	Partition    *Partition    `json:",omitzero"`
@@ -126,6 +128,8 @@ func (r *Relation) Noun() string {
 		return "materialized view"
 	case KindSequence:
 		return "sequence"
+	case KindForeign:
+		return "foreign table"
 	case KindComposite:
 		return "type"
 	}
@@ -232,7 +236,9 @@ func (r *Relation) HasTrigger(timing Timing, events Event) bool {
 func (r *Relation) EstimateRows() float64 {
 	const uncounted = 1000
 	rows := r.KnownRows()
-	if !r.Analyzed {
+	if !r.Analyzed && r.Foreign != nil {
+		return 100 * uncounted // Fetching all of a large one is the dearer mistake.
+	} else if !r.Analyzed {
 		rows = max(rows, uncounted)
 	}
 	return float64(max(rows, 1))
@@ -294,6 +300,7 @@ type Column struct {
 	StatisticsTarget *int     `json:",omitzero"`
 	Storage          byte     `json:",omitzero"` // as pg_attribute.attstorage; zero for the type's
 	Options          []string `json:",omitzero"`
+	ForeignOptions   Options  `json:",omitzero"`
 }
 
 // DefaultSQL returns what an INSERT that leaves the column out assigns to it: its default, its domain's, or NULL.

@@ -22,6 +22,9 @@ const (
 	Extensions
 	Publications
 	Subscriptions
+	Wrappers
+	Servers
+	UserMappings
 	Relations   // and indexes
 	Types       // and the row types of relations
 	Functions   // whose overloads share a name
@@ -183,6 +186,12 @@ func namesOf(object Object) []named {
 		return in(Publications)
 	case *Subscription:
 		return in(Subscriptions)
+	case *Wrapper:
+		return in(Wrappers)
+	case *Server:
+		return in(Servers)
+	case *UserMapping:
+		return []named{{h.Parent, UserMappings, MappingKey(o.Server, o.Role), h.OID}}
 	case *Extension:
 		return in(Extensions)
 	case *Type:

@@ -56,6 +56,9 @@ type record struct {
 
 	Publication  *Publication  `json:",omitzero"`
 	Subscription *Subscription `json:",omitzero"`
+	Wrapper      *Wrapper      `json:",omitzero"`
+	Server       *Server       `json:",omitzero"`
+	UserMapping  *UserMapping  `json:",omitzero"`
 }
 
 func encode(object Object) ([]byte, error) {
@@ -77,6 +80,12 @@ func encode(object Object) ([]byte, error) {
 		r.Publication = o
 	case *Subscription:
 		r.Subscription = o
+	case *Wrapper:
+		r.Wrapper = o
+	case *Server:
+		r.Server = o
+	case *UserMapping:
+		r.UserMapping = o
 	case *Extension:
 		r.Extension = o
 	}
@@ -108,6 +117,12 @@ func decode(data []byte) (Object, error) {
 		return r.Publication, nil
 	case r.Subscription != nil:
 		return r.Subscription, nil
+	case r.Wrapper != nil:
+		return r.Wrapper, nil
+	case r.Server != nil:
+		return r.Server, nil
+	case r.UserMapping != nil:
+		return r.UserMapping, nil
 	case r.Extension != nil:
 		return r.Extension, nil
 	}

@@ -62,8 +62,8 @@ type Scope struct {
 
 // Guards are the settings with which a client, such as pg_dump, has some reads refused.
 type Guards struct {
-	// Policies refuses a table whose rows they would limit, and Views any view that a user defined.
-	Policies, Views bool
+	// Policies refuses a table whose rows they would limit, Views any view that a user defined, and Foreign any foreign table.
+	Policies, Views, Foreign bool
 }
 
 // SetGuards sets the session's guards.

@@ -20,6 +20,8 @@ var relationKinds = map[pg.ObjectType][]catalog.RelationKind{
 	pg.ObjectType_OBJECT_SEQUENCE: {catalog.KindSequence},
 	pg.ObjectType_OBJECT_TYPE:     {catalog.KindComposite},
 	pg.ObjectType_OBJECT_INDEX:    {},
+
+	pg.ObjectType_OBJECT_FOREIGN_TABLE: {catalog.KindForeign},
 }
 
 func wrongKind(name, wanted string) error {
@@ -124,7 +126,8 @@ func nameParts(node *pg.Node) []string {
 // address finds and locks what DROP, COMMENT or ALTER names. The user must own it, or what it is a part of.
 func (s *Session) address(ctx context.Context, kind pg.ObjectType, node *pg.Node, mode txn.ObjectMode) (catalog.Ref, error) {
 	switch kind {
-	case pg.ObjectType_OBJECT_TABLE, pg.ObjectType_OBJECT_VIEW, pg.ObjectType_OBJECT_MATVIEW, pg.ObjectType_OBJECT_SEQUENCE, pg.ObjectType_OBJECT_INDEX:
+	case pg.ObjectType_OBJECT_TABLE, pg.ObjectType_OBJECT_VIEW, pg.ObjectType_OBJECT_MATVIEW, pg.ObjectType_OBJECT_SEQUENCE, pg.ObjectType_OBJECT_INDEX,
+		pg.ObjectType_OBJECT_FOREIGN_TABLE:
 		return s.addressRelation(ctx, kind, nameParts(node), mode)
 	case pg.ObjectType_OBJECT_COLUMN, pg.ObjectType_OBJECT_TABCONSTRAINT, pg.ObjectType_OBJECT_TRIGGER, pg.ObjectType_OBJECT_POLICY:
 		return s.addressPart(ctx, kind, nameParts(node), mode)

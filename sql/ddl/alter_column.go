@@ -300,7 +300,7 @@ func (s *Session) retype(ctx context.Context, old *catalog.Relation, t *draft, c
 			return "", err
 		}
 		conversion = bound.Store().SQL
-	case t.Kind != catalog.KindComposite && !s.functions.CanCast(c.Type, to.Type, builtin.Assignment):
+	case t.IsTable() && !s.functions.CanCast(c.Type, to.Type, builtin.Assignment):
 		return "", pgerr.New(pgerr.DatatypeMismatch, "column %q cannot be cast automatically to type %s", c.Name, to.Type).
 			WithHint(`You might need to specify "USING %s::%s".`, conversion, to.Type.Format(to.Typmod))
 	case widens(c, to):

@@ -39,8 +39,9 @@ const (
 const (
 	tables     = "rp"
 	withRows   = "rpm"
-	withTypes  = "rpc"
-	withValues = "rpv"
+	withTypes  = "rpcf"
+	withChecks = "rpf"
+	withValues = "rpvf"
 	exclusive  = txn.AccessExclusive
 	gentle     = txn.ShareUpdateExclusive
 )
@@ -50,22 +51,22 @@ var forms = map[pg.AlterTableType]form{
 	pg.AlterTableType_AT_DropColumn:         {withTypes, exclusive, passDrop, reachRequired, (*Session).dropColumn},
 	pg.AlterTableType_AT_AlterColumnType:    {withTypes, exclusive, passType, reachRequired, nil}, // All of a statement share one rewrite.
 	pg.AlterTableType_AT_ColumnDefault:      {withValues, exclusive, passConstraint, reachRepeated, onColumn((*Session).alterDefault)},
-	pg.AlterTableType_AT_SetNotNull:         {tables, exclusive, passNotNull, reachRepeated, onColumn((*Session).setNotNull)},
-	pg.AlterTableType_AT_DropNotNull:        {tables, exclusive, passDrop, reachRepeated, onColumn((*Session).dropNotNull)},
+	pg.AlterTableType_AT_SetNotNull:         {withChecks, exclusive, passNotNull, reachRepeated, onColumn((*Session).setNotNull)},
+	pg.AlterTableType_AT_DropNotNull:        {withChecks, exclusive, passDrop, reachRepeated, onColumn((*Session).dropNotNull)},
 	pg.AlterTableType_AT_SetExpression:      {tables, exclusive, passNotNull, reachRepeated, onColumn((*Session).setExpression)},
 	pg.AlterTableType_AT_DropExpression:     {tables, exclusive, passDrop, reachRequired, onColumn((*Session).dropExpression)},
 	pg.AlterTableType_AT_AddIdentity:        {tables, exclusive, passConstraint, reachRequired, onColumn((*Session).makeIdentity)},
 	pg.AlterTableType_AT_SetIdentity:        {tables, exclusive, passOther, reachRequired, onColumn((*Session).setIdentity)},
 	pg.AlterTableType_AT_DropIdentity:       {tables, exclusive, passDrop, reachRequired, onColumn((*Session).dropIdentity)},
-	pg.AlterTableType_AT_SetStatistics:      {withRows, gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_SetOptions:         {withRows, gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_ResetOptions:       {withRows, gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_SetStorage:         {withRows, exclusive, passOther, reachNone, onColumn((*Session).tuneColumn)},
-	pg.AlterTableType_AT_AddConstraint:      {tables, exclusive, passConstraint, reachCopied, (*Session).addConstraint},
-	pg.AlterTableType_AT_DropConstraint:     {tables, exclusive, passDrop, reachNone, (*Session).dropConstraint},
+	pg.AlterTableType_AT_SetStatistics:      {"rpmf", gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_SetOptions:         {"rpmf", gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_ResetOptions:       {"rpmf", gentle, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_SetStorage:         {"rpmf", exclusive, passOther, reachNone, onColumn((*Session).tuneColumn)},
+	pg.AlterTableType_AT_AddConstraint:      {withChecks, exclusive, passConstraint, reachCopied, (*Session).addConstraint},
+	pg.AlterTableType_AT_DropConstraint:     {withChecks, exclusive, passDrop, reachNone, (*Session).dropConstraint},
 	pg.AlterTableType_AT_AlterConstraint:    {tables, exclusive, passOther, reachRepeated, (*Session).alterConstraint},
-	pg.AlterTableType_AT_ValidateConstraint: {tables, gentle, passOther, reachRepeated, (*Session).validateConstraint},
-	pg.AlterTableType_AT_ChangeOwner:        {"rpmvS", exclusive, passOther, reachNone, (*Session).changeTableOwner},
+	pg.AlterTableType_AT_ValidateConstraint: {withChecks, gentle, passOther, reachRepeated, (*Session).validateConstraint},
+	pg.AlterTableType_AT_ChangeOwner:        {"rpmvSf", exclusive, passOther, reachNone, (*Session).changeTableOwner},
 	pg.AlterTableType_AT_SetRelOptions:      {"rpmv", gentle, passOther, reachNone, (*Session).tuneTable},
 	pg.AlterTableType_AT_ResetRelOptions:    {"rpmv", gentle, passOther, reachNone, (*Session).tuneTable},
 	pg.AlterTableType_AT_SetTableSpace:      {withRows, exclusive, passOther, reachNone, (*Session).tuneTable},
@@ -82,6 +83,9 @@ var forms = map[pg.AlterTableType]form{
 	pg.AlterTableType_AT_NoForceRowSecurity: {tables, exclusive, passOther, reachNone, (*Session).setRowSecurity},
 	pg.AlterTableType_AT_AttachPartition:    {"p", exclusive, passOther, reachNone, (*Session).attachPartition},
 	pg.AlterTableType_AT_DetachPartition:    {"p", exclusive, passOther, reachNone, (*Session).detachPartition},
+
+	pg.AlterTableType_AT_GenericOptions:            {"f", exclusive, passOther, reachNone, (*Session).alterTableOptions},
+	pg.AlterTableType_AT_AlterColumnGenericOptions: {"f", exclusive, passOther, reachNone, onColumn((*Session).alterColumnOptions)},
 }
 
 // formOf returns the form of an action, with the lock and the pass that its details call for.

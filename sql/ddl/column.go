@@ -148,6 +148,11 @@ func (s *Session) defineColumn(ctx context.Context, t *draft, def *pg.ColumnDef,
 	if err := s.appendColumn(t.Relation, c); err != nil {
 		return err
 	}
+	if def.Fdwoptions != nil {
+		if err := s.changeColumnOptions(t, c, def.Fdwoptions); err != nil {
+			return err
+		}
+	}
 	if def.StorageName != "" {
 		if err := setStorage(c, def.StorageName); err != nil {
 			return err

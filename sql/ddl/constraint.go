@@ -20,6 +20,9 @@ import (
 func (s *Session) addConstraints(ctx context.Context, t *draft, nodes []*pg.Constraint, copies ...func() error) error {
 	var keys, foreign []*pg.Constraint
 	for _, n := range nodes {
+		if t.Foreign != nil && n.Contype != pg.ConstrType_CONSTR_CHECK {
+			return pgerr.Unsupported("a key on a foreign table")
+		}
 		switch n.Contype {
 		case pg.ConstrType_CONSTR_CHECK:
 			if err := s.defineCheck(ctx, t, n); err != nil {

@@ -92,19 +92,24 @@ func (s *Session) newTable(ctx context.Context, into *pg.IntoClause, kind catalo
 	if err := s.checkPlacement(r, txn.Rule{}); err != nil {
 		return nil, err
 	}
-	if kind != catalog.KindPartitioned {
+	if kind != catalog.KindPartitioned && kind != catalog.KindForeign {
 		r.Storage, err = s.view.NewStorage(ctx)
 	}
 	return &draft{Relation: r, empty: true}, err
 }
 
-func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
+// createTable creates a foreign table if remote is not nil.
+func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt, remote *catalog.ForeignTable) error {
 	kind := catalog.KindTable
 	switch {
 	case n.OfTypename != nil:
 		return pgerr.Unsupported("CREATE TABLE OF a type")
 	case len(n.InhRelations) > 0 && n.Partbound == nil:
 		return pgerr.Unsupported("table inheritance")
+	case remote != nil && n.Partbound != nil:
+		return pgerr.Unsupported("a foreign table as a partition")
+	case remote != nil:
+		kind = catalog.KindForeign
 	case n.Partspec != nil:
 		kind = catalog.KindPartitioned
 	}
@@ -113,6 +118,7 @@ func (s *Session) createTable(ctx context.Context, n *pg.CreateStmt) error {
 	if t == nil || err != nil {
 		return err
 	}
+	t.Foreign = remote
 	later := additions{inherits: n.Partbound != nil}
 	var parent *catalog.Relation
 	if n.Partbound != nil {
@@ -211,7 +217,7 @@ func (s *Session) like(ctx context.Context, t *draft, n *pg.TableLikeClause, lat
 			}
 		}
 		for _, x := range source.Indexes {
-			if n.Options&likeIndexes != 0 && !x.Invalid {
+			if n.Options&likeIndexes != 0 && !x.Invalid && t.Foreign == nil {
 				index, constraint := m.index(x)
 				if index.Comment = comment(x.Comment); constraint != nil {
 					constraint.Comment = comment(source.IndexConstraint(x.OID).Comment)

@@ -17,6 +17,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/deparse"
+	"github.com/spandreldb/spandrel/sql/foreign"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/table"
@@ -47,6 +48,7 @@ type Host interface {
 type Session struct {
 	// Statistics is told what ANALYZE finds. It may be nil.
 	Statistics *stats.Keeper
+	Foreign    *foreign.Session
 
 	host      Host
 	tables    *table.Session
@@ -79,7 +81,7 @@ func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
 	case *pg.Node_CreateSchemaStmt:
 		return "CREATE SCHEMA", s.createSchema(ctx, n.CreateSchemaStmt)
 	case *pg.Node_CreateStmt:
-		return "CREATE TABLE", s.createTable(ctx, n.CreateStmt)
+		return "CREATE TABLE", s.createTable(ctx, n.CreateStmt, nil)
 	case *pg.Node_AlterTableStmt:
 		return "ALTER " + objectTag(n.AlterTableStmt.Objtype), s.alterTable(ctx, n.AlterTableStmt)
 	case *pg.Node_IndexStmt:
@@ -118,6 +120,22 @@ func (s *Session) Run(ctx context.Context, node *pg.Node) (string, error) {
 		return "CREATE EXTENSION", s.createExtension(ctx, n.CreateExtensionStmt)
 	case *pg.Node_AlterFunctionStmt:
 		return "ALTER " + objectTag(n.AlterFunctionStmt.Objtype), s.alterFunction(ctx, n.AlterFunctionStmt)
+	case *pg.Node_CreateForeignServerStmt:
+		return "CREATE SERVER", s.createServer(ctx, n.CreateForeignServerStmt)
+	case *pg.Node_AlterForeignServerStmt:
+		return "ALTER SERVER", s.alterServer(ctx, n.AlterForeignServerStmt)
+	case *pg.Node_CreateUserMappingStmt:
+		return "CREATE USER MAPPING", s.createMapping(ctx, n.CreateUserMappingStmt)
+	case *pg.Node_AlterUserMappingStmt:
+		return "ALTER USER MAPPING", s.alterMapping(ctx, n.AlterUserMappingStmt)
+	case *pg.Node_DropUserMappingStmt:
+		return "DROP USER MAPPING", s.skip(n.DropUserMappingStmt.MissingOk, s.dropMapping(ctx, n.DropUserMappingStmt))
+	case *pg.Node_CreateForeignTableStmt:
+		return "CREATE FOREIGN TABLE", s.createForeignTable(ctx, n.CreateForeignTableStmt)
+	case *pg.Node_ImportForeignSchemaStmt:
+		return "IMPORT FOREIGN SCHEMA", s.importSchema(ctx, n.ImportForeignSchemaStmt)
+	case *pg.Node_CreateFdwStmt, *pg.Node_AlterFdwStmt:
+		return "", pgerr.Unsupported("a foreign-data wrapper other than that of the extension postgres_fdw")
 	case *pg.Node_CreatePublicationStmt:
 		return "CREATE PUBLICATION", s.createPublication(ctx, n.CreatePublicationStmt)
 	case *pg.Node_AlterPublicationStmt:
@@ -188,8 +206,13 @@ func statementName(node *pg.Node) string {
 
 // objectTag returns the words for a kind of object in a command tag.
 func objectTag(kind pg.ObjectType) string {
-	if kind == pg.ObjectType_OBJECT_MATVIEW {
+	switch kind {
+	case pg.ObjectType_OBJECT_MATVIEW:
 		return "MATERIALIZED VIEW"
+	case pg.ObjectType_OBJECT_FOREIGN_SERVER:
+		return "SERVER"
+	case pg.ObjectType_OBJECT_FDW:
+		return "FOREIGN DATA WRAPPER"
 	}
 	return strings.ReplaceAll(strings.TrimPrefix(kind.String(), "OBJECT_"), "_", " ")
 }

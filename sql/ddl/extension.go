@@ -28,6 +28,9 @@ func (s *Session) createExtension(ctx context.Context, n *pg.CreateExtensionStmt
 	if err := s.view.Check(database, catalog.Create); err != nil {
 		return err
 	}
+	if available.Wrapper && !s.view.IsSuperuser(s.view.User()) {
+		return denied("create extension %q", n.Extname)
+	}
 	options, err := optionsOf(n.Options)
 	if err != nil {
 		return err
@@ -48,6 +51,11 @@ func (s *Session) createExtension(ctx context.Context, n *pg.CreateExtensionStmt
 	}
 	if err := s.view.Put(ctx, e); err != nil {
 		return err
+	}
+	if available.Wrapper {
+		if err := s.createWrapper(ctx, e); err != nil {
+			return err
+		}
 	}
 	if available.Citext {
 		t, err := s.newType(ctx, []*pg.Node{pg.MakeStrNode(schema.Name), pg.MakeStrNode(types.Citext.Name)}, catalog.Citext)

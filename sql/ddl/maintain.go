@@ -172,7 +172,7 @@ func (s *Session) vacuum(ctx context.Context, n *pg.VacuumStmt) (tag string, err
 		switch {
 		case !s.view.ActsAs(s.view.User(), s.view.Database().Owner) && s.maintains(r) != nil:
 			s.warn(pgerr.Warning, "permission denied to vacuum or analyze %q, skipping it", r.Name)
-		case !r.Virtual && r.Storage != 0:
+		case !r.Virtual && r.Storage != 0, r.Foreign != nil:
 			if n.IsVacuumcmd && r.ExpireAt != 0 {
 				err = s.purge(ctx, r)
 			}
@@ -201,7 +201,13 @@ func (s *Session) analyze(ctx context.Context, r *catalog.Relation) error {
 	if r = s.view.RelationByOID(r.OID); r == nil {
 		return nil
 	}
-	rows, err := s.Statistics.Analyze(ctx, s.tables, r)
+	var rows int64
+	var err error
+	if r.Foreign != nil {
+		rows, err = s.Foreign.Count(ctx, r)
+	} else {
+		rows, err = s.Statistics.Analyze(ctx, s.tables, r)
+	}
 	if err != nil {
 		return err
 	}

@@ -133,6 +133,10 @@ func (s *Session) checkNewName(ctx context.Context, ref catalog.Ref, name string
 			return err
 		}
 		return s.view.Vacate(ctx, o)
+	case *catalog.Wrapper:
+		return s.reserveInDatabase(ctx, catalog.Wrappers, o.Noun(), name)
+	case *catalog.Server:
+		return s.reserveInDatabase(ctx, catalog.Servers, o.Noun(), name)
 	case *catalog.Publication:
 		return s.reserveInDatabase(ctx, catalog.Publications, o.Noun(), name)
 	case *catalog.Subscription:

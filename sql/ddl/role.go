@@ -456,7 +456,8 @@ func (s *Session) dropOwned(ctx context.Context, n *pg.DropOwnedStmt) error {
 	}
 	var owned []catalog.Ref
 	for _, object := range objects {
-		if h := object.Head(); h.Parent != 0 && slices.Contains(roles, h.Owner) {
+		_, mapping := object.(*catalog.UserMapping)
+		if h := object.Head(); h.Parent != 0 && slices.Contains(roles, h.Owner) || mapping {
 			if _, ok := object.(*catalog.Subscription); ok {
 				return pgerr.New(pgerr.DependentObjectsStillExist, "cannot drop subscription %q this way", h.Name).WithHint("Use DROP SUBSCRIPTION, which also drops its slot.")
 			}

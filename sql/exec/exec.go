@@ -22,6 +22,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
+	"github.com/spandreldb/spandrel/sql/foreign"
 	"github.com/spandreldb/spandrel/sql/plan"
 	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/table"
@@ -35,6 +36,8 @@ import (
 type Session struct {
 	bind.Env
 	Tables *table.Session
+	// Foreign must be told when a transaction ends.
+	Foreign *foreign.Session
 	// Virtual computes the rows of a virtual relation. If column is one of its Lookups, it may leave out those that lack key there.
 	Virtual func(r *catalog.Relation, column int, key types.Value) ([][]types.Value, error)
 	// Point, unless it is zero, is the view of the data that a run begins with in place of the present one.
@@ -55,7 +58,7 @@ const defaultMemory = 256 << 20
 func NewSession(view *catalog.View, call *builtin.Context, functions *builtin.Registry) *Session {
 	s := &Session{
 		Env:    bind.Env{Ctx: context.Background(), Catalog: view, Call: call, Functions: functions},
-		Memory: &rows.Budget{Limit: defaultMemory},
+		Memory: &rows.Budget{Limit: defaultMemory}, Foreign: foreign.NewSession(view, call.Env),
 	}
 	s.Tables, call.CheckDomain = table.NewSession(view, call.Env, s.compileStored), s.checkDomain
 	return s

@@ -6,7 +6,6 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
-	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 )
 
@@ -45,7 +44,7 @@ func (in *Instance) join(r *tree.Join, s eval.Scope) (operator, layout) {
 	}
 	var (
 		rightColumns layout
-		reader       *table.Reader
+		nextBatch    func(last int) int
 	)
 	switch s := s.Over(leftColumns); r.Method {
 	case tree.Hash:
@@ -59,15 +58,15 @@ func (in *Instance) join(r *tree.Join, s eval.Scope) (operator, layout) {
 	case tree.Lookup:
 		f := in.newFetcher(r.Right.(*tree.Scan), s)
 		j.matcher = &lookupMatcher{fetcher: f, batch: buffer{width: len(f.key)}, found: in.newBuffer(len(f.columns)), count: in.counterOf(r.Right)}
-		rightColumns, reader = f.columns, f.reader
+		rightColumns, nextBatch = f.columns, f.reader.NextBatch
 	case tree.Batched:
 		m, columns := in.batchMatcher(r, s)
-		j.matcher, rightColumns, reader = m, columns, m.scan.reader
+		j.matcher, rightColumns, nextBatch = m, columns, m.nextBatch
 	case tree.Merge:
 		j.matcher, rightColumns = in.mergeMatcher(r, s)
 	}
-	if reader != nil && r.Left.Estimated().Rows > batchSize && !tree.Volatile(r.Left) {
-		j.left = &gatherer{input: left, nextSize: reader.NextBatch, out: in.newBuffer(len(leftColumns))}
+	if nextBatch != nil && r.Left.Estimated().Rows > batchSize && !tree.Volatile(r.Left) {
+		j.left = &gatherer{input: left, nextSize: nextBatch, out: in.newBuffer(len(leftColumns))}
 	}
 	columns := slices.Concat(leftColumns, rightColumns)
 	s = s.Over(columns)

@@ -168,8 +168,10 @@ func (m *lookupMatcher) candidate(int) (Row, bool, error) {
 // A batchMatcher builds its table anew for each batch of left rows, from the parts of an index that they name.
 type batchMatcher struct {
 	*hashMatcher
-	scan *rangeScan
-	pass func(Row)
+	// One of these is the scan.
+	scan    *rangeScan
+	foreign *foreignScan
+	pass    func(Row)
 }
 
 func (in *Instance) batchMatcher(r *tree.Join, s eval.Scope) (*batchMatcher, layout) {
@@ -185,11 +187,22 @@ func (in *Instance) batchMatcher(r *tree.Join, s eval.Scope) (*batchMatcher, lay
 	return m, columns
 }
 
+// nextBatch says how many left rows to take, after so many.
+func (m *batchMatcher) nextBatch(last int) int {
+	if m.foreign != nil {
+		return foreignBatch
+	}
+	return m.scan.reader.NextBatch(last)
+}
+
 func (m *batchMatcher) prepare(left []Row) error {
-	m.scan.spans = make([]txn.Span, 0, len(left))
+	aim := m.foreign.aim
+	if m.scan != nil {
+		m.scan.spans, aim = make([]txn.Span, 0, len(left)), m.scan.aim
+	}
 	for _, row := range left {
 		m.pass(row)
-		if err := m.scan.aim(); err != nil {
+		if err := aim(); err != nil {
 			return err
 		}
 	}

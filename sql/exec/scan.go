@@ -102,6 +102,8 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 	f := in.newFetcher(r, s)
 	out := in.newBuffer(len(f.columns))
 	switch {
+	case r.Remote != nil:
+		return f.foreign(s, out), f.columns
 	case r.Table.Virtual:
 		return in.virtual(r, nil, s)
 	case r.At != nil:

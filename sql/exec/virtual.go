@@ -35,7 +35,7 @@ type virtualKey struct {
 
 // filtered compiles the input of a filter.
 func (in *Instance) filtered(r *tree.Filter, s eval.Scope) (operator, layout) {
-	if scan, ok := r.Input.(*tree.Scan); ok && scan.Table.Virtual && in.counts == nil {
+	if scan, ok := r.Input.(*tree.Scan); ok && scan.Table.Virtual && scan.Remote == nil && in.counts == nil {
 		return in.virtual(scan, r.Conditions, s)
 	}
 	return in.compile(r.Input, s)

@@ -259,7 +259,7 @@ func (p *planner) decorrelate(input tree.Rel, conditions []*tree.Expr) *tree.Joi
 // lookUpList plans "key IN (subquery)" as a look-up in the table for each distinct row of the subquery, or returns nil.
 func (p *planner) lookUpList(scan *tree.Scan, conditions []*tree.Expr) *tree.Join {
 	for i, e := range conditions {
-		if e.Op != tree.Some || len(scan.Indexes) == 0 || len(e.Sub.Free().List) > 0 || e.Volatile() {
+		if e.Op != tree.Some || len(scan.Indexes) == 0 && scan.Remote == nil || len(e.Sub.Free().List) > 0 || e.Volatile() {
 			continue
 		}
 		tests := e.Args[0].Split(tree.And)
@@ -271,7 +271,7 @@ func (p *planner) lookUpList(scan *tree.Scan, conditions []*tree.Expr) *tree.Joi
 			continue
 		}
 		a := p.bestAccess(scan, slices.Concat(conditions[:i], tests, conditions[i+1:]), goal{})
-		if a.path == nil || !tree.Free(a.bare(scan)).Meets(tree.SetOf(e.Sub.Columns...)) {
+		if !a.keyed && (a.path == nil || !tree.Free(a.bare(scan)).Meets(tree.SetOf(e.Sub.Columns...))) {
 			continue
 		}
 		p.subqueries(e, 1)

@@ -107,7 +107,7 @@ func distinctValues(e *tree.Expr) float64 {
 			guess = max(guess, rows/rowsPerKey)
 		}
 	}
-	if slices.ContainsFunc(r.Constraints, func(c *catalog.Constraint) bool {
+	if r.Foreign != nil || slices.ContainsFunc(r.Constraints, func(c *catalog.Constraint) bool {
 		return c.Kind == catalog.ForeignKey && slices.Contains(c.Columns, num)
 	}) {
 		guess = max(guess, rows/rowsPerKey)

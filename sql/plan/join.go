@@ -52,6 +52,8 @@ func (a *access) method(scan *tree.Scan) tree.JoinMethod {
 	switch {
 	case a.single():
 		return tree.Lookup
+	case a.keyed:
+		return tree.Batched
 	case a.path == nil || a.read > mostBatched || scan.Table.Partitioning != nil:
 	case slices.ContainsFunc(a.path.Prefix, func(m tree.KeyMatch) bool {
 		return m.Expr != nil && !m.List && len(tree.Uses(m.Expr).List) > 0 && slices.ContainsFunc(a.conditions, func(e *tree.Expr) bool {
@@ -67,6 +69,8 @@ func (a *access) method(scan *tree.Scan) tree.JoinMethod {
 // repeatCost is the cost of an access for one of many left rows of a join.
 func (a *access) repeatCost(method tree.JoinMethod, kind tree.JoinKind) float64 {
 	switch {
+	case a.keyed:
+		return a.Cost - foreignRequestCost + foreignKeyCost
 	case method == tree.Lookup:
 		return a.Cost - requestCost
 	case method == tree.Batched:
@@ -86,6 +90,7 @@ func (a *access) attach(j *tree.Join, scan *tree.Scan) {
 		// The rows of a batch's paths come mixed, so the join tests all conditions on left columns again.
 		mixed, joining := *a, usesOuter(tree.Output(scan))
 		_, mixed.residual = partition(a.residual, joining)
+		mixed.batched = true
 		j.Right = mixed.build(scan)
 		conditions, _ := partition(a.conditions, joining)
 		setKeys(j, conditions)
@@ -152,8 +157,8 @@ func (p *planner) link(m *member, conditions []*tree.Expr, kind tree.JoinKind) *
 		l.matches = rowsOf(m.rel) / other.EstimateRows()
 	}
 	all := slices.Concat(m.conditions, conditions)
-	if (len(m.scan.Indexes) > 0 || kind.LeftOnly()) && len(conditions) > 0 && kind != tree.Full && !slices.ContainsFunc(all, (*tree.Expr).Volatile) {
-		if a := p.bestAccess(m.scan, all, goal{}); a.path != nil || kind.LeftOnly() {
+	if (len(m.scan.Indexes) > 0 || m.scan.Remote != nil || kind.LeftOnly()) && len(conditions) > 0 && kind != tree.Full && !slices.ContainsFunc(all, (*tree.Expr).Volatile) {
+		if a := p.bestAccess(m.scan, all, goal{}); a.path != nil || a.keyed || kind.LeftOnly() {
 			l.lookup, l.method = &a, a.method(m.scan)
 		}
 	}

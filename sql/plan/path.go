@@ -133,10 +133,15 @@ type access struct {
 	read                 float64
 	conditions, residual []*tree.Expr
 	ordered              bool
+	// keyed says that a foreign table can be asked for the keys of many outer rows at once, and batched that it will be.
+	keyed, batched bool
 }
 
 // bestAccess chooses how to read the rows of scan that meet the conditions.
 func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) access {
+	if scan.Remote != nil {
+		return p.foreignAccess(scan, conditions)
+	}
 	total, own := scan.TableRows, tree.Output(scan)
 	rows := total * p.selectivity(conditions...)
 	best := access{Estimate: estimate(rows, requestCost+scan.FamilyRows+total*(1+testCost*float64(len(conditions)))), read: total, residual: conditions}
@@ -295,6 +300,9 @@ func neverNull(e *tree.Expr) bool {
 func (a *access) build(scan *tree.Scan) tree.Rel {
 	chosen := *scan
 	chosen.Path, chosen.Estimate = a.path, estimate(a.read, a.Cost)
+	if scan.Remote != nil {
+		chosen.Remote = remote(scan, a.conditions, a.batched)
+	}
 	if len(a.residual) == 0 {
 		return &chosen
 	}

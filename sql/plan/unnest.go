@@ -69,7 +69,7 @@ func (p *planner) unnest(e *tree.Expr, left *tree.Set) (*tree.Join, []*tree.Expr
 		j.On, source = slices.Concat(f.Conditions, j.On), f.Input
 	}
 	scan, ok := source.(*tree.Scan)
-	if !ok || scan.Table.Virtual || slices.ContainsFunc(j.On, correlated) {
+	if !ok || scan.Table.Virtual && scan.Remote == nil || slices.ContainsFunc(j.On, correlated) {
 		return nil, nil
 	}
 	var own []*tree.Expr

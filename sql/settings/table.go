@@ -84,7 +84,9 @@ var table = slices.Concat(clusterSettings, []*Setting{
 	boolean("check_function_bodies", true).then(func(v *Values, s string) { v.CheckBodies = s == "on" }),
 	enum("session_replication_role", "origin", "replica", "local").by(Superuser).then(func(v *Values, s string) { v.Replica = s == "replica" }),
 	boolean("row_security", true).then(func(v *Values, s string) { v.RowSecurity = s == "on" }),
-	text("restrict_nonsystem_relation_kind", "").with(list).then(func(v *Values, s string) { v.RestrictViews = strings.Contains(strings.ToLower(s), "view") }),
+	text("restrict_nonsystem_relation_kind", "").with(list).then(func(v *Values, s string) {
+		v.RestrictViews, v.RestrictForeign = strings.Contains(strings.ToLower(s), "view"), strings.Contains(strings.ToLower(s), "foreign-table")
+	}),
 	integer("spandrel.plan_seed", 0, 0, math.MaxInt32, "").then(func(v *Values, s string) { v.PlanSeed = uint64(number(s)) }),
 
 	// Other values of these would change results, and are not implemented.

@@ -40,6 +40,7 @@ type Effects struct {
 	MinSeverity                Severity
 	CheckBodies                bool
 	RowSecurity, RestrictViews bool
+	RestrictForeign            bool
 	Replica                    bool // session_replication_role is replica
 }
 

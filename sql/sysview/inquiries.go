@@ -86,10 +86,6 @@ func declareInquiries(d declarer) {
 	d.lookup("col_description(oid, int4) text", func(c call) types.Value {
 		return c.comment(catalog.Ref{OID: c.args[0].OID(), Column: int(c.args[1].Int())})
 	})
-	d.lookup("pg_relation_is_publishable(regclass) bool", func(c call) types.Value {
-		r := c.view.RelationByOID(c.args[0].OID())
-		return boolean(r != nil && r.IsTable() && !r.Virtual && r.Persistence == catalog.Permanent)
-	})
 	d.lookup("pg_relation_is_updatable(regclass, bool) int4", func(c call) types.Value {
 		r, mask := c.view.RelationByOID(c.args[0].OID()), 0
 		for event, bit := range map[catalog.Event]int{catalog.OnUpdate: 4, catalog.OnInsert: 8, catalog.OnDelete: 16} {

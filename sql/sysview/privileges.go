@@ -31,6 +31,10 @@ func (c call) objectArg(i int, noun string) (catalog.Object, error) {
 		return c.view.Schema(arg.Text())
 	case noun == "role":
 		return c.view.Role(arg.Text())
+	case noun == "server":
+		return c.view.Server(arg.Text())
+	case noun == "foreign-data wrapper":
+		return c.view.FindObject(pg.ObjectType_OBJECT_FDW, pg.MakeStrNode(arg.Text()))
 	case noun == "database":
 		return c.view.FindObject(pg.ObjectType_OBJECT_DATABASE, pg.MakeStrNode(arg.Text()))
 	default:
@@ -186,8 +190,8 @@ func explode(c call) (rows [][]types.Value, _ error) {
 func declarePrivileges(d declarer) {
 	for _, role := range []string{"", "name, ", "oid, "} {
 		for _, object := range []string{"text, ", "oid, "} {
-			for _, noun := range []string{"table", "sequence", "any_column", "schema", "database", "function", "type", "language"} {
-				d.function("has_"+noun+"_privilege("+role+object+"text) bool stable", hasPrivilege(noun))
+			for _, noun := range []string{"table", "sequence", "any_column", "schema", "database", "function", "type", "language", "server", "foreign-data wrapper"} {
+				d.function("has_"+strings.NewReplacer("-", "_", " ", "_").Replace(noun)+"_privilege("+role+object+"text) bool stable", hasPrivilege(noun))
 			}
 			// Nothing can be granted on the one tablespace.
 			d.function("has_tablespace_privilege("+role+object+"text) bool stable", func(c call) (types.Value, error) {
@@ -219,6 +223,6 @@ func declarePrivileges(d declarer) {
 		if kind == 'c' {
 			return types.NewList(nil)
 		}
-		return c.acl(catalog.EffectiveACL(catalog.Specimen(choose(kind == 's', 'S', choose(kind == 'S', 'n', kind)), c.args[1].OID())))
+		return c.acl(catalog.EffectiveACL(catalog.Specimen(choose(kind == 's', 'S', choose(kind == 'S', 'F', kind)), c.args[1].OID())))
 	})
 }

@@ -40,7 +40,7 @@ func relationSources() []source {
 		{oid: 1249, name: "pg_attribute", rows: perRelation(attributeRows), columns: `*attrelid oid, attname, atttypid oid, attlen int2, attnum int2,
 			attcacheoff int4 = -1, atttypmod int4, attndims int2, attbyval bool, attalign char, attstorage char, attcompression char = '',
 			attnotnull bool, atthasdef bool, atthasmissing bool, attidentity char, attgenerated char, attisdropped bool, attislocal bool,
-			attinhcount int2, attcollation oid, attstattarget int2, attacl aclitem[], attoptions text[], attfdwoptions text[] = null,
+			attinhcount int2, attcollation oid, attstattarget int2, attacl aclitem[], attoptions text[], attfdwoptions text[],
 			attmissingval text[] = null`},
 		{oid: pgAttrdef, name: "pg_attrdef", columns: "*oid oid, *adrelid oid, adnum int2, adbin pg_node_tree", rows: perRelation(func(o *output, r *catalog.Relation) {
 			for _, c := range r.Columns {
@@ -152,7 +152,7 @@ func attributeRows(o *output, r *catalog.Relation) {
 		o.add(oid(of), text(c.Name), oid(c.TypeOID), integer(c.Type.Len), integer(c.Num), integer(c.Typmod), integer(c.Dims),
 			boolean(byValue), integer(align), integer(cmp.Or(c.Storage, storage)), boolean(c.NotNull), boolean(c.DefaultOID != 0), boolean(c.Missing != nil),
 			integer(c.Identity), integer(choose(c.Generated, 's', 0)), boolean(c.Dropped), boolean(!inherited), integer(choose(inherited, 1, 0)),
-			collationOID(c.Collated()), target, o.acl(c.ACL), array(c.Options, text))
+			collationOID(c.Collated()), target, o.acl(c.ACL), array(c.Options, text), array(c.ForeignOptions, text))
 	}
 	for _, c := range r.Columns {
 		add(r.OID, c, r.Partition != nil)
@@ -338,6 +338,12 @@ func (s *Session) classOf(ref catalog.Ref) (class, id catalog.OID) {
 		class = pgNamespace
 	case *catalog.Publication:
 		class = publicationClass(o, ref.OID)
+	case *catalog.Wrapper:
+		class = pgWrapper
+	case *catalog.Server:
+		class = pgServer
+	case *catalog.UserMapping:
+		class = pgUserMapping
 	case *catalog.Subscription:
 		class = pgSubscription
 	case *catalog.Extension:

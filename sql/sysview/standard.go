@@ -107,7 +107,7 @@ func standardSources() []source {
 			event_object_schema, event_object_table, action_order int4, action_condition varchar, action_statement varchar, action_orientation varchar,
 			action_timing varchar, action_reference_old_table, action_reference_new_table, action_reference_old_row, action_reference_new_row, created timestamptz`},
 	}
-	sources = slices.Concat(sources, usageSources(), grantSources(), standardTypeSources(described, identified))
+	sources = slices.Concat(sources, usageSources(), grantSources(), standardForeignSources(), standardTypeSources(described, identified))
 	for i := range sources {
 		sources[i].name = "information_schema." + sources[i].name
 	}
@@ -131,7 +131,7 @@ func (s *Session) knows(object catalog.Object) bool {
 func perKnown(add func(*output, *catalog.Relation)) func(*output) {
 	return perRelation(func(o *output, r *catalog.Relation) {
 		own := r.Persistence != catalog.Temporary || o.view.Object(r.Parent) == o.view.TempSchema()
-		if (r.IsTable() || r.Kind == catalog.KindView) && own && o.knows(r) {
+		if (r.IsTable() || r.Kind == catalog.KindView || r.Foreign != nil) && own && o.knows(r) {
 			add(o, r)
 		}
 	})
@@ -215,7 +215,7 @@ func (o *output) collationFields(name string) fields {
 }
 
 func standardTables(o *output, r *catalog.Relation) {
-	kind := choose(r.Persistence == catalog.Temporary, "LOCAL TEMPORARY", choose(r.IsTable(), "BASE TABLE", "VIEW"))
+	kind := choose(r.Persistence == catalog.Temporary, "LOCAL TEMPORARY", choose(r.IsTable(), "BASE TABLE", choose(r.Foreign != nil, "FOREIGN", "VIEW")))
 	o.put(o.named("table", r.Parent, r.Name), fields{
 		"table_type": text(kind), "is_insertable_into": yesNo(o.updatable(o.ctx, r, catalog.OnInsert, nil, false)), "is_typed": yesNo(false),
 	})

@@ -73,7 +73,6 @@ func usageSources() []source {
 				}
 			}
 		}), columns: triple("trigger") + ", event_object_catalog, event_object_schema, event_object_table, event_object_column"},
-		{name: "foreign_tables", columns: triple("foreign_table") + ", foreign_server_catalog, foreign_server_name"},
 	}
 }
 

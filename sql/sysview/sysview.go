@@ -88,7 +88,7 @@ const firstViewOID = 12000
 
 var relations = sync.OnceValue(func() map[catalog.OID]*relation {
 	all := map[catalog.OID]*relation{}
-	for i, s := range slices.Concat(relationSources(), typeSources(), routineSources(), clusterSources(), viewSources(), statisticsSources(), standardSources(), localeSources(), publicationSources(), emptySources()) {
+	for i, s := range slices.Concat(relationSources(), typeSources(), routineSources(), clusterSources(), viewSources(), statisticsSources(), standardSources(), localeSources(), publicationSources(), foreignSources(), emptySources()) {
 		r := define(s, catalog.OID(firstViewOID+i))
 		all[r.OID] = r
 	}

@@ -170,7 +170,7 @@ func (o *output) objects() []catalog.Object {
 	for _, e := range o.extensions() {
 		all = append(all, e)
 	}
-	for _, space := range []catalog.Space{catalog.Publications, catalog.Subscriptions} {
+	for _, space := range []catalog.Space{catalog.Publications, catalog.Subscriptions, catalog.Wrappers, catalog.Servers, catalog.UserMappings} {
 		all = append(all, catalog.List[catalog.Object](o.view.Snapshot, space, o.view.Database().OID)...)
 	}
 	for _, schema := range o.schemas() {

@@ -3,6 +3,7 @@ package tree
 import (
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/foreign"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -61,6 +62,18 @@ type Scan struct {
 	Lock *RowLock
 	// Pushdown, if not nil, is sent to the ranges. It has at least the columns to read.
 	Pushdown *Pushdown
+	// Remote is set for a foreign table.
+	Remote *Remote
+}
+
+// A Remote is what a Scan asks of another server. The conditions behind its tests are still tested above the scan.
+type Remote struct {
+	foreign.Query
+	// Role is whose user mapping counts.
+	Role catalog.OID
+	// Operands use none of the scan's columns. Of each of the first Gathered, the tests take an array: its values for a batch of a join's left rows.
+	Operands []*Expr
+	Gathered int
 }
 
 // A Pushdown is work of the operators just above a Scan that ranges on other nodes may do beforehand.

@@ -98,7 +98,9 @@ func MapExprs(r Rel, mapping func(*Expr) *Expr) {
 	f := mapper(mapping)
 	switch r := r.(type) {
 	case *Scan:
-		f.each(&r.At)
+		if f.each(&r.At); r.Remote != nil {
+			f.lists(r.Remote.Operands)
+		}
 		if r.Path != nil {
 			f.path(r.Path)
 		}

@@ -28,6 +28,8 @@ type Extension struct {
 	Script                 string
 	// Citext says that it has that type.
 	Citext bool
+	// Wrapper says that it has a foreign-data wrapper of its name, and so needs a superuser.
+	Wrapper bool
 }
 
 func function(signature, traits, body string) string {
@@ -42,6 +44,9 @@ func namespace(name, digit string) string {
 var Available = []Extension{
 	{Name: "pg_stat_statements", Version: "1.11", Comment: "statistics of statements, which are kept whether or not it is installed"},
 	{Name: "citext", Version: "1.8", Comment: "text whose comparisons ignore case", Citext: true},
+	{Name: "postgres_fdw", Version: "1.1", Comment: "reads tables in other PostgreSQL and Spandrel databases", Wrapper: true, Script: "" +
+		function("postgres_fdw_disconnect(text) RETURNS bool", "VOLATILE", "spandrel.disconnect_server($1)") +
+		function("postgres_fdw_disconnect_all() RETURNS bool", "VOLATILE", "spandrel.disconnect_servers()")},
 	{Name: "pgcrypto", Version: "1.3", Comment: "digests, password hashes and random values", Script: "" +
 		function("digest(text, text) RETURNS bytea", "IMMUTABLE", "spandrel.digest($1, $2)") +
 		function("digest(bytea, text) RETURNS bytea", "IMMUTABLE", "spandrel.digest($1, $2)") +

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spandreldb/spandrel/kv/wire"
+	"github.com/spandreldb/spandrel/sql/foreign"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -224,6 +225,15 @@ func (d *describer) join(n *node, r *tree.Join) {
 
 func (d *describer) scan(n *node, r *tree.Scan) {
 	n.kind, n.labels = "Seq Scan", []fact{{"Relation Name", r.Table.Name}}
+	if q := r.Remote; q != nil {
+		n.kind = "Foreign Scan"
+		n.note("Remote SQL", q.SQL(func(t foreign.Test) (string, bool) {
+			if t.Operator == foreign.IsNull {
+				return "", true
+			}
+			return d.expr(q.Operands[t.Operand]), true
+		}))
+	}
 	n.title = n.kind
 	storage := r.Table.Storage
 	if path := r.Path; path != nil && path.Alternatives != nil {
