@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xdg-go/scram"
@@ -69,6 +70,7 @@ type Engine struct {
 	statistics    *stats.Keeper
 	usage         *usage.Recorder
 	started       int64
+	streamed      atomic.Int64 // when some node last said that it streams a slot
 
 	// ctx ends when the engine closes. It governs the waits that a client must not cancel.
 	ctx      context.Context

@@ -82,15 +82,13 @@ func (h *historian) Truncate(tables []*catalog.Relation) (err error) {
 	return nil
 }
 
-var operationNames = map[catalog.Event]string{catalog.OnInsert: "INSERT", catalog.OnUpdate: "UPDATE", catalog.OnDelete: "DELETE"}
-
 func (h *historian) Change(c stream.Change) error {
 	old, oldErr := h.object(c.Table, c.Old)
 	row, err := h.object(c.Table, c.New)
 	if err := cmp.Or(oldErr, err); err != nil {
 		return err
 	}
-	return h.add(operationNames[c.Operation()], old, row)
+	return h.add(c.Verb(), old, row)
 }
 
 func (h *historian) object(r *catalog.Relation, row []types.Value) (types.Value, error) {

@@ -130,18 +130,16 @@ func (s *Session) createSlotCommand(c *stream.Command) (err error) {
 	return nil
 }
 
-const plugin = "pgoutput"
-
 // createSlot makes a slot that follows the session's own snapshot, or the present if that is zero.
-func (s *Session) createSlot(name, pluginName string, temporary bool, snapshot txn.Timestamp) (*slot.Slot, error) {
+func (s *Session) createSlot(name, plugin string, temporary bool, snapshot txn.Timestamp) (*slot.Slot, error) {
 	holder, err := s.slots()
 	if err != nil {
 		return nil, err
 	}
-	if pluginName != plugin {
-		return nil, pgerr.Unsupported("the output plugin %q", pluginName).WithHint("Use pgoutput, or read spandrel.changes.")
+	if _, err := stream.FindPlugin(plugin); err != nil {
+		return nil, err
 	}
-	created := &slot.Slot{Name: name, Database: s.database, Temporary: temporary}
+	created := &slot.Slot{Name: name, Database: s.database, Plugin: plugin, Temporary: temporary}
 	if temporary {
 		created.Process = s.key.Process
 	}

@@ -50,14 +50,18 @@ func (s *Session) startReplication(c *stream.Command) error {
 	}
 	return s.useSlot(c.Slot, func(holder *slot.Holder, held *slot.Slot) error {
 		w := &sender{Session: s, holder: holder, slot: held, saved: *held, heard: time.Now()}
-		publisher := &stream.Publisher{Ctx: s.Context(), Session: s.tables, Send: w.send}
-		if err := publisher.Configure(c.Options); err != nil {
+		plugin, err := stream.FindPlugin(held.Plugin)
+		if err != nil {
 			return err
 		}
-		w.reader = s.newReader(publisher, max(c.LSN, held.Confirmed))
+		sink, err := plugin.Start(stream.Output{Ctx: s.Context(), Session: s.tables, Send: w.send}, c.Options)
+		if err != nil {
+			return err
+		}
+		w.reader = s.newReader(sink, max(c.LSN, held.Confirmed))
 		w.reader.Poll, held.Process = w.poll, s.key.Process
 		s.replication.duplex.CopyBoth()
-		err := w.run()
+		err = w.run()
 		if held.Sent = 0; !held.Temporary {
 			held.Process = 0
 		}
@@ -177,6 +181,7 @@ func (w *sender) hear(data []byte) error {
 }
 
 func (w *sender) heartbeat() error {
+	w.engine.db.Signal(newSignal(signalStreaming))
 	w.beat, w.slot.Sent = time.Now(), stream.After(w.reader.At)
 	w.emit(&pgoutput.Keepalive{LSN: w.slot.Sent, Time: now(), Reply: time.Since(w.heard) > askAfter})
 	if err := w.flush(); err != nil || *w.slot == w.saved {

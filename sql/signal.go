@@ -28,6 +28,7 @@ const (
 	signalNotify
 	signalCensus
 	signalSightings
+	signalStreaming
 )
 
 func newSignal(kind signalKind) []byte { return []byte{signalVersion, byte(kind)} }
@@ -87,6 +88,8 @@ func (e *Engine) receive(signal []byte) {
 		go e.answerCensus(in.Uint())
 	case signalSightings:
 		e.receiveSightings(in)
+	case signalStreaming:
+		e.streamed.Store(int64(e.db.Now()))
 	case signalNotify:
 		e.notifications.Signaled(in)
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net"
 	"slices"
+	"strings"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -47,9 +48,10 @@ func declareStreams(t *builtin.Table) {
 		return nil, holder.Drop(s.Context(), args[0].Text(), false)
 	}))
 	t.Func("pg_replication_slot_advance(slot_name name, upto_lsn pg_lsn) (slot_name name, end_lsn pg_lsn) volatile", lasting(advanceSlot))
-	const changes = "_binary_changes(slot_name name, upto_lsn pg_lsn, upto_nchanges int4, variadic options text[] = '{}') setof (lsn pg_lsn, xid xid, data bytea) volatile nonstrict"
-	t.Set("pg_logical_slot_peek"+changes, slotChanges(false))
-	t.Set("pg_logical_slot_get"+changes, slotChanges(true))
+	for _, f := range [][2]string{{"peek", "text"}, {"get", "text"}, {"peek_binary", "bytea"}, {"get_binary", "bytea"}} {
+		t.Set("pg_logical_slot_"+f[0]+"_changes(slot_name name, upto_lsn pg_lsn, upto_nchanges int4, variadic options text[] = '{}') "+
+			"setof (lsn pg_lsn, xid xid, data "+f[1]+") volatile nonstrict", slotChanges(strings.HasPrefix(f[0], "get"), f[1] == "text"))
+	}
 	t.Func("pg_current_wal_lsn pg_current_wal_insert_lsn pg_current_wal_flush_lsn() pg_lsn volatile", onSession(func(s *Session, _ []types.Value) (types.Value, error) {
 		var lsn types.LSN
 		err := s.atPresent(func(_ *txn.Txn, at txn.Timestamp) error { lsn = stream.After(at); return nil })
@@ -105,7 +107,7 @@ func spooled(c *builtin.Call, fill func(s *Session, out *spool.Spool) error) (bu
 	}, nil
 }
 
-func slotChanges(consume bool) builtin.SetFunc {
+func slotChanges(consume, asText bool) builtin.SetFunc {
 	return func(c *builtin.Call, args []types.Value) (builtin.Iterator, error) {
 		if args[0].IsNull() || args[3].IsNull() || len(args[3].Array().Elems)%2 != 0 || slices.ContainsFunc(args[3].Array().Elems, types.Value.IsNull) {
 			return nil, pgerr.New(pgerr.InvalidParameterValue, "a slot name must be given, and options as pairs of a name and a value")
@@ -119,19 +121,23 @@ func slotChanges(consume bool) builtin.SetFunc {
 			upTo = stream.Before(args[1].LSN())
 		}
 		return spooled(c, func(s *Session, out *spool.Spool) error {
-			publisher := &stream.Publisher{Ctx: s.Context(), Session: s.tables, Send: func(lsn types.LSN, xid uint32, message []byte) error {
-				err := out.Append([]types.Value{types.NewLSN(lsn), types.NewInt(int64(xid)), types.NewBytes(message)})
-				if err == nil && message[0] == 'C' && out.Len() >= most {
-					return stream.ErrEnough
-				}
-				return err
-			}}
+			output := stream.Output{Ctx: s.Context(), Session: s.tables, Enough: func() bool { return out.Len() >= most }}
+			output.Send = func(lsn types.LSN, xid uint32, message []byte) error {
+				return out.Append([]types.Value{types.NewLSN(lsn), types.NewInt(int64(xid)), types.NewBytes(message)})
+			}
 			return s.useSlot(args[0].Text(), func(holder *slot.Holder, held *slot.Slot) error {
-				if err := cmp.Or(publisher.Configure(options), s.commitToStatement()); err != nil {
+				plugin, err := stream.FindPlugin(held.Plugin)
+				if err != nil {
+					return err
+				} else if asText && !plugin.Textual {
+					return pgerr.New(pgerr.FeatureNotSupported, "logical decoding output plugin %q produces binary output", held.Plugin)
+				}
+				sink, err := plugin.Start(output, options)
+				if err := cmp.Or(err, s.commitToStatement()); err != nil {
 					return err
 				}
-				reader := s.newReader(publisher, held.Confirmed)
-				err := s.atPresent(func(tx *txn.Txn, at txn.Timestamp) error { return reader.Read(s.Context(), tx, min(at, upTo)) })
+				reader := s.newReader(sink, held.Confirmed)
+				err = s.atPresent(func(tx *txn.Txn, at txn.Timestamp) error { return reader.Read(s.Context(), tx, min(at, upTo)) })
 				if err != nil || !consume {
 					return err
 				}
@@ -198,7 +204,7 @@ func (s *Session) slotRows() (rows [][]types.Value, err error) {
 			restart, status, reason = 0, "lost", "wal_removed"
 		}
 		rows = append(rows, []types.Value{
-			types.NewText(each.Name), types.NewText(plugin), types.NewText("logical"), types.NewOID(each.Database), types.NewText(s.view.NameOf(each.Database)),
+			types.NewText(each.Name), types.NewText(each.Plugin), types.NewText("logical"), types.NewOID(each.Database), types.NewText(s.view.NameOf(each.Database)),
 			types.NewBool(each.Temporary), types.NewBool(user != nil), processOrNull(user), null, null, lsnOrNull(restart), types.NewLSN(each.Confirmed),
 			types.NewText(status), null, no, null, no, textOrNull(reason), no, no,
 		})

@@ -28,6 +28,7 @@ const (
 // tendStreams keeps this node in line with the publications and subscriptions of the catalog.
 func (e *Engine) tendStreams() {
 	var seen *catalog.Snapshot
+	var publishes bool
 	running := map[*catalog.Subscription]context.CancelFunc{}
 	for swept := time.Now(); pause(e.ctx, tendEvery); {
 		if time.Since(swept) > sweepSlotsEvery {
@@ -35,6 +36,7 @@ func (e *Engine) tendStreams() {
 				e.config.Logger.Debug("cannot drop orphaned replication slots; will try again")
 			}
 		}
+		e.db.KeepJournal(publishes || e.db.Now().Sub(txn.Timestamp(e.streamed.Load())) < senderTimeout)
 		snapshot, err := e.catalog.Snapshot(e.ctx)
 		if err != nil || snapshot == seen {
 			continue
@@ -46,7 +48,7 @@ func (e *Engine) tendStreams() {
 				delete(running, subscription)
 			}
 		}
-		publishes := false
+		publishes = false
 		for _, database := range snapshot.Children(0) {
 			oid := database.Head().OID
 			publishes = publishes || len(snapshot.Publications(oid)) > 0
@@ -58,7 +60,6 @@ func (e *Engine) tendStreams() {
 				}
 			}
 		}
-		e.db.KeepJournal(publishes)
 	}
 }
 

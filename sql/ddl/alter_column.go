@@ -344,16 +344,10 @@ func (s *Session) checkRetypable(r *catalog.Relation, c *catalog.Column) error {
 	for _, d := range s.view.Dependents(catalog.Ref{OID: r.OID, Column: c.Num}) {
 		user := s.view.Object(d.By.OID)
 		noun := catalog.PartOf(user, d.By).Noun
-		if p, ok := user.(*catalog.Publication); ok {
-			if !slices.Contains(usedColumns(r, p.Table(r.OID).Filter), c.Num) {
-				continue
-			}
-			noun = "publication WHERE clause"
-		}
 		other, _ := user.(*catalog.Relation)
 		own := user.Head().OID == r.OID && (noun == "index" || noun == "constraint")
 		if !own && (other == nil || other.Sequence == nil && first(other.ForeignKeysTo(r.OID), func(c *catalog.Constraint) bool { return c.OID == d.By.OID }) == nil) {
-			return pgerr.New(pgerr.FeatureNotSupported, "cannot alter type of a column used by a %s", noun).
+			return pgerr.New(pgerr.FeatureNotSupported, "cannot alter type of a column used by a %s", cmp.Or(noun, user.Noun())).
 				WithDetail("%s depends on column %q", s.view.Describe(d.By), c.Name)
 		}
 	}

@@ -3,7 +3,6 @@ package stream
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
@@ -14,15 +13,12 @@ import (
 	"github.com/spandreldb/spandrel/txn"
 )
 
-// A Publisher is the Sink that turns what some publications carry into the messages of pgoutput.
+// A publisher is the Sink that turns what some publications carry into the messages of pgoutput.
 // Each commit goes by the publications as they were then.
-type Publisher struct {
-	Ctx          context.Context
-	Session      *table.Session
-	Publications []string
-	Binary       bool
-	// Send takes a message, whose memory is then reused. It may answer the end of a commit with ErrEnough.
-	Send func(lsn types.LSN, xid uint32, message []byte) error
+type publisher struct {
+	Output
+	names  []string
+	binary bool
 
 	catalog   *catalog.Snapshot
 	outlets   map[catalog.OID]*outlet
@@ -47,14 +43,14 @@ type outlet struct {
 	old, row  []types.Value
 }
 
-func (p *Publisher) publications(s *catalog.Snapshot) []*catalog.Publication {
+func (p *publisher) publications(s *catalog.Snapshot) []*catalog.Publication {
 	return slices.DeleteFunc(s.Publications(p.Session.View.Database().OID), func(each *catalog.Publication) bool {
-		return !slices.Contains(p.Publications, each.Name)
+		return !slices.Contains(p.names, each.Name)
 	})
 }
 
 // Tables implements Sink.
-func (p *Publisher) Tables(s *catalog.Snapshot) (tables []*catalog.Relation) {
+func (p *publisher) Tables(s *catalog.Snapshot) (tables []*catalog.Relation) {
 	for _, publication := range p.publications(s) {
 		tables = append(tables, s.PublishedTables(publication)...)
 	}
@@ -63,13 +59,13 @@ func (p *Publisher) Tables(s *catalog.Snapshot) (tables []*catalog.Relation) {
 }
 
 // Begin implements Sink.
-func (p *Publisher) Begin(at txn.Timestamp, s *catalog.Snapshot) {
+func (p *publisher) Begin(at txn.Timestamp, s *catalog.Snapshot) {
 	if p.at, p.begun = at, false; s != p.catalog {
 		p.catalog, p.outlets = s, map[catalog.OID]*outlet{}
 	}
 }
 
-func (p *Publisher) outletOf(r *catalog.Relation) (*outlet, error) {
+func (p *publisher) outletOf(r *catalog.Relation) (*outlet, error) {
 	if o := p.outlets[r.OID]; o != nil {
 		return o, nil
 	}
@@ -104,7 +100,7 @@ func (p *Publisher) outletOf(r *catalog.Relation) (*outlet, error) {
 }
 
 // addRoute takes only the events of a publication that carries the table as a lower one than another does.
-func (p *Publisher) addRoute(o *outlet, events catalog.Event, route catalog.Route) (err error) {
+func (p *publisher) addRoute(o *outlet, events catalog.Event, route catalog.Route) (err error) {
 	var filter table.Expr
 	if route.As == o.as {
 		if o.columns != nil && !slices.Equal(o.columns, route.Published()) {
@@ -146,24 +142,13 @@ func (o *outlet) admit(filters []table.Expr, row, room []types.Value) ([]types.V
 	return room, nil
 }
 
-// Operation returns the kind of a change.
-func (c Change) Operation() catalog.Event {
-	switch {
-	case c.Old == nil:
-		return catalog.OnInsert
-	case c.New == nil:
-		return catalog.OnDelete
-	}
-	return catalog.OnUpdate
-}
-
 // Change implements Sink. An update that takes a row into or out of the filters goes as an insertion or a deletion.
-func (p *Publisher) Change(c Change) error {
+func (p *publisher) Change(c Change) error {
 	o, err := p.outletOf(c.Table)
 	if err != nil {
 		return err
 	}
-	filters, published := o.filters[c.Operation()]
+	filters, published := o.filters[c.event()]
 	if !published {
 		return nil
 	}
@@ -204,7 +189,7 @@ func rekeyed(m *pgoutput.Change) bool {
 	return false
 }
 
-func (p *Publisher) appendRow(dst []pgoutput.Datum, o *outlet, row []types.Value, onlyKey bool) []pgoutput.Datum {
+func (p *publisher) appendRow(dst []pgoutput.Datum, o *outlet, row []types.Value, onlyKey bool) []pgoutput.Datum {
 	if row == nil {
 		return dst
 	}
@@ -212,7 +197,7 @@ func (p *Publisher) appendRow(dst []pgoutput.Datum, o *outlet, row []types.Value
 		kind, start := byte(pgoutput.Null), len(p.values)
 		switch v := row[c.Num-1]; {
 		case v.IsNull() || onlyKey && !o.key[i]:
-		case p.Binary:
+		case p.binary:
 			kind, p.values = pgoutput.Binary, c.Type.AppendBinary(p.Session.Env, p.values, v)
 		default:
 			kind, p.values = pgoutput.Text, c.Type.AppendText(p.Session.Env, p.values, v)
@@ -223,7 +208,7 @@ func (p *Publisher) appendRow(dst []pgoutput.Datum, o *outlet, row []types.Value
 }
 
 // describe tells the subscriber about a table, unless it knows.
-func (p *Publisher) describe(o *outlet) error {
+func (p *publisher) describe(o *outlet) error {
 	if o.described {
 		return nil
 	}
@@ -255,7 +240,7 @@ func (p *Publisher) describe(o *outlet) error {
 }
 
 // Truncate implements Sink. A table whose partitions go by its name is truncated only if they all are.
-func (p *Publisher) Truncate(tables []*catalog.Relation) error {
+func (p *publisher) Truncate(tables []*catalog.Relation) error {
 	var m pgoutput.Truncate
 	spared := func(r *catalog.Relation) bool { return r.Partitioning == nil && !slices.Contains(tables, r) }
 	for _, r := range tables {
@@ -277,32 +262,34 @@ func (p *Publisher) Truncate(tables []*catalog.Relation) error {
 	return p.send(&m)
 }
 
-// xid makes up a transaction id, clear of those that have special meanings in PostgreSQL.
-func (p *Publisher) xid() uint32 { return max(uint32(p.at), 3) }
-
-func (p *Publisher) send(m pgoutput.Message) error {
+func (p *publisher) send(m pgoutput.Message) error {
 	if !p.begun {
 		p.begun = true
-		if err := p.send(&pgoutput.Begin{LSN: types.LSN(p.at), Time: Time(p.at), XID: p.xid()}); err != nil {
+		if err := p.send(&pgoutput.Begin{LSN: types.LSN(p.at), Time: Time(p.at), XID: xidOf(p.at)}); err != nil {
 			return err
 		}
 	}
 	p.message = pgoutput.Append(p.message[:0], m)
-	return p.Send(types.LSN(p.at), p.xid(), p.message)
+	return p.Send(types.LSN(p.at), xidOf(p.at), p.message)
 }
 
 // Commit implements Sink.
-func (p *Publisher) Commit() error {
+func (p *publisher) Commit() error {
 	if !p.begun {
 		return nil
 	}
 	p.message = pgoutput.Append(p.message[:0], &pgoutput.Commit{LSN: types.LSN(p.at), End: After(p.at), Time: Time(p.at)})
-	return p.Send(After(p.at), p.xid(), p.message)
+	return p.end(p.at, p.message)
 }
 
-// Configure takes the options of pgoutput. Those for transactions that are open or prepared, and for
+func newPublisher(out Output, options map[string]string) (Sink, error) {
+	p := &publisher{Output: out}
+	return p, p.configure(options)
+}
+
+// configure takes the options of pgoutput. Those for transactions that are open or prepared, and for
 // messages, ask for nothing that there is.
-func (p *Publisher) Configure(options map[string]string) error {
+func (p *publisher) configure(options map[string]string) error {
 	view := p.Session.View
 	database := view.Database().OID
 	for name, value := range options {
@@ -313,9 +300,9 @@ func (p *Publisher) Configure(options map[string]string) error {
 				return pgerr.New(pgerr.FeatureNotSupported, "client sent proto_version=%s but server only supports protocols 1 to 4", value)
 			}
 		case "publication_names":
-			p.Publications, valid = splitNames(value)
+			p.names, valid = splitNames(value)
 		case "binary":
-			p.Binary, valid = types.ParseBool(value)
+			p.binary, valid = types.ParseBool(value)
 		case "messages", "two_phase", "streaming":
 			_, valid = types.ParseBool(value)
 			valid = valid || name == "streaming" && value == "parallel"
@@ -335,7 +322,7 @@ func (p *Publisher) Configure(options map[string]string) error {
 			return pgerr.New(pgerr.InvalidParameterValue, "option %q missing", name)
 		}
 	}
-	for _, name := range p.Publications {
+	for _, name := range p.names {
 		if view.Lookup(catalog.Publications, database, name) == 0 {
 			return pgerr.New(pgerr.UndefinedObject, "publication %q does not exist", name)
 		}

@@ -90,13 +90,11 @@ func (w *window) reconcile(at txn.Timestamp, old, t *catalog.Relation) error {
 
 	sorter := rows.NewSorter(w.Memory, []*types.Type{types.Bytea, types.Bool, types.Bytea}, make([]types.Order, 2), w.Poll)
 	defer sorter.Reset()
-	var image, other []byte
 	add := func(row []types.Value, after bool, stored []byte) error {
 		if keyed && mayRefill && slices.ContainsFunc(key, func(c *catalog.Column) bool { return row[c.Num-1].IsNull() }) {
 			return errIrreconcilable
 		}
-		image = appendImage(image[:0], key, row)
-		return sorter.Add(rows.Row{types.NewBytes(image), types.NewBool(after), types.NewBytes(stored)})
+		return sorter.Add(rows.Row{types.NewBytes(appendImage(nil, key, row)), types.NewBool(after), types.NewBytes(stored)})
 	}
 	err := w.eachRow(old, at-1, func(stored []byte) error {
 		row, _, err := w.convert(old, t, stored)
@@ -121,6 +119,7 @@ func (w *window) reconcile(at txn.Timestamp, old, t *catalog.Relation) error {
 		return err
 	}
 
+	var image, other []byte
 	emit := func(before, after []byte) error {
 		if len(before) > 0 && len(after) > 0 {
 			was, exact, err := w.convert(old, t, before)

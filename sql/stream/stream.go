@@ -36,6 +36,21 @@ type Change struct {
 	Old, New []types.Value
 }
 
+func (c Change) event() catalog.Event {
+	switch {
+	case c.Old == nil:
+		return catalog.OnInsert
+	case c.New == nil:
+		return catalog.OnDelete
+	}
+	return catalog.OnUpdate
+}
+
+var verbs = map[catalog.Event]string{catalog.OnInsert: "INSERT", catalog.OnUpdate: "UPDATE", catalog.OnDelete: "DELETE"}
+
+// Verb names the kind of a change.
+func (c Change) Verb() string { return verbs[c.event()] }
+
 // A Sink takes commits.
 type Sink interface {
 	// Tables lists those to follow while the catalog is s. They hold rows.

@@ -133,3 +133,18 @@ func TestPastChecker(t *testing.T) {
 	expect(t, newPast, "changed past", added, first, later, again(1, 2))
 	expect(t, newPast, "lost write", added, op(2, 3, ok, "read", membership{At: "noon"}))
 }
+
+func TestStreamChecker(t *testing.T) {
+	first, second := op(0, 1, ok, "write", streaming{ID: 1, Rows: []int{1, 2}}), op(2, 3, ok, "write", streaming{ID: 2, Rows: []int{3}})
+	one := streamed{10, []pair{{1, 2}}, []increment{{1, 0, 1}, {2, 0, 1}}}
+	two := streamed{20, []pair{{2, 1}}, []increment{{3, 0, 1}}}
+	consume := func(commits ...streamed) history.Op[streaming] {
+		return op(4, 5, ok, "consume", streaming{Commits: commits})
+	}
+	expect(t, newStream, "", first, second, consume(one, two))
+	expect(t, newStream, "gap in stream", first, second, consume(two))
+	expect(t, newStream, "gap in stream", second, consume(streamed{20, two.Logged, []increment{{3, 1, 2}}}))
+	expect(t, newStream, "reordered stream", first, second, consume(streamed{5, two.Logged, two.Increments}, one))
+	expect(t, newStream, "torn transaction", first, consume(streamed{10, one.Logged, one.Increments[:1]}))
+	expect(t, newStream, "phantom commit", op(0, 1, fail, "write", first.In), consume(one))
+}

@@ -1,6 +1,6 @@
 // Package workload holds the harness's workloads: the SQL that each one runs, and how its history is judged.
 //
-// A workload uses tables of its own, so any number of them can share a database. All but one use
+// A workload uses tables of its own, so any number of them can share a database. All but two use
 // only PostgreSQL's SQL. It is a model (a generator, a way to apply an operation, and a checker) inside a Test,
 // which does the recording.
 package workload
@@ -37,10 +37,11 @@ var Kinds = []Kind{
 	{"schema", history.ReadCommitted, newSchema},
 	{"past", history.RepeatableRead, newPast},
 	{"large", history.ReadCommitted, newLarge},
+	{"stream", history.ReadCommitted, newStream},
 }
 
 // Portable reports whether the workload runs on PostgreSQL.
-func (k Kind) Portable() bool { return k.Name != "past" }
+func (k Kind) Portable() bool { return k.Name != "past" && k.Name != "stream" }
 
 // Options configure one Test.
 type Options struct {

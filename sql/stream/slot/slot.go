@@ -28,6 +28,7 @@ const Most = 1000
 type Slot struct {
 	Name      string `json:"-"`
 	Database  catalog.OID
+	Plugin    string
 	Temporary bool
 	// Confirmed is where the consumer resumes.
 	Confirmed types.LSN `json:"-"`

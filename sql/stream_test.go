@@ -1,0 +1,248 @@
+package sql_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/spandreldb/spandrel/internal/testcluster"
+	"github.com/spandreldb/spandrel/sql/sqltest"
+	"github.com/spandreldb/spandrel/sql/stream/pgoutput"
+	"github.com/spandreldb/spandrel/sql/stream/subscribe"
+)
+
+func inDatabase(url, name string) string { return strings.Replace(url, "/postgres?", "/"+name+"?", 1) }
+
+// await repeats a query until it returns want.
+func await(t *testing.T, c sqltest.Conn, query, want string) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); c.Run(query) != want; time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%s: got %q, want %q (%s)", query, c.Run(query), want, c.Run("SELECT last_error FROM pg_stat_subscription_stats"))
+		}
+	}
+}
+
+// subscribed returns connections to two databases of one node that have the same schema. The second subscribes to the first.
+func subscribed(t *testing.T, schema, publication, options string) (source, target sqltest.Conn) {
+	url := sqltest.Start(t)
+	source = sqltest.Connect(t, url)
+	source.Run("CREATE DATABASE target")
+	target = sqltest.Connect(t, inDatabase(url, "target"))
+	source.Run(schema + "; " + publication)
+	target.Run(schema)
+	target.Run("CREATE SUBSCRIPTION s CONNECTION '" + url + "' PUBLICATION p " + options)
+	return source, target
+}
+
+func TestASubscriberEndsWithTheSameRows(t *testing.T) {
+	t.Parallel()
+	source, target := subscribed(t, `
+		CREATE TABLE keyed (id int PRIMARY KEY, u int UNIQUE, e text, n int); CREATE UNIQUE INDEX ON keyed (lower(e));
+		CREATE TABLE bag (a int, j json); ALTER TABLE bag REPLICA IDENTITY FULL;
+		CREATE TABLE named (u int NOT NULL, g int GENERATED ALWAYS AS IDENTITY, d int GENERATED ALWAYS AS (u * 2) STORED);
+		CREATE UNIQUE INDEX name ON named (u); ALTER TABLE named REPLICA IDENTITY USING INDEX name;
+		CREATE TABLE parted (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+		CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (10); CREATE TABLE high (v int, id int NOT NULL); ALTER TABLE parted ATTACH PARTITION high DEFAULT;
+		CREATE TABLE parent (id int PRIMARY KEY, v int) WITH (hash_shards = 4);
+		CREATE TABLE child (id int REFERENCES parent ON DELETE CASCADE, k int, PRIMARY KEY (id, k)) WITH (interleave_in = 'parent');
+		CREATE TABLE done (n int)`,
+		`INSERT INTO keyed SELECT g, g, 'e' || g, 0 FROM generate_series(0, 19) g; INSERT INTO parent SELECT g, 0 FROM generate_series(0, 19) g;
+		CREATE PUBLICATION p FOR ALL TABLES WITH (publish_via_partition_root)`, "")
+	statements := []string{
+		"INSERT INTO keyed VALUES (#, #, 'E#', 0)", "UPDATE keyed SET u = # WHERE id = #", "UPDATE keyed SET e = 'E#' WHERE id = #", "DELETE FROM keyed WHERE id = #",
+		"UPDATE keyed SET id = # WHERE id = #", "UPDATE keyed SET u = -1 - u; UPDATE keyed SET u = -u % 20", "UPDATE keyed SET u = -1 - u; UPDATE keyed SET u = 20 + u",
+		"UPDATE keyed SET e = upper(e) || '!'; UPDATE keyed SET e = 'e' || (substring(e FROM '\\d+')::int + 1)", "ALTER TABLE keyed ALTER n TYPE int USING n + id % 2",
+		"INSERT INTO bag VALUES (# % 3, '[#]'), (NULL, NULL)", "UPDATE bag SET a = a + 1", "DELETE FROM bag WHERE ctid = (SELECT min(ctid) FROM bag)",
+		"TRUNCATE bag", "ALTER TABLE bag ALTER a TYPE int USING a % 2", "TRUNCATE bag; INSERT INTO bag SELECT g FROM generate_series(1, 1100) g; DELETE FROM bag WHERE a > #",
+		"INSERT INTO named (u) VALUES (#)", "UPDATE named SET u = -1 - u; UPDATE named SET u = -u % 20", "UPDATE named SET g = DEFAULT", "DELETE FROM named WHERE u = #",
+		"INSERT INTO parted VALUES (#, #)", "UPDATE parted SET id = # WHERE id < #", "UPDATE parted SET v = #", "TRUNCATE parted",
+		"INSERT INTO child VALUES (#, #)", "DELETE FROM parent WHERE id = #", "INSERT INTO parent VALUES (#, 0)", "UPDATE parent SET v = #", "TRUNCATE child",
+	}
+	var tables []string
+	for _, name := range strings.Fields("keyed bag named parted parent child done") {
+		tables = append(tables, fmt.Sprintf("SELECT '%s', t::text FROM %[1]s t", name))
+	}
+	everything := strings.Join(tables, " UNION ALL ") + " ORDER BY 1, 2"
+	rng := rand.New(rand.NewPCG(1, 1))
+	for round := range 8 {
+		for range 25 {
+			source.Run("BEGIN")
+			for range 1 + rng.IntN(6) {
+				text := statements[rng.IntN(len(statements))]
+				for strings.Contains(text, "#") {
+					text = strings.Replace(text, "#", fmt.Sprint(rng.IntN(20)), 1)
+				}
+				if code := source.Try("SAVEPOINT s; " + text); strings.HasPrefix(code, "23") {
+					source.Run("ROLLBACK TO s")
+				} else if code != "" {
+					t.Fatalf("%s: %s", text, code)
+				}
+			}
+			source.Run("COMMIT")
+		}
+		source.Run("INSERT INTO done VALUES (1)")
+		await(t, target, "SELECT count(*) FROM done", fmt.Sprint(round+1))
+		await(t, target, "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'", "0")
+		target.Want(everything, source.Run(everything))
+	}
+	target.Want("SELECT last_error FROM pg_stat_subscription_stats", "NULL")
+}
+
+func TestASubscriptionIsAlteredAndDropped(t *testing.T) {
+	t.Parallel()
+	source, target := subscribed(t, "CREATE TABLE t (id int PRIMARY KEY, v text, secret text); CREATE TABLE later (id int PRIMARY KEY)",
+		"INSERT INTO t VALUES (1, 'a', 's'), (11, 'b', 's'); INSERT INTO later VALUES (1); CREATE PUBLICATION p FOR TABLE t (id, v) WHERE (id > 10)", "WITH (disable_on_error)")
+	const rows = "SELECT * FROM t ORDER BY id"
+	await(t, target, rows, "11|b|NULL")
+	source.Run("UPDATE t SET id = 23 - id; INSERT INTO t VALUES (2), (30); DELETE FROM t WHERE id = 12")
+	await(t, target, rows, "22|a|NULL\n30|NULL|NULL")
+
+	source.Run("ALTER PUBLICATION p ADD TABLE later; INSERT INTO later VALUES (2)")
+	target.Run("ALTER SUBSCRIPTION s REFRESH PUBLICATION")
+	source.Run("INSERT INTO later VALUES (3)")
+	await(t, target, "SELECT sum(id) FROM later", "6")
+
+	target.Run("INSERT INTO later VALUES (4)")
+	source.Run("INSERT INTO later VALUES (4), (5)")
+	source.Run("INSERT INTO later VALUES (10)")
+	await(t, target, "SELECT subenabled FROM pg_subscription", "f")
+	lsn := target.Run("SELECT substring(last_error FROM 'commit at (.*)') FROM pg_stat_subscription_stats")
+	target.Run("ALTER SUBSCRIPTION s SKIP (lsn = '" + lsn + "'); ALTER SUBSCRIPTION s ENABLE")
+	await(t, target, "SELECT sum(id) FROM later", "20")
+
+	target.Want("CREATE ROLE visitor; SET ROLE visitor; SELECT subname, subconninfo FROM pg_subscription", "s|NULL")
+	if code := target.Try("CREATE SUBSCRIPTION mine CONNECTION '' PUBLICATION p WITH (connect = false)"); code != "42501" {
+		t.Errorf("a plain user got %q", code)
+	}
+	target.Run("RESET ROLE; ALTER SUBSCRIPTION s CONNECTION '" + source.Config().ConnString() + "'")
+	source.Want("SELECT count(*) FROM pg_stat_activity WHERE query ~ (':sec' || 'ret@')", "0")
+	target.Run("DROP SUBSCRIPTION s")
+	await(t, source, "SELECT count(*) FROM pg_replication_slots", "0")
+}
+
+func TestASubscriptionOutlivesItsNode(t *testing.T) {
+	t.Parallel()
+	source, cluster := sqltest.Connect(t, sqltest.Start(t)), testcluster.New(t, 3)
+	var targets []sqltest.Conn
+	for i := range 3 {
+		_, url := sqltest.Serve(t, cluster.DB(i), nil)
+		targets = append(targets, sqltest.Connect(t, url))
+	}
+	source.Run("CREATE TABLE log (n int); INSERT INTO log VALUES (0); CREATE PUBLICATION p FOR TABLE log")
+	targets[0].Run("CREATE TABLE log (n int)")
+	targets[0].Run("CREATE SUBSCRIPTION s CONNECTION '" + source.Config().ConnString() + "' PUBLICATION p")
+	await(t, targets[0], "SELECT count(*) FROM log", "1")
+	victim := -1
+	for victim < 0 {
+		for i, target := range targets {
+			// A process id has its node in its upper bits.
+			if target.Run("SELECT pid >> 20 = pg_backend_pid() >> 20 FROM pg_stat_subscription") == "t" {
+				victim = i
+			}
+		}
+	}
+	for n := range 100 {
+		if source.Run("INSERT INTO log VALUES (1)"); n == 50 {
+			cluster.Isolate(victim)
+		}
+	}
+	await(t, targets[(victim+1)%3], "SELECT count(*), sum(n) FROM log", "101|100")
+	cluster.Reconnect(victim)
+}
+
+func TestASlotHoldsHistoryOnlyUpToItsLimit(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.New(t, 1)
+	_, url := sqltest.Serve(t, cluster.DB(0), nil)
+	c := sqltest.Connect(t, url)
+	c.Run("CREATE TABLE t (n int PRIMARY KEY); CREATE PUBLICATION p FOR ALL TABLES")
+	c.Run("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+	created := cluster.DB(0).Now()
+	held := func() bool {
+		horizon, err := cluster.Node(0).Store.Horizon(t.Context())
+		return err != nil || horizon < created
+	}
+	c.Run("INSERT INTO t VALUES (1)")
+	c.Run("DELETE FROM t")
+	c.Run("ALTER SYSTEM SET spandrel.history_retention = '1s'")
+	cluster.Eventually("the retention is over", func() bool { return cluster.DB(0).Now().Sub(created) > time.Second })
+	if !held() {
+		t.Error("the horizon has passed the slot")
+	}
+	const peek = "SELECT string_agg(chr(get_byte(data, 0)), '') FROM pg_logical_slot_peek_binary_changes('s', NULL, NULL, 'proto_version', '1', 'publication_names', 'p')"
+	c.Want(peek, "BRICBDC")
+
+	c.Run("ALTER SYSTEM SET spandrel.slot_retention = '1s'")
+	await(t, c, "SELECT wal_status FROM pg_replication_slots", "lost")
+	if code := c.Try(peek); code != "55000" {
+		t.Errorf("a lost slot gave %q", code)
+	}
+	history := "SELECT FROM spandrel.changes('t', now() - interval '1 hour')"
+	cluster.Eventually("the history is collected", func() bool { return !held() && c.Try(history) == "72000" })
+
+	// The history is gone for good, whatever the limit is now.
+	c.Run("ALTER SYSTEM SET spandrel.slot_retention = '1h'")
+	if code := c.Try(peek); code != "55000" {
+		t.Errorf("a slot whose history is collected gave %q", code)
+	}
+}
+
+func TestAStreamBeginsAtItsExportedSnapshot(t *testing.T) {
+	t.Parallel()
+	url := sqltest.Start(t)
+	c := sqltest.Connect(t, url)
+	c.Run("CREATE TABLE t (n int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t; INSERT INTO t VALUES (1); CREATE ROLE plain LOGIN PASSWORD 'secret'")
+	if _, err := pgconn.Connect(t.Context(), strings.Replace(url, "//postgres:", "//plain:", 1)+"&replication=database"); sqltest.Code(err) != "42501" {
+		t.Errorf("a role without REPLICATION got %v", err)
+	}
+	commands := sqltest.Connect(t, url+"&replication=database")
+	for command, want := range map[string]string{
+		"CREATE_REPLICATION_SLOT s PHYSICAL": "0A000", "CREATE_REPLICATION_SLOT s LOGICAL pgoutput (SNAPSHOT 'use')": "25001", `CREATE_REPLICATION_SLOT "S" LOGICAL pgoutput`: "42602",
+		"CREATE_REPLICATION_SLOT s LOGICAL pgoutput (": "42601", "START_REPLICATION SLOT s LOGICAL 0/0": "42704", "START_REPLICATION SLOT s LOGICAL x": "42601", "IDENTIFY_SYSTEM;": "",
+	} {
+		if code := commands.Try(command); code != want {
+			t.Errorf("%s: got %q, want %q", command, code, want)
+		}
+	}
+	commands.Run("CREATE_REPLICATION_SLOT brief TEMPORARY LOGICAL pgoutput")
+	snapshot := strings.Split(commands.Run("CREATE_REPLICATION_SLOT s LOGICAL pgoutput (SNAPSHOT 'export')"), "|")[2]
+	c.Run("INSERT INTO t VALUES (2)")
+	c.Want("BEGIN; SET TRANSACTION SNAPSHOT '"+snapshot+"'; SELECT n FROM t", "1")
+	c.Run("COMMIT")
+
+	upstream, err := subscribe.Connect(t.Context(), url, "test")
+	if err == nil {
+		defer upstream.Close()
+		err = upstream.Start("s", 0, []string{"p"}, "any")
+	}
+	var change *pgoutput.Change
+	for change == nil && err == nil {
+		var m pgoutput.Message
+		m, err = upstream.Receive(time.Second)
+		change, _ = m.(*pgoutput.Change)
+	}
+	if err != nil || string(change.New[0].Data) != "2" {
+		t.Errorf("the first change is %v (%v)", change, err)
+	}
+	if code := c.Try("SELECT pg_drop_replication_slot('s')"); code != "55006" {
+		t.Errorf("dropping an active slot gave %q", code)
+	}
+	if err := commands.Close(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	await(t, c, "SELECT slot_name, active FROM pg_replication_slots", "s|t")
+}
+
+func TestTheExampleOfASubscription(t *testing.T) {
+	t.Parallel()
+	url := sqltest.Start(t)
+	sqltest.Connect(t, url).Run("CREATE TABLE orders (id int PRIMARY KEY, total numeric); INSERT INTO orders VALUES (1, 9.50); CREATE PUBLICATION move FOR ALL TABLES")
+	if sqltest.Examples(t, url, "../docs/subscriptions.md", "remote", "postgres://mover:secret@old.example.com/shop", url) == 0 {
+		t.Error("found no example")
+	}
+}
