@@ -258,7 +258,7 @@ func TestStagesAsLocks(t *testing.T) {
 		holder.locks("b1", txn.ForUpdate, absent)
 		w.must(c.put("a1", "kept"))
 		point := c.Savepoint()
-		w.must(errors.Join(c.put("a1", "undone"), c.put("b1", strings.Repeat("x", 900))))
+		w.must(errors.Join(c.put("a1", "undone"), c.put("b1", strings.Repeat("x", 1400))))
 		ctx, cancel := context.WithCancel(w.t.Context())
 		staging := start(func() error { return c.Put(ctx, []byte("c1"), nil) })
 		w.awaitQueued(1)
@@ -286,7 +286,7 @@ func TestStagesAsLocks(t *testing.T) {
 		w.loseLocks()
 		child.claims("a1", txn.ForKeyShare, "parent")
 		w.must(child.setAndCommit("b1=child"))
-		w.fails(c.setAndCommit("c1="+strings.Repeat("x", 900)+" c2=x"), txn.ErrSerialization)
+		w.fails(c.setAndCommit("c1="+strings.Repeat("x", 1400)+" c2=x"), txn.ErrSerialization)
 	})
 	for _, next := range []string{"read", "stage", "commit"} {
 		run("a removed stage refuses a "+next, func(w *world) {
