@@ -116,3 +116,37 @@ func TestATemplatesFamiliesAreCopied(t *testing.T) {
 	in("copied").Want("TRUNCATE parent; SELECT v FROM child WHERE id = 1", "a")
 	in("original").Want("SELECT count(*) FROM parent", "2")
 }
+
+func TestLayoutsLeaveTheHistoryAsItIs(t *testing.T) {
+	t.Parallel()
+	conn := sqltest.Connect(t, sqltest.Start(t))
+	since := conn.Run("SELECT spandrel.now()")
+	history := func(schema, parentOption, childOption string) string {
+		conn.Run(fmt.Sprintf("CREATE SCHEMA %s; SET search_path = %[1]s", schema))
+		for _, step := range []string{
+			"CREATE TABLE parent (id int PRIMARY KEY, v int) WITH (" + parentOption + "); INSERT INTO parent VALUES (1, 1), (2, 2), (3, 3)",
+			"CREATE TABLE child (id int REFERENCES parent ON DELETE CASCADE, n int, PRIMARY KEY (id, n)) WITH (" + childOption + ")",
+			"CREATE TABLE sibling (id int) WITH (" + childOption + "); INSERT INTO sibling VALUES (1), (2)",
+			"INSERT INTO child SELECT id, generate_series(1, 2) FROM parent; UPDATE parent SET v = 0 WHERE id = 2",
+			"DELETE FROM parent WHERE id = 1",
+			"INSERT INTO child VALUES (3, 3); ALTER TABLE sibling ADD PRIMARY KEY (id); UPDATE parent SET v = 7",
+			"UPDATE parent SET v = 8 WHERE id = 3; TRUNCATE child; INSERT INTO child VALUES (2, 9)",
+			"ALTER TABLE parent ALTER v TYPE numeric; UPDATE child SET n = 10",
+			"DROP TABLE sibling; INSERT INTO parent VALUES (4, 4)",
+		} {
+			conn.Run(step)
+		}
+		return conn.Run(`SELECT dense_rank() OVER (ORDER BY lsn), t, operation, old, new
+			FROM unnest('{parent,child}'::text[]) t, spandrel.changes(t::regclass, '` + since + `') ORDER BY 1, 2, 3, 4, 5`)
+	}
+	want := history("plain", "fillfactor = 50", "fillfactor = 50")
+	if got := history("laid_out", "hash_shards = 2", "interleave_in = parent"); got != want || strings.Count(want, "\n") < 20 {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+
+	conn.Run("CREATE TABLE login (id int PRIMARY KEY, until timestamptz) WITH (expire_at = until); INSERT INTO login VALUES (1, '2001-01-01')")
+	conn.Run("INSERT INTO login VALUES (1, NULL)")
+	conn.Want("SELECT operation FROM spandrel.changes('login', '"+since+"')", "INSERT\nDELETE\nINSERT")
+	conn.Run("BEGIN; SELECT pg_export_snapshot()")
+	conn.Want("SELECT pg_expiry_time()", conn.Run("SELECT pg_expiry_time()"))
+}

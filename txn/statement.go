@@ -172,6 +172,14 @@ func (t *Txn) ExportSnapshot(ctx context.Context) (Timestamp, error) {
 	return at, err
 }
 
+// Pinned returns the snapshot if it is of the past or is shared with other transactions, or else zero.
+func (t *Txn) Pinned() Timestamp {
+	if !t.pinned {
+		return 0
+	}
+	return t.snapshot
+}
+
 // ImportSnapshot fixes the snapshot. Call it before the first read.
 func (t *Txn) ImportSnapshot(ctx context.Context, at Timestamp) error {
 	now, _, err := t.now(ctx)

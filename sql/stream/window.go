@@ -129,13 +129,25 @@ func (w *window) gather() error {
 				if !holds(t, d.Old) && !holds(t, d.New) || d.Version == w.eras[i].At && renewed(t, w.eras[i-1]) {
 					continue
 				}
-				if err := w.add(entry{at: d.Version, phase: phaseOf(d.Old, d.New), table: t.OID, old: d.Old, new: d.New}); err != nil {
+				if err := w.addDelta(t, d); err != nil {
 					return err
 				}
 			}
 		}
 		return w.Poll()
 	})
+}
+
+// addDelta takes the replacement of an expired row for a deletion and an insertion, as a consumer's copy may never have had that row.
+func (w *window) addDelta(t *catalog.Relation, d txn.Delta) error {
+	e := entry{at: d.Version, phase: phaseOf(d.Old, d.New), table: t.OID, old: d.Old, new: d.New}
+	if e.phase != updating {
+		return w.add(e)
+	}
+	if expired, err := table.ExpiredBy(t, d.Old, d.Version); err != nil || !expired {
+		return errors.Join(err, w.add(e))
+	}
+	return errors.Join(w.add(entry{at: e.at, phase: deleting, table: t.OID, old: d.Old}), w.add(entry{at: e.at, phase: inserting, table: t.OID, new: d.New}))
 }
 
 // holds reports whether a value in t's storage is one of its rows.

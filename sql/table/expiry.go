@@ -15,22 +15,43 @@ import (
 // ExpiryTime returns the time by which the statement judges which rows have expired.
 func (s *Session) ExpiryTime(ctx context.Context) (int64, error) {
 	if s.Txn().Past() != (txn.Past{}) {
-		at, err := s.Txn().Snapshot(ctx)
-		return datetime.FromTime(at.Time()), err
+		if _, err := s.Txn().Snapshot(ctx); err != nil {
+			return 0, err
+		}
 	}
 	return s.now(), nil
 }
 
 // now is fixed when a statement first needs it, so that others do not read the clock.
 func (s *Session) now() int64 {
-	if s.expiryTime == 0 {
+	if s.expiryTime != 0 {
+		return s.expiryTime
+	}
+	// All who share a snapshot must see the same rows, or a copy would miss one that its stream goes on to update.
+	if at := s.Txn().Pinned(); at != 0 {
+		s.expiryTime = datetime.FromTime(at.Time())
+	} else {
 		s.expiryTime = datetime.FromTime(time.Now())
 	}
 	return s.expiryTime
 }
 
+// ExpiredBy reports whether a stored row had expired by some time.
+func ExpiredBy(r *catalog.Relation, stored []byte, at txn.Timestamp) (bool, error) {
+	if r.ExpireAt == 0 {
+		return false, nil
+	}
+	row := make([]types.Value, r.ExpireAt)
+	err := DecodeRow(r.Columns, []int{r.ExpireAt - 1}, stored, row)
+	return expiredBy(r, row, datetime.FromTime(at.Time())), err
+}
+
+func expiredBy(r *catalog.Relation, row []types.Value, at int64) bool {
+	return !row[r.ExpireAt-1].IsNull() && row[r.ExpireAt-1].Int() <= at
+}
+
 func (s *Session) expired(r *catalog.Relation, row []types.Value) bool {
-	return r.ExpireAt != 0 && !row[r.ExpireAt-1].IsNull() && row[r.ExpireAt-1].Int() <= s.now()
+	return r.ExpireAt != 0 && expiredBy(r, row, s.now())
 }
 
 // An evictor deletes the expired rows of a table. Those are gone already as far as statements can tell, so no trigger fires.
