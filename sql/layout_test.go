@@ -56,8 +56,10 @@ func TestSplitsKeepAFamilyTogether(t *testing.T) {
 		INSERT INTO parent SELECT generate_series(1, 5);
 		INSERT INTO child SELECT id, n, repeat('x', 1000) FROM parent, generate_series(1, CASE id WHEN 5 THEN 100 ELSE 23 END) n`)
 	conn.Run("ALTER SYSTEM SET spandrel.range_max_size = '64kB'")
-	c.Eventually("no range is too large", func() bool { return conn.Run("SELECT max(bytes) <= 65536 FROM spandrel.ranges") == "t" })
-	conn.Want(`SELECT DISTINCT split_part(start_key, '/', 3) FROM spandrel.ranges WHERE start_key LIKE '/parent/%/%'`, "5")
+	c.Eventually("no range is too large, and the large family is cut", func() bool {
+		return conn.Run("SELECT max(bytes) <= 65536 AND bool_or(start_key LIKE '/parent/5/%') FROM spandrel.ranges") == "t"
+	})
+	conn.Want(`SELECT start_key FROM spandrel.ranges WHERE start_key ~ '^/parent/[1-4]/'`, "")
 	conn.Want("SELECT count(*) FROM child", "192")
 }
 
