@@ -31,6 +31,7 @@ const (
 type activity struct {
 	status           atomic.Uint32 // as Ready returned it, or zero while a request is served
 	transactionStart atomic.Int64
+	transactionID    atomic.Int64 // zero if there is none, or beingAssigned
 	// census is the last that the session itself took, and the time and place of the statement that asked.
 	census struct {
 		of [2]int64
@@ -63,6 +64,7 @@ type sighting struct {
 	Login, Database                         catalog.OID
 	Status                                  byte
 	Connected, TransactionStart, QueryStart int64
+	TransactionID                           int64
 	Application, Query                      string
 	Address                                 netip.AddrPort
 	Progress                                table.Progress `json:",omitzero"`
@@ -81,7 +83,7 @@ func (s *Session) sighting() sighting {
 	defer a.mu.Unlock()
 	address, _ := netip.ParseAddrPort(s.address.String()) // One that is not of TCP is not shown.
 	return sighting{
-		s.key.Process, s.store.ID(), s.login, s.database, byte(a.status.Load()), s.connected, a.transactionStart.Load(), a.queryStart,
+		s.key.Process, s.store.ID(), s.login, s.database, byte(a.status.Load()), s.connected, a.transactionStart.Load(), a.queryStart, a.transactionID.Load(),
 		a.application, usage.Redact(strings.ToValidUTF8(string(a.query), "")), address, s.tables.Meter.Read(),
 	}
 }

@@ -90,6 +90,7 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan report{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
 	e.statistics = stats.NewKeeper(db, config.Logger)
+	e.statistics.Broadcast = func(message []byte) { db.Signal(append(newSignal(signalStatistics), message...)) }
 	e.functions = library.Registry(sysview.Declare, declareFunctions, declareStreams, declareUsage, physical.Declare)
 	var verifier string
 	var err error

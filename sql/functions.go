@@ -65,6 +65,8 @@ func declareFunctions(t *builtin.Table) {
 		}))
 		t.Func(f[0]+"_if_assigned() "+f[1]+" volatile", ofSession(func(s *Session) types.Value { return intOrNull(s.tx.id) }))
 	}
+	t.Func("txid_status(int8) text volatile", onSession(transactionStatus))
+	t.Func("pg_xact_status(xid8) text volatile", onSession(transactionStatus))
 	t.Func("system_user() text stable", ofSession(func(s *Session) types.Value { return types.NewText("scram-sha-256:" + s.view.NameOf(s.login)) }))
 	t.Func("pg_cursor_position(refcursor, oid) tid stable", onSession(cursorPosition))
 	t.Func("spandrel.disconnect_servers() bool volatile", ofSession(func(s *Session) types.Value { return types.NewBool(s.exec.Foreign.Disconnect(nil)) }))

@@ -35,7 +35,7 @@ func (s *Session) activityRows() (rows [][]types.Value, _ error) {
 		row := []types.Value{
 			0: types.NewOID(other.Database), 1: textOrNull(s.view.NameOf(other.Database)), 2: types.NewInt(int64(other.Process)),
 			4: types.NewOID(other.Login), 5: textOrNull(s.view.NameOf(other.Login)), 6: types.NewText(other.Application),
-			20: types.NewText("<insufficient privilege>"), 21: types.NewText("client backend"),
+			17: intOrNull(int64(uint32(max(other.TransactionID, 0)))), 20: types.NewText("<insufficient privilege>"), 21: types.NewText("client backend"),
 		}
 		if rows = append(rows, row); !s.mayObserve(other) {
 			continue

@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"bytes"
 	"crypto/subtle"
 	"maps"
 	"slices"
@@ -28,6 +29,7 @@ const (
 	signalNotify
 	signalCensus
 	signalSightings
+	signalStatistics
 	signalStreaming
 )
 
@@ -90,6 +92,8 @@ func (e *Engine) receive(signal []byte) {
 		e.receiveSightings(in)
 	case signalStreaming:
 		e.streamed.Store(int64(e.db.Now()))
+	case signalStatistics:
+		go e.statistics.Receive(bytes.Clone(in.Take(in.Len())))
 	case signalNotify:
 		e.notifications.Signaled(in)
 	}

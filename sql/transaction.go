@@ -2,12 +2,10 @@ package sql
 
 import (
 	"errors"
-	"math"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
-	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/table"
@@ -176,6 +174,9 @@ func (s *Session) finishWork() error {
 	if err := s.ddl.BeforeCommit(s.Context()); err != nil {
 		return err
 	}
+	if err := s.recordCommit(); err != nil {
+		return err
+	}
 	return s.mailbox.Prepare(s.Context(), s.tx.store)
 }
 
@@ -194,6 +195,9 @@ func (s *Session) end() {
 	s.tx.state, s.tx.store, s.tx.savepoints = idle, nil, s.tx.savepoints[:0]
 	s.interrupts.disarm(&s.interrupts.transactionTimer)
 	s.exec.Foreign.End()
+	if s.tx.id != 0 {
+		s.activity.transactionID.Store(0)
+	}
 	s.applySettings()
 }
 
@@ -309,15 +313,6 @@ func (s *Session) findSavepoint(command, name string) (int, error) {
 		}
 	}
 	return 0, pgerr.New(pgerr.InvalidSavepointSpecification, `savepoint "%s" does not exist`, name)
-}
-
-// transactionID is for applications: nothing in the engine uses it.
-func (s *Session) transactionID() (id int64, err error) {
-	if s.tx.id == 0 {
-		const first = 3 // Lower ones have special meanings in PostgreSQL.
-		s.tx.id, err = s.engine.db.NextValue(s.Context(), catalog.TransactionIDKey, txn.Sequence{Start: first, Increment: 1, Min: first, Max: math.MaxInt64})
-	}
-	return s.tx.id, err
 }
 
 func (s *Session) readsPast() bool { return s.settings.ReadAt != txn.Past{} }

@@ -16,6 +16,8 @@ var (
 	DataSpan = txn.PrefixSpan([]byte{dataPrefix})
 	// TransactionIDKey holds the counter of transaction ids.
 	TransactionIDKey = []byte{0x04}
+	// RestoredIDKey holds the last transaction id of the cluster that this one was restored from. No outcome up to that is known.
+	RestoredIDKey = []byte{0x04, 0x00}
 	// Counters are those that belong to no sequence, that of OIDs first. A restored cluster carries them on.
 	Counters = [][]byte{counterKey, TransactionIDKey}
 )

@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/types"
 )
 
 // A Part is an object, or a named piece of one. Its pointers lead into the descriptor.
@@ -61,6 +62,13 @@ func PartOf(object Object, ref Ref) Part {
 func (s *Snapshot) Describe(ref Ref) string {
 	object := s.Object(ref.OID)
 	whole := object.Noun() + " " + object.Head().Name
+	if f, ok := object.(*Function); ok {
+		var inputs []string
+		for _, oid := range f.Inputs() {
+			inputs = append(inputs, s.TypeByOID(oid).Format(types.NoTypmod))
+		}
+		whole += "(" + strings.Join(inputs, ",") + ")"
+	}
 	switch part := PartOf(object, ref); {
 	case part.Noun == "column":
 		return fmt.Sprintf("column %s of %s", *part.Name, whole)

@@ -21,7 +21,7 @@ func TestAcrossNodes(t *testing.T) {
 	sqltest.Serve(t, cluster.DB(2), nil)
 	for name, run := range map[string]func(t *testing.T, a, b sqltest.Conn){
 		"visibility": testVisibility, "names": testNames, "snapshots": testSnapshots, "keys": testKeys, "online": testOnlineIndex,
-		"constraints": testOnlineConstraints, "cascades": testCascadeAdded, "locks": testLocks,
+		"constraints": testOnlineConstraints, "cascades": testCascadeAdded, "outcomes": testOutcomes, "statistics": testStatistics, "locks": testLocks,
 	} {
 		t.Run(name, func(t *testing.T) { run(t, sqltest.Connect(t, first), sqltest.Connect(t, second)) })
 	}
@@ -233,6 +233,34 @@ func testCascadeAdded(t *testing.T, a, b sqltest.Conn) {
 	a.Run("BEGIN; " + add)
 	wantCode(t, race(a, b, "COMMIT", "DELETE FROM owner WHERE id IN (0, 3)"), "")
 	a.Want("SELECT owner, count(*) FROM owned GROUP BY 1 ORDER BY 1", "1|3334\n2|3334")
+}
+
+func testOutcomes(t *testing.T, a, b sqltest.Conn) {
+	for end, want := range map[string]string{"COMMIT": "committed", "ROLLBACK": "aborted"} {
+		status := "SELECT pg_xact_status('" + a.Run("BEGIN READ ONLY; SAVEPOINT s; SELECT pg_current_xact_id()") + "')"
+		a.Run("ROLLBACK TO s")
+		a.Want(status, "in progress")
+		a.Run(end)
+		b.Want(status, want)
+		a.Want(status, want)
+	}
+	wantCode(t, b.Try("SELECT txid_status(txid_current() + 1000)"), "22023")
+}
+
+// A node that has sampled a table, and sees no reason to again, learns from another's ANALYZE.
+func testStatistics(t *testing.T, a, b sqltest.Conn) {
+	b.Run("CREATE TABLE skewed AS SELECT generate_series(1, 900) AS v; ANALYZE skewed")
+	a.Run("UPDATE skewed SET v = least(v, 10); ANALYZE skewed")
+	estimate := func(c sqltest.Conn) string {
+		line, _, _ := strings.Cut(c.Run("EXPLAIN SELECT FROM skewed WHERE v = 10"), "\n")
+		return line
+	}
+	want := estimate(a)
+	for deadline := time.Now().Add(time.Minute); estimate(b) != want; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("one node has %q, and the other %q", want, estimate(b))
+		}
+	}
 }
 
 func testLocks(t *testing.T, a, b sqltest.Conn) {

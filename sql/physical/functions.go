@@ -113,6 +113,11 @@ func adopt(ctx context.Context, v *catalog.View, records []byte) (descriptors []
 		if err != nil || !slices.ContainsFunc(catalog.Counters, func(key []byte) bool { return bytes.Equal(key, r.Key) }) {
 			return errors.Join(codec.ErrCorrupt, err)
 		}
+		if bytes.Equal(r.Key, catalog.TransactionIDKey) {
+			if err := v.Catalog().DB().SetValue(ctx, catalog.RestoredIDKey, state); err != nil {
+				return err
+			}
+		}
 		return v.Catalog().DB().RaiseValue(ctx, r.Key, state.Last)
 	})
 	return descriptors, err

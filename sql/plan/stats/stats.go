@@ -43,6 +43,9 @@ type Table struct {
 
 // A Keeper holds a node's statistics. It is safe for concurrent use. A nil Keeper knows nothing.
 type Keeper struct {
+	// Broadcast, if set, hands a message to Receive on every node.
+	Broadcast func(message []byte)
+
 	db     *txn.DB
 	logger *slog.Logger
 	ctx    context.Context
@@ -64,6 +67,10 @@ type rowsID struct {
 type entry struct {
 	relation atomic.Pointer[catalog.Relation]
 	table    atomic.Pointer[Table]
+	// shared is what another node has sent, until the table is next used.
+	shared atomic.Pointer[summary]
+	// analyzed is when the last ANALYZE ran. The keeper's mutex guards it.
+	analyzed txn.Timestamp
 	// schedule is nil while the entry is queued.
 	schedule atomic.Pointer[schedule]
 }
@@ -91,6 +98,16 @@ func (k *Keeper) Close() {
 }
 
 func (k *Keeper) entry(r *catalog.Relation) *entry {
+	e := k.entryOf(rowsID{r.Storage, r.Tag})
+	e.relation.Store(r)
+	if shared := e.shared.Swap(nil); shared != nil {
+		e.table.Store(shared.table(r))
+		e.rest(time.Now(), firstPause)
+	}
+	return e
+}
+
+func (k *Keeper) entryOf(id rowsID) *entry {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if now := time.Now(); now.Sub(k.swept) > lastPause {
@@ -100,14 +117,12 @@ func (k *Keeper) entry(r *catalog.Relation) *entry {
 		})
 		k.swept = now
 	}
-	id := rowsID{r.Storage, r.Tag}
 	e := k.entries[id]
 	if e == nil {
 		e = &entry{}
 		e.schedule.Store(&schedule{})
 		k.entries[id] = e
 	}
-	e.relation.Store(r)
 	return e
 }
 
@@ -141,7 +156,7 @@ func (w Watch) Outdated() bool {
 			w.keeper.enqueue(e, s.pause)
 		}
 	}
-	return e.table.Load() != w.Table
+	return e.table.Load() != w.Table || e.shared.Load() != nil
 }
 
 type job struct {
@@ -213,8 +228,10 @@ func (k *Keeper) Analyze(ctx context.Context, tables *table.Session, r *catalog.
 	})
 	if err == nil && k != nil {
 		e := k.entry(r)
-		e.table.Store(s.table())
+		t := s.table()
+		e.table.Store(t)
 		e.rest(began, firstPause)
+		k.share(r, t)
 	}
 	return s.seen, err
 }
