@@ -111,7 +111,10 @@ func (e *evaluation) compile(data []byte) error {
 		if more := col.place + 1 - len(e.stored); more > 0 {
 			e.stored, s.Layout = append(e.stored, make([]*catalog.Column, more)...), append(s.Layout, make([]*tree.Column, more)...)
 		}
-		e.stored[col.place], s.Layout[col.place] = &catalog.Column{Type: b.typeOf(col.oid)}, &tree.Column{ID: i + 1}
+		if e.stored[col.place] != nil {
+			return codec.ErrCorrupt
+		}
+		e.stored[col.place], s.Layout[col.place] = &catalog.Column{Type: b.typeOf(col.oid)}, &tree.Column{ID: i + 1, Type: b.typeOf(col.oid)}
 		if col.hasMissing {
 			e.stored[col.place].Missing = append([]byte{}, col.missing...)
 		}
@@ -139,6 +142,9 @@ func (e *evaluation) compile(data []byte) error {
 		key, t := b.expr(&sifting.key), b.typeOf(sifting.oid)
 		if b.err != nil {
 			return b.err
+		}
+		if key.Type != t {
+			return codec.ErrCorrupt
 		}
 		value := s.Compile(key)
 		addStage(tree.Uses(key).List, func(row rows.Row) (types.Value, error) {

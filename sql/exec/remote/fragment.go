@@ -12,7 +12,6 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/internal/codec"
-	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/exec/eval"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
@@ -215,66 +214,4 @@ func ReadSummary(summary []byte, keyTypes []*types.Type, key []types.Value) (sta
 	}
 	r := codec.NewReader(summary)
 	return codec.ReadList(r, (*codec.Reader).Bytes), r.Err()
-}
-
-// A builder turns the expressions of a fragment back into a tree.
-type builder struct {
-	functions *builtin.Registry
-	columns   []*tree.Column
-	err       error
-}
-
-func (b *builder) typeOf(oid types.OID) *types.Type {
-	t := types.ByOID(oid)
-	if t == nil {
-		t, b.err = types.Text, codec.ErrCorrupt
-	}
-	return t
-}
-
-func (b *builder) list(exprs []expr) []*tree.Expr {
-	list := make([]*tree.Expr, len(exprs))
-	for i := range exprs {
-		list[i] = b.expr(&exprs[i])
-	}
-	return list
-}
-
-func (b *builder) expr(e *expr) *tree.Expr {
-	out := tree.New(e.op, b.typeOf(e.oid), b.list(e.args)...)
-	if e.collation != "" {
-		out.Collation = types.CollationByName(e.collation)
-	}
-	var err error
-	switch {
-	case e.op == tree.Const:
-		out.Value, _, err = out.Type.LoadFramed(e.value)
-	case e.op == tree.Ref:
-		out.Column = b.columns[e.place]
-	case e.op == tree.Cast:
-		cast, ok := b.functions.Cast(out.Args[0].Type, out.Type, types.NoTypmod, builtin.Explicit)
-		if out.Cast = &cast; !ok {
-			err = codec.ErrCorrupt
-		}
-	case e.function != "":
-		out.Func, err = b.resolve(e)
-	}
-	if err != nil {
-		b.err = err
-	}
-	return out
-}
-
-func (b *builder) resolve(e *expr) (*builtin.Match, error) {
-	args := make([]*types.Type, len(e.params))
-	for i, oid := range e.params {
-		args[i] = b.typeOf(oid)
-	}
-	switch {
-	case len(b.functions.Named(e.function)) > 0:
-		return b.functions.ResolveFunc(builtin.Request{Name: e.function, Args: args})
-	case len(args) == 1:
-		return b.functions.ResolveOperator(e.function, nil, args[0])
-	}
-	return b.functions.ResolveOperator(e.function, args[0], args[1])
 }

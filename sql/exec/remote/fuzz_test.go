@@ -57,6 +57,17 @@ func FuzzFragment(f *testing.F) {
 		}
 		f.Add(data, row)
 	}
+	for _, misfit := range []expr{
+		{op: tree.SetSlice, oid: boolean, args: []expr{number, five}},
+		{op: tree.Any, oid: boolean, function: ">", params: large.params, args: large.args},
+		{op: tree.Call, oid: boolean, function: "=", params: []types.OID{text, text}, args: large.args},
+	} {
+		data, row := fragment{columns: columns, conditions: []expr{misfit}}.encoded(), storedRow(7, "seven")
+		if _, err := evaluate(data, row); err == nil {
+			f.Errorf("%+v was evaluated", misfit)
+		}
+		f.Add(data, row)
+	}
 	f.Add(fragment{columns: []column{{place: 1 << 36, oid: integer}}}.encoded(), storedRow(0, ""))
 	f.Fuzz(func(t *testing.T, data, row []byte) {
 		if pairs, _ := evaluate(data, row); len(pairs) > 1 {

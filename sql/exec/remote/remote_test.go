@@ -47,7 +47,7 @@ func TestWorkStaysWithTheData(t *testing.T) {
 	// The table holds 4 MB.
 	conns[0].Run(`CREATE TABLE t (id int PRIMARY KEY, kind int, n numeric, pad text);
 		INSERT INTO t SELECT g, g % 4, g, repeat('x', 400) FROM generate_series(1, 10000) g`)
-	conns[0].Run("ALTER TABLE t ADD extra int DEFAULT 3")
+	conns[0].Run("ALTER TABLE t ADD extra int DEFAULT 3, ADD tag varchar(5) DEFAULT 'a', ADD code char(2) DEFAULT 'x'")
 	conns[0].Run("SELECT spandrel.split_at('t', 6000)")
 
 	// Whichever nodes lead, two of the three gateways are remote from each range.
@@ -56,6 +56,12 @@ func TestWorkStaysWithTheData(t *testing.T) {
 			"0|2500|12505000|400|6\n1|2500|12497500|400|6\n2|2500|12500000|400|6\n3|2500|12502500|400|6"},
 		{"SELECT id, length(pad) FROM t WHERE n % 4000 = 7 ORDER BY id DESC", "8007|400\n4007|400\n7|400"},
 		{"SELECT id FROM t WHERE pad LIKE 'x%' AND n > 9000 LIMIT 1", "9001"},
+		{`SELECT count(*), max(tag), bool_and(n > 0), avg(kind)::int FROM t WHERE pad <> '' AND tag IN ('a', 'b') AND tag LIKE 'a%' AND lower(tag) = tag
+			AND kind IN (1, 2, 5000000000) AND n <> ALL ('{1}') AND 2 = ANY (ARRAY[kind, extra]) AND ARRAY[tag] && '{a}' AND tag IS NOT DISTINCT FROM 'a'
+			AND CASE WHEN kind > 1 THEN n WHEN tag IS NULL THEN id END > 0 AND coalesce(tag, pad) = 'a' AND greatest(id, n, 2) > 1 AND (NOT kind = 1) IS TRUE
+			AND nullif(kind, 7) BETWEEN 0 AND 3.5 AND code = 'x' AND code IN ('x', 'y') AND code::text < tag || 'z' IS NOT NULL`, "2500|a|t|2"},
+		{"SELECT count(pad) FROM t JOIN (VALUES (7::bigint), (8)) v (x) ON id + 0 = x", "2"},
+		{"SELECT count(pad) FROM t JOIN (VALUES ('b'), ('c')) v (x) ON tag = x", "0"},
 		{"SELECT count(*) FROM (SELECT id / 2 FROM t GROUP BY 1) s", "5001"},
 	} {
 		for _, c := range conns {
