@@ -242,9 +242,13 @@ func (m *Manager) Reconcile(ctx context.Context) bool {
 		if err != nil {
 			continue
 		}
+		wanted := map[held]bool{}
+		for _, h := range append(known.granted, known.pending...) {
+			wanted[h] = true
+		}
 		for _, h := range holds {
 			// A restarted node knows nothing of its old locks, which must last until they are fenced.
-			if !slices.Contains(known.granted, h) && !slices.Contains(known.pending, h) && known.since != 0 && h.Owner.Epoch >= known.since {
+			if !wanted[h] && known.since != 0 && h.Owner.Epoch >= known.since {
 				m.table.Release(h.Owner, lock.Marks{First: h.Mark, Last: h.Mark})
 			}
 		}
