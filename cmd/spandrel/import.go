@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -10,6 +11,9 @@ import (
 	"github.com/spandreldb/spandrel/internal/backup"
 	"github.com/spandreldb/spandrel/internal/mysql"
 )
+
+// importMemory makes the collector hurry when a very long value has passed through.
+const importMemory = 384 << 20
 
 func importCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -33,6 +37,7 @@ It lists what it cannot convert, and stops at a value that it would have to chan
 		if err != nil {
 			return err
 		}
+		debug.SetMemoryLimit(importMemory)
 		// A signal ends the process, even while it waits for a pipe, and the server then rolls back.
 		sh, err := connect(cmd.Context(), *url)
 		if err != nil {

@@ -9,6 +9,9 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/opcode"
 )
 
+// maxDepth is within what the server takes.
+const maxDepth = 1000
+
 // Only what means the same in both dialects is translated. Division, for one, does not.
 var (
 	arithmetic = map[opcode.Op]string{opcode.Plus: "+", opcode.Minus: "-", opcode.Mul: "*"}
@@ -36,6 +39,7 @@ func (t *table) translate(e ast.ExprNode) (sql string, ok bool) {
 
 type translator struct {
 	table  *table
+	depth  int
 	failed bool
 }
 
@@ -48,6 +52,11 @@ func not(negated bool) string {
 
 // expr fails on a column that is not of one of the families, if any are given: MySQL would convert it in its own way.
 func (x *translator) expr(e ast.ExprNode, families []family) string {
+	x.depth++
+	defer func() { x.depth-- }()
+	if x.failed = x.failed || x.depth > maxDepth; x.failed {
+		return ""
+	}
 	switch e := e.(type) {
 	case *ast.ParenthesesExpr:
 		return x.expr(e.Expr, families)
@@ -79,10 +88,10 @@ func (x *translator) expr(e ast.ExprNode, families []family) string {
 	case *ast.BetweenExpr:
 		return "(" + x.expr(e.Expr, nil) + not(e.Not) + " BETWEEN " + x.expr(e.Left, nil) + " AND " + x.expr(e.Right, nil) + ")"
 	case *ast.PatternInExpr:
-		x.failed = x.failed || e.Sel != nil
+		x.failed = e.Sel != nil
 		return "(" + x.expr(e.Expr, nil) + not(e.Not) + " IN (" + x.list(e.List, nil, ", ") + "))"
 	case *ast.PatternLikeOrIlikeExpr:
-		x.failed = x.failed || e.Escape != '\\'
+		x.failed = e.Escape != '\\'
 		return "(" + x.expr(e.Expr, nil) + not(e.Not) + " LIKE " + x.expr(e.Pattern, nil) + ")"
 	case *ast.FuncCallExpr:
 		switch name := e.FnName.L; {

@@ -160,6 +160,10 @@ func TestForms(t *testing.T) {
 			dump:  "CREATE TABLE a (x int, y int DEFAULT 7); CREATE TABLE b (x int); INSERT INTO a VALUES (1,1); INSERT b VALUES (2); INSERT INTO a (x) VALUES (3); REPLACE INTO a (y,x) VALUES (4,5);",
 			query: "SELECT a.* FROM a, b ORDER BY 1", want: "1|1\n3|7\n5|4",
 		},
+		"a deep check": {
+			dump:   "CREATE TABLE t (a int CHECK (" + strings.Repeat("1+", 5000) + "a > 0));",
+			listed: "no translation", query: "SELECT count(*) FROM t", want: "0",
+		},
 		"a long number": {
 			dump:  "CREATE TABLE t (a decimal(65,0) CHECK (a < " + strings.Repeat("9", 200) + ".5)); INSERT INTO t VALUES (1);",
 			query: "TABLE t", want: "1",

@@ -46,6 +46,9 @@ func columnList(parts []*ast.IndexPartSpecification) string {
 }
 
 func (k key) title(noun string, t *table) string {
+	if k.Name == "" {
+		return fmt.Sprintf("an unnamed %s of %q", noun, t.name)
+	}
 	return fmt.Sprintf("the %s %q of %q", noun, k.Name, t.name)
 }
 
