@@ -39,7 +39,7 @@ func (s *Session) slots() (*slot.Holder, error) {
 			WithDetail("Only roles with the REPLICATION attribute may use replication slots.")
 	}
 	if s.replication.holder == nil {
-		s.replication.holder = slot.NewHolder(s.engine.db)
+		s.replication.holder = slot.NewHolder(s.engine.catalog)
 	}
 	return s.replication.holder, nil
 }
@@ -141,7 +141,7 @@ func (s *Session) createSlot(name, plugin string, temporary bool, snapshot txn.T
 	}
 	created := &slot.Slot{Name: name, Database: s.database, Plugin: plugin, Temporary: temporary}
 	if temporary {
-		created.Process = s.key.Process
+		created.Session = s.store.ID()
 	}
 	return created, s.engine.db.Run(s.Context(), func(tx *txn.Txn) (err error) {
 		if snapshot == 0 {

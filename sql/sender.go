@@ -59,11 +59,11 @@ func (s *Session) startReplication(c *stream.Command) error {
 			return err
 		}
 		w.reader = s.newReader(sink, max(c.LSN, held.Confirmed))
-		w.reader.Poll, held.Process = w.poll, s.key.Process
+		w.reader.Poll, held.Session = w.poll, s.store.ID()
 		s.replication.duplex.CopyBoth()
 		err = w.run()
 		if held.Sent = 0; !held.Temporary {
-			held.Process = 0
+			held.Session = 0
 		}
 		if saveErr := holder.Save(s.engine.ctx, held); !errors.Is(err, io.EOF) {
 			return err

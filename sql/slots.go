@@ -3,7 +3,6 @@ package sql
 import (
 	"cmp"
 	"math"
-	"net"
 	"slices"
 	"strings"
 
@@ -57,6 +56,7 @@ func declareStreams(t *builtin.Table) {
 		err := s.atPresent(func(_ *txn.Txn, at txn.Timestamp) error { lsn = stream.After(at); return nil })
 		return types.NewLSN(lsn), err
 	}))
+	t.Func("pg_last_wal_receive_lsn pg_last_wal_replay_lsn() pg_lsn volatile", ofSession(func(*Session) types.Value { return types.Null })) // No node is a standby.
 	t.Set("spandrel.changes(relation regclass, since timestamptz) setof (commit_time timestamptz, lsn pg_lsn, operation text, old jsonb, new jsonb) volatile", tableChanges)
 }
 
@@ -146,91 +146,4 @@ func slotChanges(consume, asText bool) builtin.SetFunc {
 			})
 		})
 	}
-}
-
-// eachSlot calls f with each slot, and the session that uses it if there is one.
-func (s *Session) eachSlot(f func(*slot.Slot, *sighting)) error {
-	slots, err := slot.List(s.Context(), s.engine.db)
-	if err != nil {
-		return err
-	}
-	for _, each := range slots {
-		user, err := s.findProcess(each.Process)
-		if err != nil {
-			return err
-		}
-		if s.view.Object(each.Database) != nil && (user != nil || !each.Temporary) {
-			f(each, user)
-		}
-	}
-	return nil
-}
-
-// findProcess returns a session of any node, or nil.
-func (s *Session) findProcess(process uint32) (*sighting, error) {
-	if process == 0 {
-		return nil, nil
-	}
-	all, err := s.census()
-	if i := slices.IndexFunc(all.Sessions, func(seen sighting) bool { return seen.Process == process }); i >= 0 {
-		return &all.Sessions[i], err
-	}
-	return nil, err
-}
-
-func lsnOrNull(lsn types.LSN) types.Value {
-	if lsn == 0 {
-		return types.Null
-	}
-	return types.NewLSN(lsn)
-}
-
-func processOrNull(seen *sighting) types.Value {
-	if seen == nil {
-		return types.Null
-	}
-	return types.NewInt(int64(seen.Process))
-}
-
-const slotColumns = "slot_name name, plugin name, slot_type text, datoid oid, database name, temporary bool, active bool, active_pid int4, " +
-	"xmin xid, catalog_xmin xid, restart_lsn pg_lsn, confirmed_flush_lsn pg_lsn, wal_status text, safe_wal_size int8, two_phase bool, " +
-	"inactive_since timestamptz, conflicting bool, invalidation_reason text, failover bool, synced bool"
-
-func (s *Session) slotRows() (rows [][]types.Value, err error) {
-	null, no := types.Null, types.NewBool(false)
-	err = s.eachSlot(func(each *slot.Slot, user *sighting) {
-		restart, status, reason := each.Confirmed, "reserved", ""
-		if user == nil && each.Lost(s.engine.db) {
-			restart, status, reason = 0, "lost", "wal_removed"
-		}
-		rows = append(rows, []types.Value{
-			types.NewText(each.Name), types.NewText(each.Plugin), types.NewText("logical"), types.NewOID(each.Database), types.NewText(s.view.NameOf(each.Database)),
-			types.NewBool(each.Temporary), types.NewBool(user != nil), processOrNull(user), null, null, lsnOrNull(restart), types.NewLSN(each.Confirmed),
-			types.NewText(status), null, no, null, no, textOrNull(reason), no, no,
-		})
-	})
-	return rows, err
-}
-
-const senderColumns = "pid int4, usesysid oid, usename name, application_name text, client_addr inet, client_hostname text, client_port int4, " +
-	"backend_start timestamptz, backend_xmin xid, state text, sent_lsn pg_lsn, write_lsn pg_lsn, flush_lsn pg_lsn, replay_lsn pg_lsn, " +
-	"write_lag interval, flush_lag interval, replay_lag interval, sync_priority int4, sync_state text, reply_time timestamptz"
-
-func (s *Session) senderRows() (rows [][]types.Value, err error) {
-	null := types.Null
-	err = s.eachSlot(func(each *slot.Slot, user *sighting) {
-		if user == nil || each.Sent == 0 {
-			return
-		}
-		host, port := null, null
-		if address := net.TCPAddrFromAddrPort(user.Address); s.view.ActsAs(s.view.User(), user.Login) {
-			host, port = hostOf(address), portOf(address)
-		}
-		rows = append(rows, []types.Value{
-			processOrNull(user), types.NewOID(user.Login), types.NewText(s.view.NameOf(user.Login)), types.NewText(user.Application), host, null, port,
-			types.NewInt(user.Connected), null, types.NewText("streaming"), types.NewLSN(each.Sent), lsnOrNull(each.Written), types.NewLSN(each.Confirmed),
-			lsnOrNull(each.Applied), null, null, null, types.NewInt(0), types.NewText("async"), intOrNull(each.ReplyTime),
-		})
-	})
-	return rows, err
 }

@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net"
 	"runtime/debug"
 	"time"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
-	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/stream/slot"
 	"github.com/spandreldb/spandrel/sql/stream/subscribe"
-	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -140,118 +137,10 @@ func (e *Engine) runWorker(ctx context.Context, w *subscribe.Worker) (err error)
 			err = s.Recover(p)
 		}
 	}()
-	s.exec.Replicating, w.Local, w.Process = true, local, s.key.Process
+	s.exec.Replicating, w.Local, w.Session = true, local, s.store.ID()
 	if err = w.Run(s.Context()); s.Interrupted() != nil {
 		return errTerminated.err
 	}
 	s.reveal()
 	return cmp.Or(s.publish(), err)
-}
-
-// A localClient is the Client of a worker's session, and its subscribe.Local. It has no use for output.
-type localClient struct {
-	session *Session
-	data    io.Reader
-}
-
-func (c *localClient) View() *catalog.View { return c.session.view }
-
-func (c *localClient) Exec(statement string, args ...[]byte) error {
-	if err := c.session.Parse("", statement, nil); err != nil {
-		return err
-	}
-	if err := c.session.Bind(&Binding{Args: args}); err != nil {
-		return err
-	}
-	_, err := c.session.Execute("", 0)
-	c.session.prepared.checkpoint()
-	c.session.stopTiming(nil)
-	return err
-}
-
-func (c *localClient) CopyFrom(statement string, data io.Reader) error {
-	c.data = data
-	return c.Exec(statement)
-}
-
-func (c *localClient) CopyIn(Format, int) (io.Reader, error) { return c.data, nil }
-
-func (*localClient) Describe([]Column, Formats)             {}
-func (*localClient) Row([]Column, Formats, []types.Value)   {}
-func (*localClient) Complete(Tag)                           {}
-func (*localClient) Notice(settings.Severity, *pgerr.Error) {}
-func (*localClient) CopyOut(Format, int)                    {}
-func (*localClient) CopyData([]byte)                        {}
-func (*localClient) CopyDone()                              {}
-func (*localClient) Full() bool                             { return false }
-func (*localClient) Flush() error                           { return nil }
-func (*localClient) Offset() int64                          { return 0 }
-func (*localClient) Retract(int64)                          {}
-func (*localClient) Checkpoint()                            {}
-func (*localClient) Replay() bool                           { return false }
-func (*localClient) Wake(bool)                              {}
-
-// subscriptionRows makes a view from a function that gives the rows of one subscription.
-func subscriptionRows(rowsOf func(*Session, *catalog.Subscription, subscribe.Progress) ([][]types.Value, error)) func(*Session) ([][]types.Value, error) {
-	return func(s *Session) (all [][]types.Value, _ error) {
-		for _, subscription := range s.view.Subscriptions(s.database) {
-			var progress subscribe.Progress
-			err := s.engine.db.Run(s.Context(), func(tx *txn.Txn) error {
-				value, err := tx.Get(s.Context(), subscribe.Key(subscription.OID))
-				if err == nil {
-					progress, err = subscribe.ReadProgress(value)
-				}
-				return err
-			})
-			if err != nil {
-				return nil, err
-			}
-			rows, err := rowsOf(s, subscription, progress)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, rows...)
-		}
-		return all, nil
-	}
-}
-
-func subscribedTableRows(s *Session, subscription *catalog.Subscription, p subscribe.Progress) (rows [][]types.Value, _ error) {
-	for _, t := range subscription.Tables {
-		state := 'r'
-		if t.Copy && p.Copied[t.OID] == 0 {
-			state = 'i'
-		}
-		if s.view.Object(t.Table) != nil {
-			rows = append(rows, []types.Value{types.NewOID(subscription.OID), types.NewOID(t.Table), types.NewInt(int64(state)), lsnOrNull(p.Copied[t.OID])})
-		}
-	}
-	return rows, nil
-}
-
-const workerColumns = "subid oid, subname name, worker_type text, pid int4, leader_pid int4, relid oid, received_lsn pg_lsn, " +
-	"last_msg_send_time timestamptz, last_msg_receipt_time timestamptz, latest_end_lsn pg_lsn, latest_end_time timestamptz"
-
-func workerRows(s *Session, subscription *catalog.Subscription, p subscribe.Progress) ([][]types.Value, error) {
-	worker, err := s.findProcess(p.Process)
-	kind, null := types.Null, types.Null
-	if worker != nil {
-		kind = types.NewText("apply")
-	}
-	return [][]types.Value{{
-		types.NewOID(subscription.OID), types.NewText(subscription.Name), kind, processOrNull(worker), null, null, lsnOrNull(p.LSN),
-		null, intOrNull(p.Time), lsnOrNull(p.LSN), intOrNull(p.Time),
-	}}, err
-}
-
-const failureColumns = "subid oid, subname name, apply_error_count int8, sync_error_count int8, stats_reset timestamptz, last_error text"
-
-// failureRows shows the last error only to superusers, as it may quote rows.
-func failureRows(s *Session, subscription *catalog.Subscription, p subscribe.Progress) ([][]types.Value, error) {
-	if !s.view.IsSuperuser(s.view.User()) {
-		p.LastError = ""
-	}
-	return [][]types.Value{{
-		types.NewOID(subscription.OID), types.NewText(subscription.Name), types.NewInt(p.ApplyErrors), types.NewInt(p.CopyErrors), types.Null, textOrNull(p.LastError),
-	}}, nil
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/wire"
 )
@@ -19,18 +21,54 @@ func (t *Txn) Changes(ctx context.Context, spans []Span, from, to Timestamp, f f
 	if err := t.reachBack(ctx, from, to); err != nil {
 		return err
 	}
-	op := wire.Changes{Spans: wire.Union(slices.Clone(spans)), From: from, To: to}
-	for {
-		if op.Spans = (Span{Start: op.Next, End: wire.Everything.End}).Overlapping(op.Spans); len(op.Spans) == 0 {
-			return nil
+	// As a rule a range has one page or none, so the first pages of several are asked for at once.
+	const atOnce = 16
+	for spans = wire.Union(slices.Clone(spans)); len(spans) > 0; {
+		var ops []*wire.Changes
+		for len(spans) > 0 && len(ops) < atOnce {
+			known, err := t.db.client.Locate(ctx, spans[0].Start)
+			if err != nil {
+				return translate(err)
+			}
+			ops = append(ops, &wire.Changes{Spans: clip(spans, known), Start: spans[0].Start, From: from, To: to})
+			if spans = (Span{Start: known.End, End: wire.Everything.End}).Overlapping(spans); len(spans) > 0 && known.Contains(spans[0].Start) {
+				spans[0].Start = known.End
+			}
 		}
-		if op.Start, op.Below = op.Next, op.NextBelow; bytes.Compare(op.Start, op.Spans[0].Start) < 0 {
-			op.Start, op.Below = op.Spans[0].Start, 0
+		var first errgroup.Group
+		for _, op := range ops {
+			first.Go(func() error { return t.db.client.Do(ctx, op) })
 		}
-		if err := t.db.client.Do(ctx, &op); err != nil {
+		err := first.Wait()
+		for i := 0; i < len(ops) && err == nil; i++ {
+			err = t.db.finishChanges(ctx, ops[i], f)
+		}
+		if err != nil {
 			return translate(err)
 		}
-		if err := f(op.Found); err != nil {
+	}
+	return nil
+}
+
+// clip returns the parts of rising spans that lie within another.
+func clip(spans []Span, within Span) (parts []Span) {
+	for _, span := range within.Overlapping(spans) {
+		parts = append(parts, span.Intersect(within))
+	}
+	return parts
+}
+
+// finishChanges hands f the page that op has, and those that follow it.
+func (db *DB) finishChanges(ctx context.Context, op *wire.Changes, f func([]Delta) error) error {
+	for {
+		op.Spans = clip(op.Spans, Span{Start: op.Next, End: wire.Everything.End})
+		if err := f(op.Found); err != nil || len(op.Spans) == 0 {
+			return err
+		}
+		if op.Start, op.Below = op.Spans[0].Start, 0; bytes.Equal(op.Start, op.Next) {
+			op.Below = op.NextBelow
+		}
+		if err := db.client.Do(ctx, op); err != nil {
 			return err
 		}
 	}

@@ -82,6 +82,8 @@ func TestEverythingComesBack(t *testing.T) {
 		INSERT INTO t (m, note) SELECT 'glad', i || repeat('x', 3000) FROM generate_series(1, 3000) i;
 		CREATE TABLE keyless (n int REFERENCES t); INSERT INTO keyless VALUES (1), (1);
 		CREATE FUNCTION f() RETURNS int8 LANGUAGE sql AS 'SELECT count(*) FROM t'; CREATE VIEW v AS SELECT f();
+		CREATE PUBLICATION p FOR TABLE t (id, m) WHERE (id > 1);
+		CREATE SUBSCRIPTION s CONNECTION 'host=publisher.invalid' PUBLICATION p WITH (connect = false);
 		CREATE TEMP TABLE scratch AS SELECT 1 n`)
 	old.Run("CREATE DATABASE other")
 	old.Run("ALTER DATABASE template1 IS_TEMPLATE false")
@@ -105,6 +107,7 @@ func TestEverythingComesBack(t *testing.T) {
 
 	conn = sqltest.Connect(t, url)
 	conn.Want("SELECT f, (SELECT count(*) FROM keyless), (SELECT m FROM t WHERE note = 7 || repeat('x', 3000)) FROM v", "3000|2|glad")
+	conn.Want("SELECT attnames, rowfilter, subenabled, subslotname FROM pg_publication_tables, pg_subscription", "{id,m}|(id > 1)|f|NULL")
 	conn.Want("INSERT INTO t DEFAULT VALUES RETURNING id > 3000, txid_current() > "+lastID, "t|t")
 	conn.Want("CREATE TABLE fresh (); SELECT 'fresh'::regclass::oid > 'v'::regclass::oid, count(*) FROM pg_class WHERE relname = 'scratch'", "t|0")
 	if code := conn.Try("INSERT INTO keyless VALUES (-1)"); code != "23503" {

@@ -126,6 +126,7 @@ var table = slices.Concat(clusterSettings, []*Setting{
 	integer("max_replication_slots", slot.Most, slot.Most, slot.Most, "").by(Internal),
 	integer("superuser_reserved_connections", 0, 0, 0, "").by(Internal),
 	fact("wal_level", "logical"),
+	fact("data_directory_mode", "0700"),
 	fact("shared_preload_libraries", ""),
 
 	// These tune PostgreSQL. They are accepted so that scripts run, and change nothing here.

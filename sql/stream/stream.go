@@ -97,8 +97,8 @@ func (r *Reader) newEra(revision catalog.Revision) *era {
 	return e
 }
 
-// mostEras bounds the catalogs that are in memory at once.
-const mostEras = 256
+// These bound the eras that are in memory at once, and the tables of them all.
+const mostEras, mostTables = 256, 1 << 17
 
 // Read hands the sink the commits up to a time, which must not be after the transaction's snapshot.
 func (r *Reader) Read(ctx context.Context, tx *txn.Txn, to txn.Timestamp) error {
@@ -110,7 +110,8 @@ func (r *Reader) Read(ctx context.Context, tx *txn.Txn, to txn.Timestamp) error 
 			}
 			r.current = r.newEra(catalog.Revision{Snapshot: snapshot, At: r.At})
 		}
-		revisions, err := r.current.Revisions(ctx, tx, r.At, to, mostEras)
+		most := min(1+mostTables/(1+len(r.current.tables)), mostEras)
+		revisions, err := r.current.Revisions(ctx, tx, r.At, to, most)
 		if err != nil {
 			return err
 		}
@@ -118,8 +119,8 @@ func (r *Reader) Read(ctx context.Context, tx *txn.Txn, to txn.Timestamp) error 
 		for _, revision := range revisions {
 			w.eras = append(w.eras, r.newEra(revision))
 		}
-		if len(revisions) == mostEras {
-			w.to = revisions[mostEras-1].At
+		if len(revisions) == most {
+			w.to = revisions[most-1].At
 		}
 		switch err := w.read(); {
 		case errors.Is(err, ErrEnough):

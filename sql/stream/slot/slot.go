@@ -32,8 +32,8 @@ type Slot struct {
 	Temporary bool
 	// Confirmed is where the consumer resumes.
 	Confirmed types.LSN `json:"-"`
-	// Process is the session that uses it, unless that has died.
-	Process uint32
+	// Session is the one that uses it, unless that has died.
+	Session uint64
 	// The rest is set while it is streamed.
 	Sent, Written, Applied types.LSN
 	ReplyTime              int64
@@ -99,13 +99,13 @@ func List(ctx context.Context, db *txn.DB) (slots []*Slot, err error) {
 
 // A Holder works on slots for one client, outside its transactions.
 type Holder struct {
-	db        *txn.DB
+	catalog   *catalog.Catalog
 	session   *txn.Session
 	temporary map[string]bool // the slots that last as long as it does, whose locks it keeps
 }
 
 // NewHolder returns a holder, which the caller must Close.
-func NewHolder(db *txn.DB) *Holder { return &Holder{db, db.NewSession(), map[string]bool{}} }
+func NewHolder(c *catalog.Catalog) *Holder { return &Holder{c, c.DB().NewSession(), map[string]bool{}} }
 
 // Close drops the temporary slots. Sweep deals with any that it cannot.
 func (h *Holder) Close(ctx context.Context) (err error) {
@@ -126,7 +126,8 @@ func (h *Holder) run(ctx context.Context, f func(*txn.Txn) error) error {
 	return tx.Commit(ctx)
 }
 
-// lock locks a name, and returns the slot that has it, or nil. A limit of zero waits for ever.
+// lock locks a name, and returns the slot that has it, or nil. It drops one that has outlived its
+// session or its database. A limit of zero waits for ever.
 func (h *Holder) lock(ctx context.Context, name string, limit time.Duration) (s *Slot, err error) {
 	h.session.SetLockTimeout(limit)
 	err = h.session.LockObject(ctx, lockOf(name), txn.Exclusive, txn.Block)
@@ -140,8 +141,12 @@ func (h *Holder) lock(ctx context.Context, name string, limit time.Duration) (s 
 		if err != nil || !value.Found {
 			return err
 		}
-		if s, err = decode(key(name), value.Data); err == nil && s.Temporary && !h.temporary[name] {
-			s = nil // Its session has died.
+		if s, err = decode(key(name), value.Data); err != nil {
+			return err
+		}
+		snapshot, err := h.catalog.Snapshot(ctx)
+		if err == nil && (s.Temporary && !h.temporary[name] || snapshot.Object(s.Database) == nil) {
+			s = nil
 			return tx.Delete(ctx, key(name))
 		}
 		return err
@@ -208,7 +213,7 @@ func (h *Holder) Create(ctx context.Context, s *Slot) error {
 }
 
 func (h *Holder) checkRoom(ctx context.Context) error {
-	all, err := List(ctx, h.db)
+	all, err := List(ctx, h.catalog.DB())
 	if err == nil && len(all) >= Most {
 		return pgerr.New(pgerr.ConfigurationLimitExceeded, "all %d replication slots are in use", Most)
 	}
@@ -239,16 +244,13 @@ func Sweep(ctx context.Context, c *catalog.Catalog) error {
 	if err != nil {
 		return err
 	}
-	h := NewHolder(c.DB())
+	h := NewHolder(c)
 	defer h.session.Close()
 	for _, listed := range slots {
 		if !listed.Temporary && snapshot.Object(listed.Database) != nil {
 			continue
 		}
-		s, err := h.lock(ctx, listed.Name, patience/20)
-		if s != nil && s.Database == listed.Database && snapshot.Object(s.Database) == nil {
-			err = h.Drop(ctx, s.Name, false)
-		}
+		_, err := h.lock(ctx, listed.Name, patience/20)
 		if h.Release(listed.Name); err != nil && !pgerr.Is(err, pgerr.ObjectInUse) {
 			return err
 		}

@@ -24,8 +24,8 @@ type Progress struct {
 	Slot string
 	// Copied has, by the OID of its entry, the position as of which each table was copied.
 	Copied map[catalog.OID]types.LSN `json:",omitzero"`
-	// Process is the worker's session, unless that has died. Time is when it wrote this.
-	Process uint32
+	// Session is the worker's, unless that has died. Time is when it wrote this.
+	Session uint64
 	Time    int64
 
 	ApplyErrors, CopyErrors int64

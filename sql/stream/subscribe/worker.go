@@ -52,7 +52,7 @@ var ErrChanged = errors.New("the subscription has changed")
 type Worker struct {
 	Subscription *catalog.Subscription
 	Local        Local
-	Process      uint32
+	Session      uint64
 
 	ctx      context.Context
 	progress Progress // as it is stored
@@ -80,6 +80,10 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	if w.progress.Slot == w.Subscription.Slot {
 		w.received = w.progress.LSN
+	} else {
+		for entry := range w.progress.Copied {
+			w.progress.Copied[entry] = 1 // Another slot may be of another server, whose positions differ.
+		}
 	}
 	if err := w.commit(); err != nil {
 		return err
@@ -130,7 +134,7 @@ func (w *Worker) begin() error {
 // commit checks that no other worker has moved on meanwhile, as the lock may have been lost.
 func (w *Worker) commit() error {
 	next := w.progress
-	next.LSN, next.Slot, next.Process, next.Time = w.received, w.Subscription.Slot, w.Process, datetime.FromTime(time.Now())
+	next.LSN, next.Slot, next.Session, next.Time = w.received, w.Subscription.Slot, w.Session, datetime.FromTime(time.Now())
 	err := updateProgress(w.ctx, w.Local.View().Txn(), w.Subscription.OID, func(p *Progress) error {
 		if p.LSN != w.progress.LSN || p.Time != w.progress.Time {
 			return txn.ErrSerialization
