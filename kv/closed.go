@@ -2,18 +2,21 @@ package kv
 
 import (
 	"context"
+	"time"
 
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
-	"github.com/spandreldb/spandrel/kv/replica"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
 )
 
-type closures []replica.Closure
+// defaultReadCredit is a small part of what a read saves by not crossing the network.
+const defaultReadCredit = 2 * time.Microsecond
+
+type closures []wire.Closure
 
 func (all *closures) code(c *codec.Coder) {
-	codec.List(c, (*[]replica.Closure)(all), (*replica.Closure).Code)
+	codec.List(c, (*[]wire.Closure)(all), (*wire.Closure).Code)
 }
 
 // closeTimestamps tells the replicas of the ranges that this node leads how far they may serve reads (R4).
@@ -51,9 +54,14 @@ func (s *Store) hearClosures(req rpc.Request) ([]byte, error) {
 		return nil, err
 	}
 	for _, c := range heard {
-		if r := s.replica(c.Range); r != nil {
-			r.NoteClosed(c)
-		}
+		s.NoteClosed(c)
 	}
 	return nil, nil
+}
+
+// NoteClosed hands a closure to this node's replica of its range, if there is one.
+func (s *Store) NoteClosed(c wire.Closure) {
+	if r := s.replica(c.Range); r != nil {
+		r.NoteClosed(c)
+	}
 }

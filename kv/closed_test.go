@@ -3,11 +3,13 @@ package kv_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/spandreldb/spandrel/clock"
+	"github.com/spandreldb/spandrel/internal/node"
 	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/txn"
@@ -71,5 +73,57 @@ func TestNothingIsClosedThatMayStillChange(t *testing.T) {
 		if value, err := session.Begin(txn.Options{Past: past}).Get(ctx, rowKey(0)); !errors.Is(err, want) || err == nil && string(value.Data) != "new" {
 			t.Errorf("at %+v: %q, %v; want %v", past, value.Data, err, want)
 		}
+	}
+}
+
+func TestNothingIsStampedWithinAPromise(t *testing.T) {
+	t.Parallel()
+	ctx, c := t.Context(), testcluster.New(t, 3, func(_ int, config *node.Config) { config.ReadCredit = time.Second })
+	c.Place(wire.Everything.Start, 0)
+	client, leader := c.Node(0).Store.Client(), 0
+	for round := range 12 {
+		var promised clock.Timestamp
+		c.Eventually("the leader promises", func() bool {
+			store := c.Node(leader).Store
+			read := &wire.Get{Keys: [][]byte{rowKey(0)}, At: c.DB(0).Now(), Promise: wire.Promise{Wanted: true}}
+			err := store.Serve(ctx, 0, store.Redirect(rowKey(0)).Route.Range, read)
+			promised = read.Promise.Closure.At
+			return err == nil && promised > read.At
+		})
+		switch round % 3 {
+		case 1:
+			leader = (leader + 1) % 3
+			c.Place(wire.Everything.Start, leader)
+		case 2:
+			must(t, client.Do(ctx, &wire.Split{At: rowKey(100 - round)}))
+			c.Place(wire.Everything.Start, leader)
+		}
+		fill(t, c.DB(0), 1, "written")
+		read := &wire.Get{Keys: [][]byte{rowKey(0)}}
+		if must(t, client.Do(ctx, read)); read.Values[0].Version <= promised {
+			t.Fatalf("round %d: a write is stamped %v within a promise", round, promised.Sub(read.Values[0].Version))
+		}
+	}
+}
+
+func TestAFollowerServesThePresentUnderAPromise(t *testing.T) {
+	t.Parallel()
+	ctx, c := t.Context(), testcluster.New(t, 3, func(_ int, config *node.Config) { config.ReadCredit = time.Second })
+	c.Place(wire.Everything.Start, 0)
+	for round := range 20 {
+		want := fmt.Sprint(round)
+		fill(t, c.DB(0), 1, want)
+		c.Eventually("a time after a read is closed", func() bool {
+			session := c.DB(1).NewSession()
+			defer session.Close()
+			tx := session.Begin(txn.Options{})
+			at, err := tx.Snapshot(ctx)
+			must(t, err)
+			value, err := tx.Get(ctx, rowKey(0))
+			if must(t, err); string(value.Data) != want {
+				t.Fatalf("got %q after %q was committed", value.Data, want)
+			}
+			return closedAt(c, 1, 0, at)
+		})
 	}
 }

@@ -6,6 +6,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -38,6 +40,8 @@ type Config struct {
 	Fatal   func(error) // ends the process after a failure of the disk
 	// LogEntries bounds each range's Raft log. Zero means the default.
 	LogEntries int
+	// ReadCredit is as in replica.Env. Zero means the default.
+	ReadCredit time.Duration
 	// Evaluate, if set, runs the fragments of scans.
 	Evaluate Evaluator
 	// Prepared, if set, is called when one of several participants has prepared here.
@@ -79,6 +83,7 @@ func Open(config Config) (_ *Store, err error) {
 	s.env = replica.Env{
 		Self: cluster.Self(), Clock: config.Clock, Fatal: s.fail, NewRangeID: cluster.NewRangeID, Split: s.startSplit, Changed: s.upkeep.poke,
 		Replica: s.replica, AwaitFreeze: s.awaitFreeze, Retire: s.retire, Merged: s.noteMerge, Check: s.check,
+		ReadCredit: cmp.Or(config.ReadCredit, defaultReadCredit),
 	}
 	log, data := disk.Watch(config.FS, config.Fatal), disk.Watch(config.FS, config.Fatal)
 	replicas, err := s.openData(data)

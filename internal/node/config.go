@@ -48,6 +48,7 @@ type Config struct {
 	CommitStep  func(txn.Step)
 	LogEntries  int
 	StageAt     int
+	ReadCredit  time.Duration
 }
 
 func (c *Config) setDefaults() error {

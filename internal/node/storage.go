@@ -33,7 +33,7 @@ func OpenStorage(ctx context.Context, config Config) (*Storage, error) {
 	}
 	storeConfig := kv.Config{
 		Dir: config.Data, FS: config.FS, Memory: config.Memory - queryMemory(config), Cluster: cluster, Clock: c,
-		Logger: config.Logger, Fatal: config.fatal, LogEntries: config.LogEntries, Evaluate: remote.Evaluate,
+		Logger: config.Logger, Fatal: config.fatal, LogEntries: config.LogEntries, ReadCredit: config.ReadCredit, Evaluate: remote.Evaluate,
 	}
 	if config.CommitStep != nil {
 		storeConfig.Prepared = func() { config.CommitStep(txn.Prepared) }

@@ -21,18 +21,22 @@ type demand struct {
 }
 
 func (d *demand) note(from rpc.NodeID, op wire.Op) {
+	count := 1
+	if promise, _ := wire.PromiseOf(op); promise != nil {
+		count += promise.Spared
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.requests++
+	d.requests += count
 	switch {
 	case from == d.favourite:
-		d.margin++
-	case d.margin > 0:
-		d.margin--
+		d.margin += count
+	case d.margin >= count:
+		d.margin -= count
 	default:
-		d.favourite, d.margin = from, 1
+		d.favourite, d.margin = from, count-d.margin
 	}
-	if len(d.samples) < cap(d.samples) && d.requests%sampleEvery == 0 {
+	if len(d.samples) < cap(d.samples) && d.requests%sampleEvery < count {
 		d.samples = append(d.samples, touchOf(op))
 	}
 }

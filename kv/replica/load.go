@@ -31,7 +31,14 @@ func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 	if err := r.carry(cmd, items); err != nil {
 		return err
 	}
-	return r.submit(ctx, t, cmd)
+	if err := r.submit(ctx, t, cmd); err != nil {
+		return err
+	}
+	// A promise from while the table was built lets replicas serve without it (R6).
+	if _, _, err = r.enter(ctx, access{key: op.Key(), write: true}); err == nil {
+		r.mu.Unlock()
+	}
+	return err
 }
 
 // carry gives cmd the versions of sorted items at its stamp: as they are, or as tables if they are many.

@@ -56,6 +56,7 @@ func (r *Replica) get(ctx context.Context, op *wire.Get) error {
 	if err != nil {
 		return err
 	}
+	r.promise(t, &op.Promise)
 	r.mu.Unlock()
 	if locked != nil && locked != t {
 		return ErrNotServing
@@ -95,13 +96,14 @@ func (r *Replica) lockKeys(ctx context.Context, op *wire.Get) (*tenure, [][]byte
 
 func (r *Replica) scan(ctx context.Context, op *wire.Scan) error {
 	var part wire.Span
-	_, _, err := r.enter(ctx, access{key: op.Key(), at: op.At, past: op.Past, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
+	t, _, err := r.enter(ctx, access{key: op.Key(), at: op.At, past: op.Past, blocker: func(t *tenure, at clock.Timestamp) <-chan struct{} {
 		part = op.Span.Intersect(r.state.Span)
 		return t.spanBlocker(part, at)
 	}})
 	if err != nil {
 		return err
 	}
+	r.promise(t, &op.Promise)
 	r.mu.Unlock()
 	return r.env.Engine.Scan(op, part)
 }

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/rpc"
@@ -34,6 +35,8 @@ type Env struct {
 	Clock  *clock.Clock
 	Engine *mvcc.Engine
 	Fatal  func(error) // ends the process
+	// ReadCredit is how much longer a write may have to wait for each read from another replica's node since the last (R6).
+	ReadCredit time.Duration
 
 	Group      func(raftgroup.GroupID) *raftgroup.Group
 	NewRangeID func(context.Context) (raftgroup.GroupID, error)
@@ -77,7 +80,7 @@ type Replica struct {
 	tenure    *tenure             // nil unless it serves
 	proposals []*proposal         // of this term and not yet applied, in the log's order
 	closed    clock.Timestamp     // it may serve reads up to this by itself (R4)
-	closing   Closure             // what will raise that once it is applied
+	closing   wire.Closure        // what will raise that once it is applied
 }
 
 // ID returns the range's id.

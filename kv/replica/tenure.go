@@ -31,6 +31,10 @@ type tenure struct {
 	// fence is at or above every attempt that may have been refused, so later ones need no lookup.
 	fence    clock.Timestamp
 	counters map[string]*counter
+	// It stamps nothing at or below promised. credit is how far ahead the reads since the last write let it promise (R6).
+	promised clock.Timestamp
+	credit   time.Duration
+	awaited  bool // a write is waiting out promised
 }
 
 // A proposal is a command on its way through the log.
@@ -190,12 +194,16 @@ func (r *Replica) enter(ctx context.Context, a access) (*tenure, clock.Timestamp
 		if t.leasing == nil && (held.Number != t.lease || at >= held.Expiry.Add(-renewAhead)) {
 			r.requestLease(t)
 		}
+		if a.write {
+			t.credit, t.awaited = 0, false
+		}
 		var blocker <-chan struct{}
-		switch {
+		switch earliest := max(held.Start, t.promised); {
 		case held.Number != t.lease || at >= held.Expiry:
 			blocker = t.leasing.done
-		case a.write && at <= held.Start:
-			blocker = after(min(held.Start.Sub(at), leaseTerm)) // The clock may jump meanwhile.
+		case a.write && at <= earliest:
+			t.awaited = true
+			blocker = after(min(earliest.Sub(at), leaseTerm)) // The clock may jump meanwhile.
 		case a.blocker != nil:
 			blocker = a.blocker(t, at)
 		}

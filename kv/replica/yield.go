@@ -91,7 +91,7 @@ func (r *Replica) yield(t *tenure, y yield, transfer func() error) error {
 			return p.intent != nil && p.intent.alone() && p.intent.Owner == held.Owner
 		})
 	})
-	cmd := command{kind: kindYield, under: t.lease, stamp: max(r.env.Clock.Now(), r.state.Lease.Start), yield: y}
+	cmd := command{kind: kindYield, under: t.lease, stamp: max(r.env.Clock.Now(), r.state.Lease.Start, t.promised), yield: y}
 	term, p := r.term, r.propose(t, cmd.encode(), true)
 	r.mu.Unlock()
 

@@ -15,6 +15,8 @@ import (
 type entry struct {
 	system.Route
 	leader atomic.Uint32
+	// This node's replica can probably serve reads up to promised, and has served spared since the leader heard (R6).
+	promised, spared atomic.Int64
 }
 
 // A cache holds routes that do not overlap, in key order. Readers take no lock.

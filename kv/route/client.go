@@ -34,6 +34,7 @@ type Local interface {
 	Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID, op wire.Op) error
 	// Redirect says what this node knows of key.
 	Redirect(key []byte) *wire.Redirect
+	NoteClosed(wire.Closure)
 }
 
 // A Client is safe for concurrent use.
@@ -129,7 +130,7 @@ func (c *Client) Do(ctx context.Context, op wire.Op) error {
 			return wire.ErrTryAgain
 		}
 		node := c.target(e, tries)
-		if err = c.send(ctx, node, e.Range, op); err == nil {
+		if err = c.sendOrSpare(ctx, node, e, op); err == nil {
 			if rpc.NodeID(e.leader.Load()) != node {
 				e.leader.Store(uint32(node))
 			}
@@ -152,6 +153,40 @@ func (c *Client) Do(ctx context.Context, op wire.Op) error {
 			}
 		}
 	}
+}
+
+// sendOrSpare is send, unless op is a read that the leader has promised to leave to this node's replica (R6).
+func (c *Client) sendOrSpare(ctx context.Context, leader rpc.NodeID, e *entry, op wire.Op) error {
+	promise, at := wire.PromiseOf(op)
+	if promise == nil || leader == c.self || !slices.Contains(e.Nodes, c.self) {
+		return c.send(ctx, leader, e.Range, op)
+	}
+	if int64(at) <= e.promised.Load() {
+		was := setPast(op, true)
+		err := c.send(ctx, c.self, e.Range, op)
+		if setPast(op, was); err == nil {
+			e.spared.Add(1)
+			return nil
+		}
+	}
+	*promise = wire.Promise{Wanted: true, Spared: int(e.spared.Swap(0))}
+	err := c.send(ctx, leader, e.Range, op)
+	if closure := promise.Closure; err == nil && closure.At != 0 {
+		c.local.NoteClosed(closure)
+		e.promised.Store(int64(closure.At))
+	}
+	*promise = wire.Promise{}
+	return err
+}
+
+func setPast(op wire.Op, past bool) (was bool) {
+	switch op := op.(type) {
+	case *wire.Get:
+		was, op.Past = op.Past, past
+	case *wire.Scan:
+		was, op.Past = op.Past, past
+	}
+	return was
 }
 
 // sendNearby tries a read of the past at the nearest replica, and reports whether that served it.

@@ -23,11 +23,12 @@ const (
 
 // Get reads keys, after locking them if Lock has a mode (T2).
 type Get struct {
-	Keys [][]byte
-	At   clock.Timestamp // zero reads the newest values
-	Lock lock.Claim
-	Wait Wait
-	Past bool // as in Scan
+	Keys    [][]byte
+	At      clock.Timestamp // zero reads the newest values
+	Lock    lock.Claim
+	Wait    Wait
+	Past    bool // as in Scan
+	Promise Promise
 
 	Values []Value         // for the leading Keys that the range holds
 	ReadAt clock.Timestamp // when Values were true
@@ -45,12 +46,14 @@ func (g *Get) request(c *codec.Coder) {
 	g.Lock.Code(c)
 	codec.Uint(c, &g.Wait)
 	c.Bool(&g.Past)
+	g.Promise.request(c)
 }
 
 func (g *Get) reply(c *codec.Coder) {
 	codec.List(c, &g.Values, (*Value).Code)
 	codec.Int64(c, &g.ReadAt)
 	codec.Int64(c, &g.Durable)
+	g.Promise.reply(c)
 }
 
 // Scan reads a page from one end of a span.
@@ -67,6 +70,7 @@ type Scan struct {
 	Parts []Span
 	// Reducer is made from Fragment by the node that serves the scan, and is not sent.
 	Reducer Reducer
+	Promise Promise
 
 	Pairs  []Pair
 	Rest   Span            // what was not covered
@@ -119,12 +123,14 @@ func (s *Scan) request(c *codec.Coder) {
 	codec.Uint(c, &s.Limit)
 	c.Bytes(&s.Fragment)
 	codec.List(c, &s.Parts, (*Span).Code)
+	s.Promise.request(c)
 }
 
 func (s *Scan) reply(c *codec.Coder) {
 	codec.List(c, &s.Pairs, (*Pair).Code)
 	s.Rest.Code(c)
 	codec.Int64(c, &s.Newest)
+	s.Promise.reply(c)
 }
 
 // A Guard asserts that no key of Span has a version after Since.

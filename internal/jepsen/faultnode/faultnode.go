@@ -69,6 +69,7 @@ func Attach(config *node.Config, control io.Reader) error {
 	}()
 
 	config.LogEntries, config.StageAt = shortLog, smallBuffer
+	config.ReadCredit = 2 * time.Millisecond // Any read from a follower's node earns a promise (R6).
 	config.ClockSource = skewed
 	config.Dial = func(ctx context.Context, address string) (net.Conn, error) {
 		proxy, ok := state.Load().Routes[address]
