@@ -16,6 +16,7 @@ func benchCommand() *cobra.Command {
 		row     bench.Row
 		scripts []string
 		suite   bool
+		shop    bool
 	)
 	cmd := &cobra.Command{
 		Use:   "bench SPANDREL_URL POSTGRES_URL",
@@ -35,7 +36,9 @@ SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE, and either may come from PGPASSWORD
 			for _, row.Script = range scripts {
 				config.Rows = append(config.Rows, row)
 			}
-			if suite {
+			if shop {
+				config.Rows = bench.Shop(row)
+			} else if suite {
 				config.Rows = bench.Suite
 			}
 			return bench.Run(untilSignalled(), config, os.Stdout, os.Stderr)
@@ -44,6 +47,7 @@ SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE, and either may come from PGPASSWORD
 	flags := cmd.Flags()
 	flags.StringSliceVar(&scripts, "script", []string{"tpcb-like", "select-only"}, "any of "+strings.Join(bench.Scripts(), ", "))
 	flags.BoolVar(&suite, "suite", false, "run every script, some in several ways")
+	flags.BoolVar(&shop, "shop", false, "run the everyday statements of an online shop, each of which is also a script, as shop/NAME")
 	flags.IntVar(&row.Ranges, "ranges", 1, "cut Spandrel's pgbench_accounts into so many ranges, and scatter them")
 	flags.StringVar(&row.Mode, "mode", bench.Modes[0], "pgbench's protocol mode: "+strings.Join(bench.Modes, ", "))
 	flags.IntVar(&config.Scale, "scale", 10, "pgbench's scale, or the number of warehouses")
@@ -51,8 +55,9 @@ SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE, and either may come from PGPASSWORD
 	flags.IntVar(&config.Rounds, "rounds", 3, "runs of each script on each server")
 	flags.DurationVar(&config.Duration, "time", 10*time.Second, "the length of one run")
 	flags.BoolVar(&config.SkipLoad, "skip-load", false, "use the tables that are there")
-	for _, flag := range []string{"script", "mode", "clients", "ranges"} {
+	for _, flag := range []string{"script", "mode", "clients", "ranges", "shop"} {
 		cmd.MarkFlagsMutuallyExclusive("suite", flag)
 	}
+	cmd.MarkFlagsMutuallyExclusive("shop", "script")
 	return cmd
 }

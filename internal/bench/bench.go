@@ -38,7 +38,7 @@ var Suite = []Row{
 
 func (r Row) String() string {
 	parts := []string{r.Script}
-	if scripts[r.Script].tables == pgbenchTables {
+	if tables := scripts[r.Script].tables; tables == pgbenchTables || tables == shopTables {
 		parts = append(parts, r.Mode)
 	}
 	if !scripts[r.Script].bulk {
@@ -66,7 +66,7 @@ func (c Config) validate() error {
 		switch onPgbench := script.tables == pgbenchTables; {
 		case !known:
 			return fmt.Errorf("each script must be one of %v", Scripts())
-		case onPgbench && !slices.Contains(Modes, row.Mode):
+		case (onPgbench || script.tables == shopTables) && !slices.Contains(Modes, row.Mode):
 			return fmt.Errorf("the mode must be one of %v", Modes)
 		case min(row.Clients, row.Ranges) < 1:
 			return errors.New("clients and ranges must be at least 1")

@@ -2,9 +2,7 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 )
 
 // These scripts place orders for customers, in tables that Spandrel has cut into many ranges. They
@@ -56,15 +54,6 @@ func (o orders) load(s *server, ctx context.Context) error {
 	return s.exec(ctx, statements...)
 }
 
-func (o orders) run(s *server, ctx context.Context, row Row) (_ sample, err error) {
-	script, err := os.CreateTemp("", "spandrel-bench-")
-	if err != nil {
-		return sample{}, err
-	}
-	defer func() { err = errors.Join(err, os.Remove(script.Name())) }()
-	_, err = fmt.Fprintf(script, placeOrder, o.prefix, s.Scale*customersPerScale)
-	if err := errors.Join(err, script.Close()); err != nil {
-		return sample{}, err
-	}
-	return s.samplePgbench(ctx, row, "--file", script.Name(), "--protocol", "prepared")
+func (o orders) run(s *server, ctx context.Context, row Row) (sample, error) {
+	return s.runScript(ctx, row, fmt.Sprintf(placeOrder, o.prefix, s.Scale*customersPerScale), "--protocol", "prepared")
 }

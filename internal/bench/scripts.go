@@ -30,11 +30,13 @@ var (
 	updatedTable   = &tables{"a table updated three times", (*server).loadUpdated}
 )
 
-var scripts = map[string]struct {
+type script struct {
 	tables *tables
 	run    func(*server, context.Context, Row) (sample, error)
 	bulk   bool // it is one statement, and counts rows
-}{
+}
+
+var scripts = withShop(map[string]script{
 	"tpcb-like":          {pgbenchTables, (*server).runPgbench, false},
 	"select-only":        {pgbenchTables, (*server).runPgbench, false},
 	"simple-update":      {pgbenchTables, (*server).runPgbench, false},
@@ -47,10 +49,12 @@ var scripts = map[string]struct {
 	"copy":               {nil, (*server).runCopy, true},
 	"create-index":       {updatedTable, (*server).runCreateIndex, true},
 	"aggregate":          {updatedTable, (*server).runAggregate, true},
-}
+})
 
-// Scripts lists what can be compared.
-func Scripts() []string { return slices.Sorted(maps.Keys(scripts)) }
+// Scripts lists what can be compared, but for the shop's scripts.
+func Scripts() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(scripts)), func(name string) bool { return scripts[name].tables == shopTables })
+}
 
 func (s *server) runPgbench(ctx context.Context, row Row) (sample, error) {
 	return s.samplePgbench(ctx, row, "--builtin", row.Script, "--protocol", row.Mode)
