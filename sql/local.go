@@ -12,6 +12,7 @@ import (
 // A localClient is the Client of a worker's session, and its subscribe.Local. It has no use for output.
 type localClient struct {
 	session *Session
+	changed int64
 	data    io.Reader
 }
 
@@ -30,6 +31,10 @@ func (c *localClient) Exec(statement string, args ...[]byte) error {
 	return err
 }
 
+func (c *localClient) Complete(tag Tag) { c.changed = tag.Rows }
+
+func (c *localClient) Changed() int64 { return c.changed }
+
 func (c *localClient) CopyFrom(statement string, data io.Reader) error {
 	c.data = data
 	return c.Exec(statement)
@@ -39,7 +44,6 @@ func (c *localClient) CopyIn(Format, int) (io.Reader, error) { return c.data, ni
 
 func (*localClient) Describe([]Column, Formats)             {}
 func (*localClient) Row([]Column, Formats, []types.Value)   {}
-func (*localClient) Complete(Tag)                           {}
 func (*localClient) Notice(settings.Severity, *pgerr.Error) {}
 func (*localClient) CopyOut(Format, int)                    {}
 func (*localClient) CopyData([]byte)                        {}

@@ -125,6 +125,18 @@ func TestASubscriptionIsAlteredAndDropped(t *testing.T) {
 	await(t, source, "SELECT count(*) FROM pg_replication_slots", "0")
 }
 
+func TestASubscriptionKeepsUpWithRowsThatExpire(t *testing.T) {
+	t.Parallel()
+	source, target := subscribed(t, "CREATE TABLE leases (id int PRIMARY KEY, until timestamptz) WITH (expire_at = until); CREATE TABLE log (until timestamptz) WITH (expire_at = until)",
+		"INSERT INTO leases VALUES (1, '2200-01-01'); CREATE PUBLICATION p FOR ALL TABLES", "")
+	await(t, target, "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate = 'r'", "2")
+	target.Run("UPDATE leases SET until = '2000-01-01'")
+	source.Run("INSERT INTO log VALUES ('2000-01-01')")
+	source.Run("VACUUM log")
+	source.Run("UPDATE leases SET until = NULL")
+	await(t, target, "SELECT * FROM leases", "1|NULL")
+}
+
 func TestASubscriptionOutlivesItsNode(t *testing.T) {
 	t.Parallel()
 	source, cluster := sqltest.Connect(t, sqltest.Start(t)), testcluster.New(t, 3)

@@ -149,7 +149,8 @@ func (p *publisher) Change(c Change) error {
 		return err
 	}
 	filters, published := o.filters[c.event()]
-	if !published {
+	// Without a replica identity no statement may delete rows, but they still expire, and nobody could be told which.
+	if !published || c.New == nil && c.Table.ExpireAt != 0 && !slices.Contains(o.key, true) {
 		return nil
 	}
 	old, err := o.admit(filters, c.Old, o.old)

@@ -194,6 +194,7 @@ func (m *Change) code(c *coder) {
 	number(c, 4, &m.Relation)
 	if m.OldKind != 0 || c.reading && m.Operation != Insert && !bytes.HasPrefix(c.data, []byte{'N'}) {
 		number(c, 1, &m.OldKind)
+		c.bad = c.bad || m.OldKind != OldKey && m.OldKind != OldRow
 		c.row(&m.Old)
 	}
 	if m.Operation != Delete {

@@ -155,28 +155,29 @@ func (w *Worker) change(m *pgoutput.Change) error {
 			return nil
 		}
 	}
-	w.addCondition(&s, t, old)
-	return w.exec(t, s.String(), s.args)
+	condition := w.condition(&s, t, old)
+	if s.add(" WHERE ", condition); !t.unique {
+		s.add(" AND ctid = (SELECT ctid FROM ", t.name, " WHERE ", condition, " LIMIT 1)")
+	}
+	err = w.exec(t, s.String(), s.args)
+	if err == nil && m.Operation == pgoutput.Update && t.table.ExpireAt != 0 && w.Local.Changed() == 0 {
+		return w.insert(t, m) // The row has expired here while the update that puts that off was on its way.
+	}
+	return err
 }
 
-func (w *Worker) addCondition(s *statement, t *target, old []pgoutput.Datum) {
-	separator := " WHERE "
-	if !t.unique {
-		separator = " WHERE ctid = (SELECT ctid FROM " + t.name + " WHERE "
-		defer s.add(" LIMIT 1)")
-	}
-	for _, i := range t.key {
-		c := t.columns[i]
-		switch s.add(separator, quoted(c.Name)); {
+// condition returns what a row must meet to have the key of old, with its arguments added to s.
+func (w *Worker) condition(s *statement, t *target, old []pgoutput.Datum) string {
+	return joined(t.key, func(i int) string {
+		switch c := t.columns[i]; {
 		case old[i].Kind == pgoutput.Null:
-			s.add(" IS NOT DISTINCT FROM NULL")
+			return quoted(c.Name) + " IS NOT DISTINCT FROM NULL"
 		case !c.Type.Ordered():
-			s.add("::text = ", s.parameter(old[i]), "::", w.typeName(c), "::text")
+			return quoted(c.Name) + "::text = " + s.parameter(old[i]) + "::" + w.typeName(c) + "::text"
 		default:
-			s.add(" = ", s.parameter(old[i]), "::", w.typeName(c))
+			return quoted(c.Name) + " = " + s.parameter(old[i]) + "::" + w.typeName(c)
 		}
-		separator = " AND "
-	}
+	}, " AND ")
 }
 
 // typeName has no modifier, which could cut a value until it matched.

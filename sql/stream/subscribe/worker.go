@@ -31,6 +31,8 @@ type Local interface {
 	View() *catalog.View
 	// Exec runs a statement with arguments as text, of which nil is NULL.
 	Exec(statement string, args ...[]byte) error
+	// Changed returns how many rows the last statement changed.
+	Changed() int64
 	// CopyFrom runs a COPY FROM STDIN.
 	CopyFrom(statement string, data io.Reader) error
 }
