@@ -89,6 +89,10 @@ func TestEverythingComesBack(t *testing.T) {
 	old.Run("ALTER DATABASE template1 IS_TEMPLATE false")
 	old.Run("DROP DATABASE template1")
 	sqltest.Connect(t, strings.Replace(url, "/postgres?", "/other?", 1)).Run("CREATE TABLE elsewhere AS SELECT 7 n")
+	// The foreign table is one of the old cluster, which goes on running.
+	address := old.Config()
+	old.Run(fmt.Sprintf(`CREATE EXTENSION postgres_fdw; CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '%s', port '%d', dbname 'other');
+		CREATE USER MAPPING FOR postgres SERVER s OPTIONS (password '%s'); CREATE FOREIGN TABLE elsewhere (n int) SERVER s`, address.Host, address.Port, address.Password))
 	lastID := old.Run("SELECT txid_current()")
 	if m := backUp(t, url, store); len(m.Files) < 2 {
 		t.Errorf("the test fills only %d files", len(m.Files))
@@ -109,6 +113,7 @@ func TestEverythingComesBack(t *testing.T) {
 	conn.Want("SELECT f, (SELECT count(*) FROM keyless), (SELECT m FROM t WHERE note = 7 || repeat('x', 3000)) FROM v", "3000|2|glad")
 	conn.Want("SELECT attnames, rowfilter, subenabled, subslotname FROM pg_publication_tables, pg_subscription", "{id,m}|(id > 1)|f|NULL")
 	conn.Want("INSERT INTO t DEFAULT VALUES RETURNING id > 3000, txid_current() > "+lastID, "t|t")
+	conn.Want("SELECT n, txid_status("+lastID+") FROM elsewhere", "7|NULL")
 	conn.Want("CREATE TABLE fresh (); SELECT 'fresh'::regclass::oid > 'v'::regclass::oid, count(*) FROM pg_class WHERE relname = 'scratch'", "t|0")
 	if code := conn.Try("INSERT INTO keyless VALUES (-1)"); code != "23503" {
 		t.Errorf("a missing parent gave %q", code)
