@@ -54,7 +54,11 @@ var sessionViews = []struct {
 func systemRelations() []*catalog.Relation {
 	relations := slices.Clone(sysview.Relations())
 	for i, view := range sessionViews {
-		relations = append(relations, sysview.Define(firstViewOID+catalog.OID(i), view.name, view.columns))
+		r := sysview.Define(firstViewOID+catalog.OID(i), view.name, view.columns)
+		if r.Name == "pg_subscription_rel" {
+			r.Kind = catalog.KindTable // as in PostgreSQL
+		}
+		relations = append(relations, r)
 	}
 	return relations
 }

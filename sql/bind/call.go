@@ -126,6 +126,14 @@ func (b *binder) funcCall(s *scope, n *pg.FuncCall) *tree.Expr {
 	}
 	q.Args = typesOf(args)
 	m, err := b.Functions.ResolveFunc(q)
+	if err != nil && name.Schema != "" {
+		// The functions of citext are written with the schema of its extension.
+		q.Schema = "pg_catalog"
+		if own, failure := b.Functions.ResolveFunc(q); failure == nil && own.Func.Citext() != nil &&
+			b.Catalog.NameOf(b.Catalog.Object(own.Func.Citext().OID).Head().Parent) == name.Schema {
+			m, err = own, nil
+		}
+	}
 	if len(args) == 1 && len(q.Names) == 0 && decoration(n) == "" && (err != nil || !slices.EqualFunc(m.Func.Args, q.Args, (*types.Type).Is)) {
 		if i := fieldIndex(args[0].Type, name.Name); i >= 0 && err != nil && name.Schema == "" {
 			return fieldAt(args[0], i)

@@ -11,6 +11,14 @@ func (f *Func) generic() bool {
 	return slices.Contains(f.Args, types.Citext) || f.Result == types.Citext
 }
 
+// Citext returns the type citext if f has a parameter of that type, and else nil.
+func (f *Func) Citext() *types.Type {
+	if i := slices.IndexFunc(f.Args, func(t *types.Type) bool { return t.Caseless }); i >= 0 {
+		return f.Args[i]
+	}
+	return nil
+}
+
 func (c *Cast) generic() bool { return c.From == types.Citext || c.To == types.Citext }
 
 // instance returns f as it applies to some arguments, or nil if it does not.

@@ -15,10 +15,22 @@ func (p *printer) functionName(f *builtin.Func) string {
 	if defined := catalog.Get[*catalog.Function](p.View.Snapshot, f.OID); defined != nil {
 		return p.Function(defined)
 	}
+	if schema := p.citextSchema(f.Citext()); schema != "" {
+		return schema + "." + Quote(f.Name)
+	}
 	if f.Schema != "" && f.Schema != "pg_catalog" {
 		return Quote(f.Schema) + "." + Quote(f.Name)
 	}
 	return Quote(f.Name)
+}
+
+// citextSchema returns the schema of t, which may be nil, if that is citext and out of the search path. PostgreSQL has the type's
+// functions and operators there, and would restore a dump that did not say so with those of text, which heed case.
+func (p *printer) citextSchema(t *types.Type) string {
+	if t == nil || !t.Caseless || p.Qualify || p.View.TypeVisible(t.OID) {
+		return ""
+	}
+	return Quote(p.View.NameOf(p.View.Object(t.OID).Head().Parent))
 }
 
 func (p *printer) call(n *pg.FuncCall, e *tree.Expr) piece {

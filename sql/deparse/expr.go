@@ -203,15 +203,13 @@ var arithmetic = map[string]class{"+": sum, "-": sum, "*": product, "/": product
 
 var caselessOperators = strings.Fields("= <> < <= > >= ~ ~* !~ !~* ~~ ~~* !~~ !~~*")
 
-// operator names an operator. In PostgreSQL those of citext are in the type's schema, and
-// a dump that did not say so would be restored with those of text, which heed case.
 func (p *printer) operator(name string, left *pg.Node) string {
 	e := p.notes.Exprs[left]
-	if e == nil || p.Qualify || !slices.Contains(caselessOperators, name) {
+	if e == nil || !slices.Contains(caselessOperators, name) {
 		return name
 	}
-	if t := cmp.Or(p.notes.Casts[e], e.Type).Base(); t.Caseless && !p.View.TypeVisible(t.OID) {
-		return "OPERATOR(" + Quote(p.View.NameOf(p.View.Object(t.OID).Head().Parent)) + "." + name + ")"
+	if schema := p.citextSchema(cmp.Or(p.notes.Casts[e], e.Type).Base()); schema != "" {
+		return "OPERATOR(" + schema + "." + name + ")"
 	}
 	return name
 }
