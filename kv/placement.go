@@ -79,6 +79,7 @@ type placer struct {
 	nodes    []place.Node
 	zones    *[]Zone
 	surveyed time.Time // zero if there is more to do
+	calm     int       // how many surveys in a row have found nothing to do
 }
 
 func (p *placer) round() {
@@ -91,10 +92,14 @@ func (p *placer) round() {
 		return
 	}
 	p.nodes, p.zones, p.surveyed = nodes, zones, time.Time{}
-	switch settled, err := p.step(); {
-	case err != nil:
+	settled, err := p.step()
+	if err != nil {
 		p.config.Logger.Debug("could not move a range; will try again", "error", err)
-	case settled:
+	}
+	// A range that has just moved is left alone for some rounds, and may need another move then.
+	if p.calm++; !settled || err != nil {
+		p.calm = 0
+	} else if p.calm > freshRounds {
 		p.surveyed = time.Now()
 	}
 }

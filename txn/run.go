@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"iter"
+	"math/bits"
 	"slices"
 	"unsafe"
 
@@ -63,7 +64,7 @@ func (r *run) sortFrom(pairs []runPair, depth int) (duplicate []byte) {
 		word[step] = byte(copy(word[:step], r.key(pairs[i])[depth:]))
 		pairs[i].word = binary.BigEndian.Uint64(word[:])
 	}
-	slices.SortFunc(pairs, func(a, b runPair) int { return cmp.Compare(a.word, b.word) })
+	sortByWord(pairs)
 	for n := 0; len(pairs) > 0 && duplicate == nil; pairs = pairs[n:] {
 		for n = 1; n < len(pairs) && pairs[n].word == pairs[0].word; {
 			n++
@@ -77,21 +78,71 @@ func (r *run) sortFrom(pairs []runPair, depth int) (duplicate []byte) {
 	return duplicate
 }
 
+// sortByWord is a radix sort in place, from the first eight bits in which the words differ.
+func sortByWord(pairs []runPair) {
+	const fewest = 64
+	if len(pairs) < fewest {
+		slices.SortFunc(pairs, func(a, b runPair) int { return cmp.Compare(a.word, b.word) })
+		return
+	}
+	var differ uint64
+	for i := range pairs {
+		differ |= pairs[i].word ^ pairs[0].word
+	}
+	if differ == 0 {
+		return
+	}
+	shift := max(0, bits.Len64(differ)-8)
+	var next, end [256]int
+	for i := range pairs {
+		end[byte(pairs[i].word>>shift)]++
+	}
+	for digit, sum := 0, 0; digit < len(end); digit++ {
+		next[digit], sum = sum, sum+end[digit]
+		end[digit] = sum
+	}
+	for digit, start := 0, 0; digit < len(end); digit, start = digit+1, end[digit] {
+		for next[digit] < end[digit] {
+			p := &pairs[next[digit]]
+			to := &next[byte(p.word>>shift)]
+			*p, pairs[*to] = pairs[*to], *p
+			*to++
+		}
+		sortByWord(pairs[start:end[digit]])
+	}
+}
+
 // batches yields the pairs in order, in even parts that are not much over limit bytes.
 func (r *run) batches(limit int) iter.Seq[[]wire.Item] {
 	return func(yield func([]wire.Item) bool) {
 		count := max(1, (r.size()+limit/2)/limit)
 		for pairs := r.pairs; len(pairs) > 0; {
-			items := make([]wire.Item, 0, len(r.pairs)/count+1)
-			for size := 0; len(pairs) > 0 && size <= r.size()/count; pairs = pairs[1:] {
-				p := pairs[0]
-				value := r.data[p.offset+p.keyLen:][:p.valueLen:p.valueLen]
-				items = append(items, wire.Item{Key: r.key(p), Value: value, Change: wire.Put, Check: p.check})
-				size += runPairSize + int(p.keyLen+p.valueLen)
+			n, size := 0, 0
+			for ; n < len(pairs) && size+n*runPairSize <= r.size()/count; n++ {
+				size += int(pairs[n].keyLen + pairs[n].valueLen)
 			}
-			if !yield(items) {
+			if !yield(r.items(pairs[:n], size)) {
 				return
 			}
+			pairs = pairs[n:]
 		}
 	}
+}
+
+// items brings shuffled pairs together, in a loop whose waits for memory overlap, for the sake of all that read them next.
+func (r *run) items(pairs []runPair, size int) []wire.Item {
+	items := make([]wire.Item, len(pairs))
+	var together []byte
+	if r.shuffled {
+		together = make([]byte, 0, size)
+	}
+	for i, p := range pairs {
+		pair := r.data[p.offset:][:p.keyLen+p.valueLen]
+		if r.shuffled {
+			together = append(together, pair...)
+			pair = together[len(together)-len(pair):]
+		}
+		items[i] = wire.Item{Key: slices.Clip(pair[:p.keyLen]), Value: slices.Clip(pair[p.keyLen:]), Change: wire.Put, Check: p.check}
+	}
+	return items
 }

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -11,14 +12,21 @@ import (
 
 func TestARunSortsKeysAndFindsDuplicates(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
-	for range 2000 {
+	for round := range 1000 {
 		var r run
 		var want, got [][]byte
-		for range 1 + random.IntN(20) {
+		count := 1 + random.IntN(20)
+		if round%50 == 0 {
+			count = 3000
+		}
+		for n := range count {
 			// Zeros are what pads a short key's word.
 			key := make([]byte, 1+random.IntN(24))
 			for range random.IntN(3) {
 				key[random.IntN(len(key))] = byte(random.IntN(8))
+			}
+			if count > 20 {
+				key = fmt.Append(key[:random.IntN(len(key))], n*7919%count, ".")
 			}
 			r.add(key, slices.Concat(key, key), wire.Blind)
 			want = append(want, key)

@@ -26,6 +26,7 @@ type pages struct {
 
 	mu      sync.Mutex
 	byEnd   btree.Map[string, *cachedPage] // they do not overlap
+	last    *cachedPage                    // what holding last returned
 	size    int
 	hand    string // where the search for a page to evict goes on
 	watches []*watch
@@ -71,10 +72,12 @@ func (c *pages) before(key []byte) (found *cachedPage) {
 }
 
 func (c *pages) holding(key []byte) *cachedPage {
-	if p := c.after(key); p != nil && bytes.Compare(p.Start, key) <= 0 {
-		return p
+	if c.last == nil || !c.last.Contains(key) {
+		if c.last = c.after(key); c.last != nil && bytes.Compare(c.last.Start, key) > 0 {
+			c.last = nil
+		}
 	}
-	return nil
+	return c.last
 }
 
 func (c *pages) get(key []byte) (value wire.Value, known bool) {
@@ -163,7 +166,7 @@ func (c *pages) put(p *cachedPage) {
 
 func (c *pages) remove(p *cachedPage) {
 	c.byEnd.Delete(view(p.End))
-	c.size -= p.size()
+	c.size, c.last = c.size-p.size(), nil
 }
 
 // evict goes round the pages, and spares once each that has been used.

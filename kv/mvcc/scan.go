@@ -18,35 +18,24 @@ const (
 
 // Scan serves op from part, which lies at the end of op.Span that it starts from.
 func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
-	reply := replyMaker{op: op}
+	reply := replyMaker{op: op, part: part}
 	op.Pairs, op.Newest = op.Pairs[:0], 0
-	take := func(key []byte, value wire.Value, lasting bool) bool {
-		switch {
-		case reply.add(key, value, lasting):
-			return true
-		case op.Reverse:
-			part.Start = bytes.Clone(key)
-		default:
-			part.End = wire.PointSpan(key).End
-		}
-		return false
-	}
 	spans := []wire.Span{part}
 	if len(op.Parts) > 0 {
 		spans = part.Overlapping(op.Parts)
 	}
 	var err error
 	if len(op.Parts) > 0 && !op.Reverse && !slices.ContainsFunc(spans, func(s wire.Span) bool { return !s.IsPoint() }) {
-		err = e.getEach(spans, op.At, take)
+		err = e.getEach(spans, op.At, reply.add)
 	} else {
 		var skipped clock.Timestamp
-		skipped, err = e.visit(part, spans, op.At, op.At, op.Reverse, take)
+		skipped, err = e.visit(part, spans, op.At, op.At, op.Reverse, reply.add)
 		op.Newest = max(op.Newest, skipped)
 	}
 	if op.Rest = op.Span; op.Reverse {
-		op.Rest.End = part.Start
+		op.Rest.End = reply.part.Start
 	} else {
-		op.Rest.Start = part.End
+		op.Rest.Start = reply.part.End
 	}
 	return err
 }
@@ -64,6 +53,7 @@ func (e *Engine) getEach(points []wire.Span, at clock.Timestamp, take visitor) e
 
 type replyMaker struct {
 	op         *wire.Scan
+	part       wire.Span // what the reply covers
 	arena      []byte
 	size, keys int
 }
@@ -73,7 +63,7 @@ func (p *replyMaker) add(key []byte, value wire.Value, lasting bool) bool {
 	op, version := p.op, value.Version
 	op.Newest = max(op.Newest, version)
 	if value.Found && op.Reducer != nil {
-		return op.Reducer.Add(wire.Pair{Key: key, Value: value.Data, Version: version})
+		return op.Reducer.Add(wire.Pair{Key: key, Value: value.Data, Version: version}) || p.endAt(key)
 	}
 	if value.Found {
 		n := len(key) + len(value.Data)
@@ -93,5 +83,15 @@ func (p *replyMaker) add(key []byte, value wire.Value, lasting bool) bool {
 		p.size += n
 	}
 	p.keys++
-	return len(op.Pairs) < op.Limit && p.size < maxPageBytes && p.keys < maxPageKeys
+	return len(op.Pairs) < op.Limit && p.size < maxPageBytes && p.keys < maxPageKeys || p.endAt(key)
+}
+
+// endAt makes key the last that the reply covers, and reports that it takes no more.
+func (p *replyMaker) endAt(key []byte) bool {
+	if p.op.Reverse {
+		p.part.Start = bytes.Clone(key)
+	} else {
+		p.part.End = wire.PointSpan(key).End
+	}
+	return false
 }
