@@ -10,7 +10,7 @@ import (
 	"github.com/creack/pty"
 )
 
-// A screen collects what a program writes to its terminal, and answers when asked where the cursor is.
+// A screen collects what a program writes to its terminal.
 type screen struct {
 	t        *testing.T
 	keyboard *os.File
@@ -23,9 +23,6 @@ func (s *screen) watch() {
 		n, err := s.keyboard.Read(buffer)
 		if err != nil {
 			return
-		}
-		for range strings.Count(string(buffer[:n]), "\x1b[6n") {
-			_, _ = s.keyboard.WriteString("\x1b[1;1R") // The program may have ended.
 		}
 		s.mu.Lock()
 		s.unseen += string(buffer[:n])

@@ -67,8 +67,13 @@ func (s *Shell) newTerminal(ctx context.Context, historyFile string) *terminal {
 		history, _ = readline.NewHistoryFromFile(historyFile) // The first write makes a missing file.
 	}
 	t.editor.History.Add("history", discreet{history, t})
-	// Without the last three, text other than ASCII is taken for Meta keys.
-	for option, on := range map[string]bool{"enable-bracketed-paste": true, "convert-meta": false, "input-meta": true, "output-meta": true} {
+	for option, on := range map[string]bool{
+		"enable-bracketed-paste": true,
+		// The editor drops the keys that arrive along with the terminal's answer.
+		"cursor-position-probe": false,
+		// Without these, text other than ASCII is taken for Meta keys.
+		"convert-meta": false, "input-meta": true, "output-meta": true,
+	} {
 		_ = t.editor.Config.Set(option, on) // It only stores the value.
 	}
 	t.editor.Prompt.Primary(func() string {
