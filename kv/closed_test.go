@@ -127,3 +127,31 @@ func TestAFollowerServesThePresentUnderAPromise(t *testing.T) {
 		})
 	}
 }
+
+// A load has no timestamp of its own, so a follower that has closed the snapshot may still be without it.
+func TestATransactionReadsItsLoadDespiteAPromise(t *testing.T) {
+	t.Parallel()
+	ctx, c := t.Context(), testcluster.New(t, 3, func(_ int, config *node.Config) { config.ReadCredit = time.Second })
+	c.Place(wire.Everything.Start, 0)
+	session := c.DB(1).NewSession()
+	defer session.Close()
+	for round := range 10 {
+		tx := session.Begin(txn.Options{})
+		at, err := tx.Snapshot(ctx)
+		must(t, err)
+		c.Eventually("the snapshot is promised", func() bool {
+			readAll(t, c.DB(1))
+			return closedAt(c, 1, 0, at)
+		})
+		load := tx.Load()
+		must(t, load.Add(ctx, rowKey(round), []byte("loaded")))
+		must(t, load.Finish(ctx))
+		values, err := scan(ctx, tx)
+		must(t, err)
+		value, err := tx.Get(ctx, rowKey(round))
+		if must(t, err); len(values) != round+1 || !value.Found {
+			t.Fatalf("of %d rows it scans %d, and the last is %+v", round+1, len(values), value)
+		}
+		tx.Rollback()
+	}
+}

@@ -37,7 +37,10 @@ type sent struct {
 // Load returns a loader, for keys in any order, in spans that nothing has written to before.
 // What it writes is visible at once at every snapshot, and no rollback undoes it: the caller
 // makes it reachable with an ordinary write, and never uses the spans again if that is undone.
-func (t *Txn) Load() *Loader { return &Loader{db: t.db} }
+func (t *Txn) Load() *Loader {
+	t.loaded = true
+	return &Loader{db: t.db}
+}
 
 // Add loads a pair. Add or Finish returns a *DuplicateError if a key is given twice.
 func (l *Loader) Add(ctx context.Context, key, value []byte) error {

@@ -84,7 +84,7 @@ func (t *Txn) GetMany(ctx context.Context, keys [][]byte, values []Value) error 
 
 // readAt reads the wanted keys from their ranges, and returns the newest version that it met.
 func (t *Txn) readAt(ctx context.Context, at Timestamp, keys [][]byte, values []Value, wanted []int) (newest Timestamp, err error) {
-	t.get = wire.Get{At: at, Past: t.inPast(), Keys: t.get.Keys, Values: t.get.Values}
+	t.get = wire.Get{At: at, Past: t.inPast(), Promise: wire.Promise{Declined: t.loaded}, Keys: t.get.Keys, Values: t.get.Values}
 	err = t.fetch(ctx, keys, wanted, func(i int, value Value, _ Timestamp) error {
 		values[i], newest = value, max(newest, value.Version)
 		return nil

@@ -71,6 +71,7 @@ func (t *Txn) Scan(span Span, opts ScanOptions) *Iterator {
 	span = span.Intersect(wire.Everything)
 	bounds := append(append(make([]byte, 0, len(span.Start)+len(span.End)), span.Start...), span.End...)
 	it := &Iterator{txn: t, view: opts.View, writes: t.visibleWrites(), budget: opts.Ahead, op: wire.Scan{Reverse: opts.Reverse, Past: t.inPast(), Limit: firstPage}}
+	it.op.Promise.Declined = t.loaded
 	if old := opts.Spare; old != nil {
 		it.op.Pairs, old.op.Pairs = recycle(old.op.Pairs), nil
 	}

@@ -42,6 +42,8 @@ type progress struct {
 	newest   Timestamp // the newest version that it has met (C1)
 	lockedAt Timestamp // when its latest explicit lock was held
 	lostLock bool      // a range no longer knew one of its row locks
+	// loaded keeps its reads at the leaders: a follower may have closed the snapshot, and not yet have the load (R6).
+	loaded bool
 
 	statements   uint64
 	point        ReadPoint

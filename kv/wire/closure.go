@@ -23,6 +23,9 @@ func (c *Closure) Code(coder *codec.Coder) {
 
 // A Promise goes with a plain read from a node that has a replica of its own, which could serve the next ones (R6).
 type Promise struct {
+	// Declined keeps the read from such a replica. It is not sent.
+	Declined bool
+
 	Wanted bool
 	Spared int // the reads that it has served since it last asked
 
@@ -43,15 +46,15 @@ func (p *Promise) reply(c *codec.Coder) {
 // mostPromisedPage leaves long scans to the leaders, where they run side by side.
 const mostPromisedPage = 512
 
-// PromiseOf returns the Promise and the time of a short read that takes no lock, and nil for any other op.
+// PromiseOf returns the Promise and the time of a short read that takes no lock and does not decline, and nil for any other op.
 func PromiseOf(op Op) (*Promise, clock.Timestamp) {
 	switch op := op.(type) {
 	case *Get:
-		if op.Lock.Mode == 0 && op.At != 0 {
+		if op.Lock.Mode == 0 && op.At != 0 && !op.Promise.Declined {
 			return &op.Promise, op.At
 		}
 	case *Scan:
-		if op.Limit <= mostPromisedPage {
+		if op.Limit <= mostPromisedPage && !op.Promise.Declined {
 			return &op.Promise, op.At
 		}
 	}
