@@ -22,6 +22,9 @@ const (
 	AtSnapshot ScanView = iota
 	// Latest reads at a fresh timestamp and is never checked: for DDL and the catalog, under a lock (S2).
 	Latest
+	// Copied is Latest for what is loaded elsewhere, and then read beside storage that is not.
+	// For the two to agree, the snapshot moves up past any newer version, as by Require.
+	Copied
 	// Guarded reads at a fresh timestamp, for a parent's check (T4). It is for rows whose writers all claim a
 	// key that this transaction holds ForUpdate. If such a lock is lost, Commit checks that the part read is unchanged.
 	Guarded
@@ -214,6 +217,9 @@ func (it *Iterator) fetch(ctx context.Context) error {
 		if err := it.read(ctx); err != nil {
 			return err
 		}
+		if it.view == Copied {
+			return t.Require(ctx, op.Newest)
+		}
 		if t.newest = max(t.newest, op.Newest); !it.follows() || op.Newest <= t.snapshot {
 			return nil
 		}
@@ -251,7 +257,7 @@ func (it *Iterator) note(covered Span) {
 		}
 	case Guarded:
 		t.guards.add(wire.Guard{Span: t.buffer.arena.span(covered), Since: it.at})
-	case Latest:
+	case Latest, Copied:
 	}
 }
 

@@ -446,7 +446,7 @@ func (s *Session) ValidateForeignKey(ctx context.Context, child *catalog.Relatio
 			if n < 0 {
 				n = len(rest)
 			}
-			err := s.eachPair(ctx, txn.Span{Start: []byte(rest[0]), End: []byte(rest[n-1] + "\x00")}, func(p txn.Pair) error {
+			err := s.eachPair(ctx, txn.Span{Start: []byte(rest[0]), End: []byte(rest[n-1] + "\x00")}, txn.Latest, func(p txn.Pair) error {
 				delete(wanted, string(p.Key))
 				return nil
 			})

@@ -96,7 +96,7 @@ func (l *Loader) Finish(ctx context.Context) (int64, error) {
 // findDuplicate looks for neighbours with equal values in an index whose entries do not collide.
 func (l *Loader) findDuplicate(ctx context.Context, x *catalog.Index) error {
 	var previous []byte
-	return l.session.eachPair(ctx, x.Storage.Span(), func(p txn.Pair) (err error) {
+	return l.session.eachPair(ctx, x.Storage.Span(), txn.Latest, func(p txn.Pair) (err error) {
 		rest, exclusive := KeyValues(x, p.Key), true
 		for i := range x.Keys {
 			exclusive = exclusive && (x.NullsNotDistinct || rest[0] != 0x01 && rest[0] != 0xfe)
@@ -141,7 +141,10 @@ func (s *Session) BuildIndex(ctx context.Context, r *catalog.Relation, x *catalo
 	if err != nil {
 		return 0, err
 	}
-	if err := s.Each(ctx, r, func(rowKey []byte, row []types.Value) error { return l.addEntries(ctx, rowKey, row) }); err != nil {
+	if err := s.Purge(ctx, r.OID); err != nil {
+		return 0, err
+	}
+	if err := s.EachStored(ctx, r, txn.Copied, func(rowKey []byte, row []types.Value) error { return l.addEntries(ctx, rowKey, row) }); err != nil {
 		return 0, err
 	}
 	return l.Finish(ctx)
@@ -171,8 +174,14 @@ func (s *Session) CopyFamily(ctx context.Context, tables []*catalog.Relation, to
 	if err := s.Step(ctx); err != nil {
 		return nil, err
 	}
+	// Rows that were loaded after the snapshot have no version that says so.
+	for _, r := range tables {
+		if err := s.Txn().Require(ctx, r.Since); err != nil {
+			return nil, err
+		}
+	}
 	load, key, rows := s.Txn().Load(), to.AppendPrefix(nil), make([]int64, len(tables))
-	err := s.eachPair(ctx, tables[0].Storage.Span(), func(p txn.Pair) error {
+	err := s.eachPair(ctx, tables[0].Storage.Span(), txn.Copied, func(p txn.Pair) error {
 		tag := TagOf(p.Value)
 		i := slices.IndexFunc(tables, func(r *catalog.Relation) bool { return r.Tag == tag })
 		if i < 0 {

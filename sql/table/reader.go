@@ -389,16 +389,16 @@ func (s *Session) Each(ctx context.Context, r *catalog.Relation, yield func(rowK
 	if err := s.Purge(ctx, r.OID); err != nil {
 		return err
 	}
-	return s.EachStored(ctx, r, yield)
+	return s.EachStored(ctx, r, txn.Latest, yield)
 }
 
 // EachStored is Each that takes expired rows for any others.
-func (s *Session) EachStored(ctx context.Context, r *catalog.Relation, yield func(rowKey []byte, row []types.Value) error) error {
+func (s *Session) EachStored(ctx context.Context, r *catalog.Relation, view txn.ScanView, yield func(rowKey []byte, row []types.Value) error) error {
 	if err := s.Step(ctx); err != nil || r.Storage == 0 {
 		return err
 	}
 	row := make([]types.Value, len(r.Columns))
-	return NewReader(r, nil, AllColumns(r)).each(ctx, s.Txn(), Range{}, txn.Latest, row, func(rowKey []byte) error {
+	return NewReader(r, nil, AllColumns(r)).each(ctx, s.Txn(), Range{}, view, row, func(rowKey []byte) error {
 		s.Meter.Advance()
 		return yield(rowKey, row)
 	})
@@ -419,9 +419,9 @@ func (s *Session) Count(ctx context.Context, storage catalog.StorageID, limit in
 	return limit, nil
 }
 
-// eachPair calls yield with each pair that a span has now.
-func (s *Session) eachPair(ctx context.Context, span txn.Span, yield func(txn.Pair) error) error {
-	for it := s.Txn().Scan(span, txn.ScanOptions{View: txn.Latest}); ; {
+// eachPair calls yield with each pair that a span has in some view.
+func (s *Session) eachPair(ctx context.Context, span txn.Span, view txn.ScanView, yield func(txn.Pair) error) error {
+	for it := s.Txn().Scan(span, txn.ScanOptions{View: view}); ; {
 		pairs, err := it.Next(ctx)
 		if err != nil || len(pairs) == 0 {
 			return err

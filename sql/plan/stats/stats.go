@@ -222,7 +222,7 @@ func (e *entry) rest(began time.Time, pause time.Duration) {
 // Analyze makes the statistics of a table now, from the rows that a session sees, and returns their number.
 func (k *Keeper) Analyze(ctx context.Context, tables *table.Session, r *catalog.Relation) (int64, error) {
 	s, began := newSampler(r), time.Now()
-	err := tables.EachStored(ctx, r, func(_ []byte, row []types.Value) error {
+	err := tables.EachStored(ctx, r, txn.Latest, func(_ []byte, row []types.Value) error {
 		s.add(row)
 		return nil
 	})
