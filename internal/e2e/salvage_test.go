@@ -89,9 +89,11 @@ func TestSalvageOfTwoOfFiveOfWhichOneFellBehind(t *testing.T) {
 	query(t, first, `CREATE TABLE old (n int PRIMARY KEY) WITH (regions = 'a,stale');
 		CREATE TABLE new (n int PRIMARY KEY) WITH (replicas = 5)`)
 	eventually(t, "the replicas to move", func() bool {
-		return query(t, first, `SELECT bool_and(CASE WHEN 'old' = ANY (tables) THEN tables = '{old}' AND replicas @> wanted AND cardinality(replicas) = 3
-				ELSE cardinality(replicas) = 5 OR tables = '{}' AND id > 1 END AND read_replicas = '{}')
-			FROM spandrel.ranges, (SELECT array_agg(id) AS wanted FROM spandrel.nodes WHERE locality IN ('region=a', 'region=stale')) chosen`) == "t"
+		const catalog = "start_key = '01'"
+		return query(t, first, `SELECT count(*)
+			FROM spandrel.ranges, (SELECT array_agg(id) AS wanted FROM spandrel.nodes WHERE locality IN ('region=a', 'region=stale')) chosen
+			WHERE read_replicas = '{}' AND (tables = '{old}' AND replicas @> wanted AND cardinality(replicas) = 3
+				OR (tables = '{new}' OR `+catalog+`) AND cardinality(replicas) = 5)`) == "3"
 	})
 	old, recent := &journal{name: "old"}, &journal{name: "new"}
 	old.add(t, stale)
