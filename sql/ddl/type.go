@@ -369,6 +369,10 @@ func (s *Session) validateDomain(ctx context.Context, t *catalog.Type, check *ca
 			return pgerr.New(pgerr.FeatureNotSupported, `cannot alter type %q because column "%s.%s" uses it`, t.Name, r.Name, c.Name)
 		}
 		r, err := lockObject(ctx, s, r, txn.Share)
+		if err == nil && r.ExpireAt != 0 {
+			// Deleting the expired rows is a write, which an index that another is building would miss.
+			r, err = lockObject(ctx, s, r, txn.RowExclusive)
+		}
 		if err != nil {
 			return err
 		}
