@@ -141,6 +141,9 @@ func (s *Session) BuildIndex(ctx context.Context, r *catalog.Relation, x *catalo
 	if err != nil {
 		return 0, err
 	}
+	if err := s.requireLoads(ctx, r); err != nil {
+		return 0, err
+	}
 	if err := s.Purge(ctx, r.OID); err != nil {
 		return 0, err
 	}
@@ -148,6 +151,18 @@ func (s *Session) BuildIndex(ctx context.Context, r *catalog.Relation, x *catalo
 		return 0, err
 	}
 	return l.Finish(ctx)
+}
+
+// requireLoads goes before a txn.Copied scan of tables. Rows that were loaded after the snapshot have no version that says so.
+func (s *Session) requireLoads(ctx context.Context, tables ...*catalog.Relation) error {
+	for _, r := range tables {
+		if stored := s.View.RelationByOID(r.OID); stored != nil {
+			if err := s.Txn().Require(ctx, stored.Since); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // RenewStorage gives a descriptor that is being edited new, empty storage for its rows and indexes.
@@ -174,11 +189,8 @@ func (s *Session) CopyFamily(ctx context.Context, tables []*catalog.Relation, to
 	if err := s.Step(ctx); err != nil {
 		return nil, err
 	}
-	// Rows that were loaded after the snapshot have no version that says so.
-	for _, r := range tables {
-		if err := s.Txn().Require(ctx, r.Since); err != nil {
-			return nil, err
-		}
+	if err := s.requireLoads(ctx, tables...); err != nil {
+		return nil, err
 	}
 	load, key, rows := s.Txn().Load(), to.AppendPrefix(nil), make([]int64, len(tables))
 	err := s.eachPair(ctx, tables[0].Storage.Span(), txn.Copied, func(p txn.Pair) error {
