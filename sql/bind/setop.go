@@ -60,7 +60,9 @@ type cte struct {
 	*tree.CTE
 	node  *pg.CommonTableExpr
 	scope *scope
-	state cteState
+	// within lists those that its WITH clause is written in.
+	within []*cte
+	state  cteState
 	// columns describe its rows, and are nil for a change without RETURNING.
 	columns []*tree.Column
 	// work stands for the last round while the recursive term is bound, and reader is what reads that.
@@ -94,7 +96,7 @@ func (b *binder) barrier(construct string) (end func()) {
 func (b *binder) with(s *scope, n *pg.WithClause) {
 	var list []*cte
 	for _, node := range n.GetCtes() {
-		c := &cte{node: node.GetCommonTableExpr(), scope: s}
+		c := &cte{node: node.GetCommonTableExpr(), scope: s, within: b.within}
 		if slices.ContainsFunc(list, func(other *cte) bool { return other.node.Ctename == c.node.Ctename }) {
 			b.fail(c.node.Location, pgerr.DuplicateAlias, "WITH query name %q specified more than once", c.node.Ctename)
 		}
@@ -121,7 +123,7 @@ func (b *binder) bindCTE(c *cte, recursive bool) {
 	c.state, c.barriers = inSeed, len(b.barriers)
 	outer := b.within
 	// One that is bound early, because another refers to it, is not a part of that.
-	b.within = append(slices.DeleteFunc(slices.Clone(outer), func(other *cte) bool { return other.scope == c.scope }), c)
+	b.within = append(slices.Clip(c.within), c)
 	defer func() { b.within = outer }()
 	var r *result
 	if query := n.Ctequery.GetSelectStmt(); query == nil {
