@@ -180,6 +180,13 @@ func testForeignRights(t *testing.T, p foreignPair) {
 	wantError(t, guest, "TABLE far.item", "08001")
 	wantError(t, guest, "ALTER USER MAPPING FOR guest SERVER far OPTIONS (SET user 'other')", "42501")
 
+	// Under a mapping that names no user, each role logs in as itself, also within one transaction.
+	p.far.Run("CREATE VIEW who AS SELECT current_user::text; GRANT SELECT ON who TO PUBLIC")
+	p.near.Run(`CREATE ROLE visitor LOGIN PASSWORD 'guessed'; CREATE FOREIGN TABLE who ("current_user" text) SERVER far;
+		CREATE VIEW owners AS TABLE who; ALTER VIEW owners OWNER TO visitor; GRANT SELECT ON who, owners TO PUBLIC;
+		DROP USER MAPPING FOR guest SERVER far; CREATE USER MAPPING FOR PUBLIC SERVER far OPTIONS (password 'guessed')`)
+	guest.Want("SELECT * FROM owners, who", "visitor|guest")
+
 	p.near.Run(`ALTER USER MAPPING FOR postgres SERVER far OPTIONS (SET password 'it''s hidden'); ALTER SERVER far OPTIONS (SET sslmode 'odd')`)
 	err := p.near.PgConn().Exec(t.Context(), "TABLE far.item").Close()
 	if e, ok := errors.AsType[*pgconn.PgError](err); !ok || !strings.Contains(e.Detail, "sslmode is invalid") || strings.Contains(fmt.Sprintf("%#v", e), "hidden") {
@@ -193,7 +200,12 @@ func testForeignDefinitions(t *testing.T, p foreignPair) {
 		ALTER FOREIGN TABLE far.thing DROP n, ADD again text OPTIONS (column_name 's'), ALTER d TYPE text, OPTIONS (ADD fetch_size '7')`)
 	p.near.Want("SELECT key, again, d FROM far.thing WHERE key IN (1, 2) ORDER BY 1", "1|B|0.25\n2|it's|0.50")
 	p.near.Want("SELECT ftrelid::regclass, srvname, ftoptions FROM pg_foreign_table JOIN pg_foreign_server s ON s.oid = ftserver", "far.thing|away|{schema_name=public,table_name=item,fetch_size=7}")
+	p.near.Run("CREATE TABLE job AS SELECT 1 AS key")
+	p.near.Want("SELECT again FROM job JOIN far.thing USING (key) FOR UPDATE OF job", "B")
+	p.near.Want("SELECT (pg_identify_object(tableoid, oid, 0)).identity FROM pg_user_mapping", "postgres on server away")
 	for sql, want := range map[string]string{
+		"SELECT FROM (TABLE far.thing) t FOR SHARE": "0A000",
+
 		"INSERT INTO far.thing VALUES (0)": "0A000", "DELETE FROM far.thing": "0A000", "SELECT FROM far.thing FOR UPDATE": "0A000", "TRUNCATE far.thing": "42809",
 		"CREATE INDEX ON far.thing (key)": "42809", "DROP TABLE far.thing": "42809", "CREATE FOREIGN TABLE keyed (a int PRIMARY KEY) SERVER away": "0A000",
 		"DROP SERVER away": "2BP01", "DROP EXTENSION postgres_fdw": "2BP01", "ALTER SERVER away OPTIONS (passfile 'x')": "HV00D", "ALTER SERVER away OPTIONS (port '1')": "42710",

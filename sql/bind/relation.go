@@ -62,15 +62,11 @@ func (b *binder) rangeVar(s *scope, n *pg.RangeVar) (tree.Rel, *item) {
 	if r.Foreign != nil {
 		scan.Remote = &tree.Remote{Query: foreign.Query{Table: r, Schema: b.Catalog.NameOf(r.Parent)}, Role: access.role}
 	}
-	switch {
-	case r.Foreign != nil && b.Notes == nil && b.Catalog.Guards().Foreign:
+	if r.Foreign != nil && b.Notes == nil && b.Catalog.Guards().Foreign {
 		b.fail(nowhere, pgerr.ObjectNotInPrerequisiteState, "access to non-system foreign table is restricted")
-	case r.Foreign != nil && s.locking:
-		b.unsupported(n.Location, "locking the rows of a foreign table")
-	case r.IsTable() && !r.Virtual:
+	}
+	if !r.Virtual || r.Foreign != nil {
 		it.scans, b.lockers[scan] = []*tree.Scan{scan}, append(b.lockers[scan], access)
-	case s.locking && !r.Virtual:
-		b.fail(n.Location, pgerr.WrongObjectType, "cannot lock rows in %s %q", r.Noun(), r.Name)
 	}
 	return filter(b.unexpired(scan), b.policies(access, scan.Columns, selectPolicy, false)), it
 }

@@ -432,6 +432,11 @@ func (b *binder) lock(s *scope, r *result, clauses []*pg.Node) {
 				it.access.needs |= catalog.Update
 			}
 			for _, scan := range it.scans {
+				if t := scan.Table; t.Foreign != nil {
+					b.unsupported(nowhere, "locking the rows of foreign table %q", t.Name)
+				} else if !t.IsTable() {
+					b.fail(nowhere, pgerr.WrongObjectType, "cannot lock rows in %s %q", t.Noun(), t.Name)
+				}
 				b.out.Locks = true
 				for _, a := range b.lockers[scan] {
 					a.needs |= catalog.Update

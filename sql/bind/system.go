@@ -102,7 +102,7 @@ func (b *binder) position(r *result) {
 		}
 	})
 	if locked == nil && simple {
-		locked = r.scans
+		locked = slices.DeleteFunc(slices.Clone(r.scans), func(scan *tree.Scan) bool { return !scan.Table.IsTable() })
 	}
 	for _, scan := range locked {
 		b.out.Exprs, b.out.Positions = append(b.out.Exprs, b.keyOf(scan)), append(b.out.Positions, scan.Table.OID)

@@ -80,9 +80,9 @@ func CheckUnprivileged(options catalog.Options) error {
 type target struct{ keywords, application, options, address string }
 
 // targetOf gives every keyword a value, so that none is taken from the environment (invariant 3).
-func targetOf(server *catalog.Server, mapping *catalog.UserMapping, role string, trusted bool) (target, error) {
+func targetOf(server *catalog.Server, mapping *catalog.UserMapping, user string, trusted bool) (target, error) {
 	given := slices.Concat(mapping.Options, server.Options)
-	user, address, methods := cmp.Or(given.Get("user", ""), role), given.Get("hostaddr", ""), ""
+	address, methods := given.Get("hostaddr", ""), ""
 	if !trusted {
 		// The other server might let the node in for its address, whoever is asking.
 		if methods = "password,md5,scram-sha-256"; given.Get("password", "") == "" {

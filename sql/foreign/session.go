@@ -1,7 +1,7 @@
 // Package foreign reads tables in another PostgreSQL or Spandrel, as postgres_fdw declares them.
 //
 // Invariants:
-//   - 1: all that a transaction reads through one user mapping comes from one read-only remote transaction.
+//   - 1: all that a transaction reads through one user mapping, as one remote user, comes from one read-only remote transaction.
 //     If that is lost, the reads fail until the local one ends.
 //   - 2: the other server is asked for at least the rows that the query keeps, and the query tests them again.
 //   - 3: a connection uses the options of its server and mapping, and nothing from the node's environment or home.
@@ -25,9 +25,11 @@ type Session struct {
 	links map[linkKey]*link
 }
 
-// A linkKey keeps a connection that a superuser made from serving a role that would have needed a password.
+// A linkKey keeps a connection that was made for one role from serving another that would have
+// needed a password, or logged in under another name, as under a mapping for PUBLIC that has no user.
 type linkKey struct {
 	mapping catalog.OID
+	user    string
 	trusted bool
 }
 
@@ -43,12 +45,13 @@ func (s *Session) link(ctx context.Context, server *catalog.Server, role catalog
 	if mapping == nil {
 		return nil, pgerr.New(pgerr.UndefinedObject, "user mapping not found for user %q, server %q", s.view.NameOf(role), server.Name)
 	}
-	key := linkKey{mapping.OID, s.view.IsSuperuser(role) || !mapping.Options.Bool("password_required", true)}
+	user := cmp.Or(mapping.Options.Get("user", ""), s.view.NameOf(role))
+	key := linkKey{mapping.OID, user, s.view.IsSuperuser(role) || !mapping.Options.Bool("password_required", true)}
 	l := s.links[key]
 	if l != nil && l.begun {
 		return l, nil
 	}
-	target, err := targetOf(server, mapping, s.view.NameOf(role), key.trusted)
+	target, err := targetOf(server, mapping, user, key.trusted)
 	if err != nil {
 		return nil, err
 	}

@@ -43,6 +43,9 @@ func (s *Session) identify(class catalog.OID, ref catalog.Ref) identity {
 	if object == nil {
 		return identity{}
 	}
+	if m, ok := object.(*catalog.UserMapping); ok {
+		return identity{kind: m.Noun(), full: deparse.Quote(s.view.GranteeName(m.Role)) + " on server " + s.view.NameOf(m.Server)}
+	}
 	h, part := object.Head(), catalog.PartOf(object, ref)
 	r, isRelation := object.(*catalog.Relation)
 	whole := in(object.Noun(), h.Parent, h.Name)
