@@ -92,7 +92,10 @@ func transactionStatus(s *Session, args []types.Value) (types.Value, error) {
 	if id < 0 || id > last.Last || id == last.Last && !last.Called {
 		return types.Null, pgerr.New(pgerr.InvalidParameterValue, "transaction ID %d is in the future", uint64(id))
 	}
-	if restored, err := db.LastValue(ctx, catalog.RestoredIDKey, txn.Sequence{}); err != nil || id < firstID || id <= restored.Last {
+	if id > 0 && id < firstID {
+		return types.NewText("committed"), nil
+	}
+	if restored, err := db.LastValue(ctx, catalog.RestoredIDKey, txn.Sequence{}); err != nil || id == 0 || id <= restored.Last {
 		return types.Null, err
 	}
 	if running, err := s.isRunning(id); running || err != nil {

@@ -244,6 +244,7 @@ func testOutcomes(t *testing.T, a, b sqltest.Conn) {
 		b.Want(status, want)
 		a.Want(status, want)
 	}
+	b.Want("SELECT txid_status(0), txid_status(2)", "NULL|committed")
 	wantCode(t, b.Try("SELECT txid_status(txid_current() + 1000)"), "22023")
 }
 
