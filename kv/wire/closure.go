@@ -23,24 +23,21 @@ func (c *Closure) Code(coder *codec.Coder) {
 
 // A Promise goes with a plain read from a node that has a replica of its own, which could serve the next ones (R6).
 type Promise struct {
-	// Declined keeps the read from such a replica. It is not sent.
-	Declined bool
-
-	Wanted bool
-	Spared int // the reads that it has served since it last asked
+	Declined bool // keeps the read from such a replica
+	Wanted   bool
+	Spared   int // the reads that it has served since it last asked
 
 	Closure Closure // zero, unless the leader will stamp nothing until after a time to come
 }
 
 func (p *Promise) request(c *codec.Coder) {
+	c.Bool(&p.Declined)
 	c.Bool(&p.Wanted)
 	codec.Uint(c, &p.Spared)
 }
 
 func (p *Promise) reply(c *codec.Coder) {
-	if p.Wanted {
-		p.Closure.Code(c)
-	}
+	p.Closure.Code(c)
 }
 
 // mostPromisedPage leaves long scans to the leaders, where they run side by side.
