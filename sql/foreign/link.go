@@ -65,7 +65,8 @@ func connect(ctx context.Context, server *catalog.Server, to target) (*link, err
 // begin starts the remote transaction. Its settings are local, for the sake of poolers, and make values print in a way that reads back exactly.
 func (l *link) begin(ctx context.Context) error {
 	_, err := l.run(ctx, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = pg_catalog; SET LOCAL timezone = 'UTC';
-		SET LOCAL datestyle = ISO; SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3; SELECT; SAVEPOINT begun`)
+		SET LOCAL datestyle = ISO; SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL array_nulls = on;
+		SELECT; SAVEPOINT begun`)
 	l.begun = err == nil
 	return err
 }
