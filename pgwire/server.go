@@ -35,7 +35,7 @@ type Config struct {
 type Server struct {
 	engine       *sql.Engine
 	config       Config
-	logins       throttle
+	logins       *throttle
 	failedLogins atomic.Uint64
 
 	accepting context.Context // ends at Shutdown, under mu
@@ -49,7 +49,7 @@ type Server struct {
 
 // NewServer returns a server of engine's sessions.
 func NewServer(engine *sql.Engine, config Config) *Server {
-	s := &Server{engine: engine, config: config, logins: throttle{suspects: map[suspect]failures{}}, conns: map[*conn]*sql.Session{}}
+	s := &Server{engine: engine, config: config, logins: newThrottle(), conns: map[*conn]*sql.Session{}}
 	s.accepting, s.stop = context.WithCancel(context.Background())
 	return s
 }

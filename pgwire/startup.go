@@ -222,11 +222,8 @@ func (c *conn) authenticate(ctx context.Context, user string, binding scram.Chan
 	proof, err := conversation.Step(string(reply.rest))
 	valid := err == nil && conversation.Valid()
 	user = strings.Clone(types.CutName(user))
-	wait := c.server.logins.delay(suspectOf(c.socket.RemoteAddr(), user), valid, time.Now())
-	select {
-	case <-time.After(wait):
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := c.server.logins.await(ctx, suspectOf(c.socket.RemoteAddr(), user), valid); err != nil {
+		return err
 	}
 	if !valid {
 		c.server.failedLogins.Add(1)
