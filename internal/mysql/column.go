@@ -39,6 +39,7 @@ type column struct {
 	scale   int      // the digits after the point
 	charset *charset // in MySQL
 	padded  bool     // ZEROFILL
+	trimmed bool     // CHAR, which MySQL returns without the spaces at its end
 
 	notNull, counts bool
 	initial         string       // its default, in SQL
@@ -203,7 +204,7 @@ func (m *importer) chooseType(t *table, c *column, from *types.FieldType) error 
 		if kind == mysql.TypeString && length < 0 {
 			length = 1
 		}
-		// MySQL returns CHAR without its padding.
+		c.trimmed = kind == mysql.TypeString && !raw
 		if c.typ = fmt.Sprintf("varchar(%d)", max(length, 1)); raw && kind == mysql.TypeString {
 			c.width = min(length, math.MaxUint8)
 		}
@@ -226,7 +227,7 @@ func (m *importer) chooseLabels(t *table, c *column, all []string, several bool)
 	case slices.ContainsFunc(all, func(label string) bool { return len(label) > maxNameSize }):
 		t.checks = append(t.checks, "CHECK ("+name+" IN ("+list+"))")
 	default:
-		c.typ = m.freeName(t.name+"_"+c.name, "_enum")
+		c.typ = quoteName(m.taken.claim(t.name+"_"+c.name, "_enum"))
 		t.before = append(t.before, "CREATE TYPE "+c.typ+" AS ENUM ("+list+")")
 	}
 }
@@ -280,7 +281,7 @@ func (m *importer) chooseDefault(t *table, c *column, source phrase) {
 	used := 0
 	next := func() token { used++; return p.at(used - 1) }
 	if l, ok := readLiteral(next(), next); !ok || used < len(p) {
-		if sql, ok := t.translate(m.grammar.expression(p)); ok {
+		if sql, ok := t.translateValue(c, m.grammar.expression(p)); ok {
 			t.defaults = append(t.defaults, attempt{c.line, "the default of " + t.titleOf(c), t.alter("ALTER " + quoteName(c.name) + " SET DEFAULT " + sql)})
 		} else {
 			m.note(c.line, "the default %s of %s", source.excerpt(), t.titleOf(c))

@@ -28,6 +28,9 @@ var (
 		"curdate": "CURRENT_DATE", "current_date": "CURRENT_DATE", "utc_timestamp": "(now() AT TIME ZONE 'UTC')",
 	}
 	numeric = []family{integers, decimals, floats}
+	// printedAlike turn into the same text in both.
+	printedAlike = []family{texts, labels, integers, decimals}
+	anyValue     = []family{texts, labels, integers, decimals, floats, bits, dates, moments, durations}
 )
 
 // translate returns an expression over the table's columns in PostgreSQL's SQL, if it can. The server checks the types.
@@ -35,6 +38,37 @@ func (t *table) translate(e ast.ExprNode) (sql string, ok bool) {
 	x := translator{table: t}
 	sql = x.expr(e, nil)
 	return sql, !x.failed
+}
+
+// translateValue is translate for what is stored in c. The server would cast some results to text in its own way.
+func (t *table) translateValue(c *column, e ast.ExprNode) (sql string, ok bool) {
+	x, families := translator{table: t}, anyValue
+	if c.family == texts {
+		families = printedAlike
+	}
+	if sql = x.expr(e, families); c.trimmed {
+		sql = "rtrim((" + sql + ")::text)"
+	}
+	return sql, !x.failed
+}
+
+// among narrows what an operation takes to what is wanted of its result.
+func among(takes, wanted []family) []family {
+	return slices.DeleteFunc(slices.Clone(takes), func(f family) bool { return wanted != nil && !slices.Contains(wanted, f) })
+}
+
+func isCondition(e ast.ExprNode) bool {
+	switch e := e.(type) {
+	case *ast.UnaryOperationExpr:
+		return e.Op != opcode.Minus
+	case *ast.BinaryOperationExpr:
+		return conditions[e.Op] != ""
+	case *ast.FuncCallExpr:
+		return e.FnName.L == "json_valid"
+	case *ast.IsNullExpr, *ast.BetweenExpr, *ast.PatternInExpr, *ast.PatternLikeOrIlikeExpr:
+		return true
+	}
+	return false
 }
 
 type translator struct {
@@ -50,11 +84,12 @@ func not(negated bool) string {
 	return ""
 }
 
-// expr fails on a column that is not of one of the families, if any are given: MySQL would convert it in its own way.
+// If families are given, expr fails on a column of any other, which MySQL would convert in its own way.
+// It then fails on a condition too, which in MySQL is a number and may ignore case.
 func (x *translator) expr(e ast.ExprNode, families []family) string {
 	x.depth++
 	defer func() { x.depth-- }()
-	if x.failed = x.failed || x.depth > maxDepth; x.failed {
+	if x.failed = x.failed || x.depth > maxDepth || families != nil && isCondition(e); x.failed {
 		return ""
 	}
 	switch e := e.(type) {
@@ -73,13 +108,13 @@ func (x *translator) expr(e ast.ExprNode, families []family) string {
 		}
 	case *ast.UnaryOperationExpr:
 		if e.Op == opcode.Minus {
-			return "(- " + x.expr(e.V, numeric) + ")"
+			return "(- " + x.expr(e.V, among(numeric, families)) + ")"
 		} else if e.Op == opcode.Not || e.Op == opcode.Not2 {
 			return "(NOT " + x.expr(e.V, nil) + ")"
 		}
 	case *ast.BinaryOperationExpr:
 		if op := arithmetic[e.Op]; op != "" {
-			return "(" + x.expr(e.L, numeric) + " " + op + " " + x.expr(e.R, numeric) + ")"
+			return "(" + x.list([]ast.ExprNode{e.L, e.R}, among(numeric, families), " "+op+" ") + ")"
 		} else if op := conditions[e.Op]; op != "" {
 			return "(" + x.expr(e.L, nil) + " " + op + " " + x.expr(e.R, nil) + ")"
 		}
@@ -123,7 +158,7 @@ func (x *translator) column(name string, families []family) string {
 	case c == nil || c.family == blobs:
 		x.failed = true
 	case families == nil:
-	case !slices.Contains(families, c.family) || c.padded:
+	case !slices.Contains(families, c.family) || c.padded || c.typ == "inet": // It would gain a prefix length.
 		x.failed = true
 	// MySQL computes in the widest types.
 	case c.family == integers:

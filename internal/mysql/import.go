@@ -84,7 +84,7 @@ type importer struct {
 	locked   bool   // LOCK TABLES awaits its UNLOCK
 	tables   []*table
 	byName   map[string]*table
-	taken    map[string]bool // the names of relations and types
+	taken    nameSet // the names of relations and types
 	omitted  []Omission
 	said     map[string]bool
 }
@@ -111,7 +111,7 @@ func Import(ctx context.Context, conn *pgconn.PgConn, dump io.Reader, progress f
 	m := &importer{
 		conn: conn, scanner: newScanner(text), settings: s, grammar: grammar{parser.New(), s},
 		progress: func(step string) { progress(step, counted.count) },
-		byName:   map[string]*table{}, taken: map[string]bool{}, said: map[string]bool{},
+		byName:   map[string]*table{}, taken: nameSet{}, said: map[string]bool{},
 	}
 	if err := m.run(ctx); err != nil {
 		_ = m.exec(ctx, "ROLLBACK") // If that fails the connection is gone, and the transaction with it.
@@ -171,6 +171,8 @@ func (m *importer) run(ctx context.Context) error {
 var (
 	// harmless begin statements that do nothing to the tables.
 	harmless = []string{"BEGIN", "START", "COMMIT", "FLUSH", "ANALYZE", "DO", "SELECT", "STOP", "CHANGE"}
+	// Percona's mysqldump uses these to set up its storage engine.
+	prepared = []string{"PREPARE", "EXECUTE", "DEALLOCATE"}
 	routines = []string{"VIEW", "TRIGGER", "PROCEDURE", "FUNCTION", "EVENT", "SEQUENCE", "PACKAGE", "USER", "ROLE", "SERVER", "TABLESPACE"}
 )
 
@@ -181,7 +183,7 @@ func (m *importer) statement(ctx context.Context, first token) error {
 		return nil
 	case first.is("DELIMITER"):
 		return m.scanner.changeDelimiter()
-	case !first.isAny(harmless...) && !first.isAny("SET", "USE", "LOCK", "UNLOCK", "CREATE", "ALTER", "DROP", "GRANT"):
+	case !first.isAny(harmless...) && !first.isAny(prepared...) && !first.isAny("SET", "USE", "LOCK", "UNLOCK", "CREATE", "ALTER", "DROP", "GRANT"):
 		return m.scanner.unexpected(first, "a statement that mysqldump writes")
 	}
 	p, err := m.scanner.rest(first)
@@ -193,6 +195,8 @@ func (m *importer) statement(ctx context.Context, first token) error {
 	}
 	noun := p.find(routines...)
 	switch {
+	case p[0].isAny(prepared...):
+		m.noteOnce(first.line, "prepared statements: they are not run")
 	case p[0].isAny(harmless...) || p.at(1).isAny("DATABASE", "SCHEMA") || p[0].is("DROP") && noun == 1:
 	case p[0].is("SET"):
 		return m.settings.apply(p[1:], m.scanner)

@@ -160,6 +160,26 @@ func TestForms(t *testing.T) {
 			dump:  "CREATE TABLE a (x int, y int DEFAULT 7); CREATE TABLE b (x int); INSERT INTO a VALUES (1,1); INSERT b VALUES (2); INSERT INTO a (x) VALUES (3); REPLACE INTO a (y,x) VALUES (4,5);",
 			query: "SELECT a.* FROM a, b ORDER BY 1", want: "1|1\n3|7\n5|4",
 		},
+		"a unique key and a foreign key of one name": {
+			dump:  "CREATE TABLE t (a int PRIMARY KEY, b int, UNIQUE KEY fk_t (b), CONSTRAINT fk_t FOREIGN KEY (b) REFERENCES t (a));",
+			query: "SELECT conname, contype FROM pg_constraint WHERE conrelid = 't'::regclass AND contype IN ('u', 'f') ORDER BY 1", want: "fk_t|u\nfk_t2|f",
+		},
+		"a long name with a key": {
+			dump:   "CREATE TABLE " + strings.Repeat("я", 40) + " (a int, UNIQUE KEY (a)); INSERT INTO " + strings.Repeat("я", 40) + " VALUES (1);",
+			listed: "cut to 63 bytes", query: "TABLE " + strings.Repeat("я", 31), want: "1",
+		},
+		"generated values that the server would compute otherwise": {
+			dump: `CREATE TABLE t (s varchar(9), f double, ip inet4, admin bit(1) AS (s = 'admin'), big varchar(9) AS (f > 1), said text AS (concat(s, f * 2)),
+					host text AS (concat(ip, '')), padded char(9) AS (concat(s, ' ')), twice double AS (f * 2));
+				INSERT INTO t VALUES ('Admin',1e20,'10.0.0.1',b'1','1','Admin2e20','10.0.0.1','Admin',2e20);`,
+			listed: `generates "t"."admin"`,
+			query:  "SELECT admin, big, said, host, padded FROM t", want: "t|1|Admin2e20|10.0.0.1|Admin",
+		},
+		"Percona": {
+			dump: "/*!50717 SET @probe = IF (@has, 'SELECT 1', 'SELECT 0') */; /*!50717 PREPARE s FROM @probe */; /*!50717 EXECUTE s */;" +
+				"/*!50717 DEALLOCATE PREPARE s */; CREATE TABLE t (a int); INSERT INTO t VALUES (1);",
+			listed: "prepared statements", query: "TABLE t", want: "1",
+		},
 		"a deep check": {
 			dump:   "CREATE TABLE t (a int CHECK (" + strings.Repeat("1+", 5000) + "a > 0));",
 			listed: "no translation", query: "SELECT count(*) FROM t", want: "0",
@@ -188,6 +208,8 @@ func TestWhatStopsAnImportLeavesNothing(t *testing.T) {
 	}
 	const place = `^line 7: row 4 of "t", column c: `
 	plain := readFile(t, "testdata/plain.dump")
+	damaged := []byte(zipped(t, start))
+	damaged[len(damaged)-5]++
 	for _, c := range [][2]string{
 		{value("date", "NULL", "'0000-00-00'"), place + "0000-00-00 is a zero date"},
 		{value("datetime", "NULL", "'2020-01-00 10:00:00'"), place + ".* zero date"},
@@ -218,6 +240,7 @@ func TestWhatStopsAnImportLeavesNothing(t *testing.T) {
 		{start + "INSERT INTO first VALUES (2,'a')", "^line 3: .* cut short"},
 		{plain[:strings.Index(plain, "DROP TABLE IF EXISTS `times`")], "cut short"},
 		{zipped(t, plain)[:2000], "cut short"},
+		{string(damaged), "checksum"},
 		{"\xff\xfeS\x00E\x00T\x00", "UTF-16"},
 		{"", "no dump"},
 	} {

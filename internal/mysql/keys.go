@@ -53,11 +53,12 @@ func (k key) title(noun string, t *table) string {
 }
 
 // add returns the beginning of the action that adds a constraint. The server names one that has no name.
-func (k key) add() string {
+// In MySQL a unique key, a check and a foreign key may all have the same.
+func (k key) add(t *table) string {
 	if k.Name == "" {
 		return "ADD "
 	}
-	return "ADD CONSTRAINT " + quoteName(strings.ToLower(k.Name)) + " "
+	return "ADD CONSTRAINT " + quoteName(t.constraints.claim(strings.ToLower(k.Name), "")) + " "
 }
 
 // finish adds all that is cheaper, or only possible, once every table has its rows.
@@ -122,11 +123,12 @@ func (m *importer) addIndex(ctx context.Context, t *table, k key) error {
 	if !strings.Contains(name, t.name) || name == t.name {
 		name = t.name + "_" + name
 	}
-	name, list := m.freeName(name, ""), "("+strings.Join(parts, ", ")+")"
-	sql := "INDEX " + name + " ON " + quoteName(t.name) + " " + list
+	name, list := m.taken.claim(name, ""), "("+strings.Join(parts, ", ")+")"
+	sql := "INDEX " + quoteName(name) + " ON " + quoteName(t.name) + " " + list
 	switch {
 	case unique && plain && !descends:
-		return m.exec(ctx, t.alter("ADD CONSTRAINT "+name+" UNIQUE "+list))
+		t.constraints[name] = true
+		return m.exec(ctx, t.alter("ADD CONSTRAINT "+quoteName(name)+" UNIQUE "+list))
 	case unique:
 		sql = "UNIQUE " + sql
 	}
@@ -143,7 +145,7 @@ func (m *importer) addCheck(ctx context.Context, t *table, k key) error {
 	case !ok:
 		m.note(k.line, "%s: its expression has no translation", k.title("check", t))
 	default:
-		return m.attempt(ctx, attempt{k.line, k.title("check", t), t.alter(k.add() + "CHECK (" + sql + ")")})
+		return m.attempt(ctx, attempt{k.line, k.title("check", t), t.alter(k.add(t) + "CHECK (" + sql + ")")})
 	}
 	return nil
 }
@@ -209,7 +211,7 @@ func (m *importer) addForeignKey(ctx context.Context, t *table, k key) error {
 		m.note(k.line, "%s: the table %q is not in the dump", title, k.Refer.Table.Name.O)
 		return nil
 	}
-	sql := t.alter(k.add() + "FOREIGN KEY (" + columnList(k.Keys) + ") REFERENCES " + quoteName(parent.name))
+	sql := t.alter(k.add(t) + "FOREIGN KEY (" + columnList(k.Keys) + ") REFERENCES " + quoteName(parent.name))
 	if len(k.Refer.IndexPartSpecifications) > 0 {
 		sql += " (" + columnList(k.Refer.IndexPartSpecifications) + ")"
 	}
@@ -257,7 +259,7 @@ func (m *importer) triggers(t *table) []string {
 	for _, c := range t.touched {
 		body += fmt.Sprintf("  IF NEW.%s IS NOT DISTINCT FROM OLD.%[1]s THEN NEW.%[1]s := now(); END IF;\n", quoteName(c.name))
 	}
-	name := m.freeName(t.name, "_on_update")
+	name := quoteName(m.taken.claim(t.name, "_on_update"))
 	return []string{
 		"CREATE FUNCTION " + name + "() RETURNS trigger LANGUAGE plpgsql AS " + quoteText(body+"  RETURN NEW;\nEND"),
 		"CREATE TRIGGER on_update BEFORE UPDATE ON " + quoteName(t.name) + " FOR EACH ROW EXECUTE FUNCTION " + name + "()",

@@ -60,12 +60,15 @@ func (m *importer) begin(ctx context.Context) error {
 	return nil
 }
 
-// freeName returns, in quotes, a name that nothing in the schema has.
-func (m *importer) freeName(stem, suffix string) string {
+// A nameSet holds the names that are in use in a schema or a table.
+type nameSet map[string]bool
+
+// claim adds a name that is not in the set, and returns it.
+func (taken nameSet) claim(stem, suffix string) string {
 	for n, ending := 2, suffix; ; n, ending = n+1, suffix+strconv.Itoa(n) {
-		if name := clip(stem, maxNameSize-len(ending)) + ending; !m.taken[name] {
-			m.taken[name] = true
-			return quoteName(name)
+		if name := clip(stem, maxNameSize-len(ending)) + ending; !taken[name] {
+			taken[name] = true
+			return name
 		}
 	}
 }

@@ -22,6 +22,7 @@ type table struct {
 	columns            []*column
 	keys               []key     // these are added once the rows are there
 	touched            []*column // ON UPDATE CURRENT_TIMESTAMP
+	constraints        nameSet
 
 	// These go with CREATE TABLE.
 	before, checks, after []string
@@ -98,7 +99,7 @@ func (m *importer) createTable(ctx context.Context, line int, p phrase) error {
 	if !p.at(0).isSymbol('(') || !p[end-1].isSymbol(')') || p[end:].find("SELECT") >= 0 {
 		return errors.New("CREATE TABLE must list the columns, as it does in a dump")
 	}
-	t := &table{name: name, spelling: spelling, line: line, charset: utf8Charset.name}
+	t := &table{name: name, spelling: spelling, line: line, charset: utf8Charset.name, constraints: nameSet{}}
 	m.noteIfLong(line, name)
 	if err := m.readOptions(t, p[end:]); err != nil {
 		return err
@@ -113,7 +114,7 @@ func (m *importer) createTable(ctx context.Context, line int, p phrase) error {
 			return atLine(element[0].line, err)
 		}
 	}
-	m.tables, m.byName[name], m.taken[name] = append(m.tables, t), t, true
+	m.tables, m.byName[name], m.taken[clip(name, maxNameSize)] = append(m.tables, t), t, true
 	return m.create(ctx, t)
 }
 
@@ -160,7 +161,7 @@ func (m *importer) create(ctx context.Context, t *table) error {
 			continue
 		}
 		var ok bool
-		if c.computed, ok = t.translate(c.formula); ok {
+		if c.computed, ok = t.translateValue(c, c.formula); ok {
 			refusal, err := m.try(ctx, t.definition()+"; ROLLBACK TO attempt")
 			if err != nil {
 				return err
