@@ -85,7 +85,7 @@ func newSession(e *Engine, client Client, view *catalog.View, options ConnectOpt
 	}
 	s.call = &builtin.Context{Env: types.NewEnv(), Session: s, Interrupted: s.Interrupted}
 	s.settings = settings.New(s.call.Env)
-	s.settings.Cluster = e.db
+	s.settings.Cluster, view.KeepSettings = e.db, s.keepSettings
 	s.exec = exec.NewSession(view, s.call, e.functions)
 	s.tables = s.exec.Tables
 	s.tables.Triggers = triggerHost{s}

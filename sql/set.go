@@ -69,6 +69,16 @@ func (s *Session) applySettings() {
 	s.applied = values.Changes
 }
 
+func (s *Session) keepSettings() (restore func()) {
+	before := s.settings.Mark()
+	return func() {
+		if s.settings.Mark() > before { // An online index build may have committed meanwhile.
+			s.settings.RollbackTo(before)
+			s.applySettings()
+		}
+	}
+}
+
 func (s *Session) applyRoles() {
 	// A role that has been dropped or renamed since it was set keeps its place.
 	if role := s.view.RoleNamed(s.settings.SessionUser); role != nil && (role.OID == s.login || s.view.IsSuperuser(s.login)) {

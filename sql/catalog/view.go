@@ -28,6 +28,9 @@ const (
 // transaction's own changes, and moves on at each statement and each lock.
 type View struct {
 	*Snapshot
+	// KeepSettings, if set, returns what undoes the changes that are made to the session's settings from then on.
+	KeepSettings func() (restore func())
+
 	catalog             *Catalog
 	presence            *txn.Session
 	scope               Scope
@@ -160,12 +163,19 @@ func (v *View) ActAs(role OID) (stop func()) {
 func (v *View) Maintain(owner OID) (stop func()) {
 	stopActing := v.ActAs(owner)
 	v.maintaining++
-	return func() { stopActing(); v.maintaining-- }
+	restore := func() {}
+	if v.KeepSettings != nil {
+		restore = v.KeepSettings()
+	}
+	return func() { stopActing(); v.maintaining--; restore() }
 }
+
+// Maintaining reports whether Maintain is in force.
+func (v *View) Maintaining() bool { return v.maintaining > 0 }
 
 // CheckUnrestricted refuses an action while Maintain is in force.
 func (v *View) CheckUnrestricted(action string) error {
-	if v.maintaining > 0 {
+	if v.Maintaining() {
 		return pgerr.New(pgerr.InsufficientPrivilege, "cannot %s within security-restricted operation", action)
 	}
 	return nil

@@ -40,7 +40,8 @@ type Firing struct {
 	// Changes is set if the table has a trigger with transition tables for the operation.
 	Changes *Changes
 
-	user catalog.OID // whose statement caused it
+	user        catalog.OID // whose statement caused it
+	maintaining bool        // that ran under View.Maintain
 }
 
 // Changes are all the rows that a statement's operations of one kind replaced and wrote.
@@ -147,7 +148,7 @@ func (w *Writer) fire(ctx context.Context, timing catalog.Timing, forEachRow boo
 		} else if !due {
 			continue
 		}
-		f := &Firing{w.table, t.Trigger, operations[on], cloneValues(old), cloneValues(row), w.changes[on], s.View.User()}
+		f := &Firing{w.table, t.Trigger, operations[on], cloneValues(old), cloneValues(row), w.changes[on], s.View.User(), s.View.Maintaining()}
 		if timing == catalog.After {
 			s.schedule(event{kind: triggered, table: w.table.OID, changed: w.table.OID, constraint: t.constraint, firing: f})
 			continue
@@ -236,7 +237,9 @@ func (s *Session) fireWaiting(events []event) error {
 }
 
 func (s *Session) fireAfter(f *Firing) error {
-	if f.user != s.View.User() {
+	if f.maintaining {
+		defer s.View.Maintain(f.user)()
+	} else if f.user != s.View.User() {
 		defer s.View.ActAs(f.user)()
 	}
 	_, err := s.Triggers.Fire(*f)
