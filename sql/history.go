@@ -26,17 +26,18 @@ func tableChanges(c *builtin.Call, args []types.Value) (builtin.Iterator, error)
 		case s.view.PoliciesApply(s.view.User(), r):
 			return pgerr.New(pgerr.InsufficientPrivilege, "cannot read the history of table %q, which has row-level security", r.Name)
 		}
-		if err := s.view.Check(r, catalog.Select); err != nil {
+		// A regclass can be made from a number, so nobody may have looked at the schema.
+		if err := cmp.Or(s.view.Check(s.view.Object(r.Parent), catalog.Usage), s.view.Check(r, catalog.Select)); err != nil {
 			return err
 		}
 		if _, err := s.view.OpenRelation(s.Context(), r.OID, txn.AccessShare); err != nil {
 			return err
 		}
 		to, err := s.tx.store.Snapshot(s.Context())
-		if err != nil || args[1].Int() >= stream.Time(to) {
+		// Commits count by the microsecond that is shown for them, and come once that is over, so that a caller can go on from the last that it saw.
+		if to -= (to + 1) % txn.Timestamp(time.Microsecond); err != nil || args[1].Int() >= stream.Time(to) {
 			return err
 		}
-		// A commit counts by the microsecond that is shown for it, so that a caller can go on from the last that it saw.
 		since := txn.Timestamp(datetime.ToTime(max(0, args[1].Int())).Add(time.Microsecond - 1).UnixNano())
 		reader := s.newReader(&historian{env: c.Env, table: r.OID, out: out}, stream.After(since))
 		return s.atPresent(func(tx *txn.Txn, _ txn.Timestamp) error { return reader.Read(s.Context(), tx, to) })
@@ -68,7 +69,7 @@ func (h *historian) add(operation string, old, row types.Value) error {
 }
 
 // Truncate names the partitions that were emptied, as others may not have been.
-func (h *historian) Truncate(tables []*catalog.Relation) (err error) {
+func (h *historian) Truncate(tables []*catalog.Relation, _ *catalog.Snapshot) (err error) {
 	for _, r := range tables {
 		old := types.Null
 		if r.OID != h.table {

@@ -125,6 +125,84 @@ func TestASubscriptionIsAlteredAndDropped(t *testing.T) {
 	await(t, source, "SELECT count(*) FROM pg_replication_slots", "0")
 }
 
+func TestASubscriberFollowsCommitsThatMixSchemaChangesAndWrites(t *testing.T) {
+	t.Parallel()
+	source, target := subscribed(t, `
+		CREATE TABLE bare (n int); CREATE TABLE log (n int); CREATE TABLE done (n int);
+		CREATE TABLE parted (k int, n int) PARTITION BY LIST (k); CREATE TABLE one PARTITION OF parted FOR VALUES IN (1)`,
+		`INSERT INTO bare VALUES (1), (1), (2); INSERT INTO log VALUES (1), (2); INSERT INTO parted VALUES (1, 1), (1, 2);
+		CREATE PUBLICATION p FOR TABLE bare, parted, done WITH (publish_via_partition_root); CREATE PUBLICATION q FOR TABLE log WITH (publish = 'insert')`, ", q")
+	await(t, target, "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate = 'r'", "4")
+	for i, step := range []struct{ commit, table, want string }{
+		{"ALTER TABLE bare REPLICA IDENTITY FULL; DELETE FROM bare WHERE n = 2; UPDATE bare SET n = 3; ALTER TABLE bare REPLICA IDENTITY DEFAULT", "bare", "3\n3"},
+		{"ALTER TABLE parted ALTER n TYPE int USING n * 2", "parted", "2\n4"},
+		{"TRUNCATE parted; CREATE TABLE two PARTITION OF parted FOR VALUES IN (2); INSERT INTO parted VALUES (1, 5)", "parted", "5"},
+		{"ALTER TABLE log ALTER n TYPE int USING n + 10", "log", "1\n2"},
+	} {
+		source.Run(step.commit + "; INSERT INTO done VALUES (1)")
+		await(t, target, "SELECT count(*) FROM done", fmt.Sprint(i+1))
+		target.Want("SELECT n FROM "+step.table+" ORDER BY n", step.want)
+	}
+}
+
+func TestAnOwnersTriggerLeavesNoSettingToTheSubscription(t *testing.T) {
+	t.Parallel()
+	source, target := subscribed(t, "CREATE TABLE t (n int, path text)", "CREATE PUBLICATION p FOR TABLE t", "")
+	target.Run(`CREATE FUNCTION stray() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+			new.path = current_setting('search_path'); SET search_path = public; RETURN new;
+		END$$;
+		CREATE TRIGGER early BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stray();
+		CREATE CONSTRAINT TRIGGER late AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stray();
+		ALTER TABLE t ENABLE ALWAYS TRIGGER early, ENABLE ALWAYS TRIGGER late`)
+	for n := range 2 {
+		source.Run("INSERT INTO t VALUES (1)")
+		await(t, target, "SELECT count(*) FROM t", fmt.Sprint(n+1))
+	}
+	target.Want("SELECT DISTINCT path FROM t", "pg_catalog")
+}
+
+func TestAReplicaTakesASwapOfDeferrableKeysRowByRow(t *testing.T) {
+	t.Parallel()
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run("CREATE TABLE t (id int PRIMARY KEY, u int UNIQUE DEFERRABLE); INSERT INTO t VALUES (1, 1), (2, 2); SET session_replication_role = replica")
+	c.Want("UPDATE t SET u = 2 WHERE id = 1; UPDATE t SET u = 1 WHERE id = 2; SELECT u FROM t ORDER BY id", "2\n1")
+}
+
+func TestTheHistoryKeepsToRights(t *testing.T) {
+	t.Parallel()
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run(`CREATE ROLE plain; CREATE SCHEMA closed; CREATE TABLE closed.t (n int); GRANT SELECT ON closed.t TO PUBLIC; CREATE SEQUENCE privileged;
+		CREATE FUNCTION pry() RETURNS bigint LANGUAGE sql AS $$SELECT nextval('public.privileged') WHERE current_user <> 'plain'$$;
+		CREATE FUNCTION f(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM public.pry(); RETURN n; END';
+		CREATE TABLE t (id int PRIMARY KEY, u int); CREATE UNIQUE INDEX ON t (f(u)); ALTER TABLE t OWNER TO plain`)
+	since, hidden := c.Run("SELECT spandrel.now()"), c.Run("SELECT 'closed.t'::regclass::oid")
+	c.Run("SET ROLE plain; INSERT INTO t VALUES (1, 1)")
+	c.Run("UPDATE t SET u = 2")
+	if code := c.Try("SELECT spandrel.changes(" + hidden + "::regclass, now())"); code != "42501" {
+		t.Errorf("a table in a closed schema gave %q", code)
+	}
+	c.Want("RESET ROLE; SELECT count(*) FROM spandrel.changes('t', '"+since+"')", "2")
+	c.Want("SELECT nextval('privileged')", "1")
+}
+
+// A poll that saw a part of a microsecond would go on after it, and miss the rest.
+func TestTheHistoryComesInWholeMicroseconds(t *testing.T) {
+	t.Parallel()
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run("CREATE TABLE t (n int)")
+	history := "FROM spandrel.changes('t', '" + c.Run("SELECT spandrel.now()") + "')"
+	c.Run("INSERT INTO t VALUES (1)")
+	var at, database int64
+	if _, err := fmt.Sscanf(c.Run("SELECT lsn - '0/0', (SELECT oid FROM pg_database WHERE datname = current_database()) "+history), "%d|%d", &at, &database); err != nil {
+		t.Fatal(err)
+	}
+	last := at - at%1000 + 999
+	for snapshot, want := range map[int64]string{last - 1: "0", last: "1"} {
+		c.Want(fmt.Sprintf("BEGIN; SET TRANSACTION SNAPSHOT '%016X-%08X'; SELECT count(*) %s", snapshot, database, history), want)
+		c.Run("COMMIT")
+	}
+}
+
 func TestASubscriptionKeepsUpWithRowsThatExpire(t *testing.T) {
 	t.Parallel()
 	source, target := subscribed(t, "CREATE TABLE leases (id int PRIMARY KEY, until timestamptz) WITH (expire_at = until); CREATE TABLE log (until timestamptz) WITH (expire_at = until)",

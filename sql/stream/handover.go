@@ -50,6 +50,7 @@ func (w *window) uniqueKeys(t *catalog.Relation) []table.UniqueKey {
 	if known {
 		return keys
 	}
+	defer w.Session.View.Maintain(t.Owner)() // Compiling may call functions, too.
 	for _, x := range t.Indexes {
 		if x.Unique && x != t.Clustered() {
 			// An index whose expression no longer compiles has been dropped, and constrains nobody.
@@ -70,7 +71,13 @@ func (w *window) eachRekeying(c Change, f func(given, taken uint64) error) error
 		}
 		return maphash.Bytes(keySeed, key)
 	}
-	for _, keyOf := range w.uniqueKeys(c.Table) {
+	keys := w.uniqueKeys(c.Table)
+	if len(keys) == 0 {
+		return nil
+	}
+	// An index may call its owner's functions, which must not get the rights of whoever reads the stream.
+	defer w.Session.View.Maintain(c.Table.Owner)()
+	for _, keyOf := range keys {
 		old, oldErr := keyOf(c.Old)
 		w.handover.key = append(w.handover.key[:0], old...)
 		key, err := keyOf(c.New)
@@ -128,7 +135,7 @@ func (w *window) send(i int, old, new bool) error {
 
 func (h *handover) at(i int) Change {
 	both, width := h.updates.At(i), len(h.table.Columns)
-	return Change{h.table, both[:width], both[width:]}
+	return Change{Table: h.table, Old: both[:width], New: both[width:]}
 }
 
 // settle sends the updates that were kept.

@@ -77,7 +77,7 @@ func (p *printer) nameOf(r *catalog.Relation) string {
 	return deparse.Quote(p.catalog.NameOf(r.Parent)) + "." + deparse.Quote(r.Name)
 }
 
-func (p *printer) Truncate(tables []*catalog.Relation) error {
+func (p *printer) Truncate(tables []*catalog.Relation, _ *catalog.Snapshot) error {
 	names := make([]string, len(tables))
 	for i, r := range tables {
 		names[i] = p.nameOf(r)

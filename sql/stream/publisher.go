@@ -37,6 +37,8 @@ type outlet struct {
 	columns []*catalog.Column
 	places  []int // where the table's rows have each of as.Columns
 	key     []bool
+	// identity is as in pg_class.relreplident.
+	identity byte
 	// filters has an entry for each event that is published. A row must pass one of them, if there are any.
 	filters   map[catalog.Event][]table.Expr
 	described bool
@@ -90,6 +92,7 @@ func (p *publisher) outletOf(r *catalog.Relation) (*outlet, error) {
 		}
 		o.places = append(o.places, place)
 	}
+	o.identity = cmp.Or(o.as.ReplicaIdentity, 'd')
 	identity := o.as.IdentityColumns()
 	for _, c := range o.columns {
 		o.key = append(o.key, slices.Contains(identity, c))
@@ -149,9 +152,14 @@ func (p *publisher) Change(c Change) error {
 		return err
 	}
 	filters, published := o.filters[c.event()]
-	// Without a replica identity no statement may delete rows, but they still expire, and nobody could be told which.
-	if !published || c.New == nil && c.Table.ExpireAt != 0 && !slices.Contains(o.key, true) {
+	_, truncates := o.filters[catalog.OnTruncate]
+	// Rows with no replica identity expire by themselves in a copy, which would have to search for each.
+	if !published || c.Restated && !truncates || c.New == nil && c.Table.ExpireAt != 0 && c.Table.IdentityColumns() == nil {
 		return nil
+	}
+	// The commit has taken the identity away after it changed rows, or rewritten a partition that has none. Only their values can name them.
+	if c.Old != nil && o.identity != 'f' && !slices.Contains(o.key, true) {
+		o.identity, o.key, o.described = 'f', slices.Repeat([]bool{true}, len(o.key)), false
 	}
 	old, err := o.admit(filters, c.Old, o.old)
 	if err != nil {
@@ -173,7 +181,7 @@ func (p *publisher) Change(c Change) error {
 	switch {
 	case old == nil:
 		m.Operation = pgoutput.Insert
-	case o.as.FullIdentity():
+	case o.identity == 'f':
 		m.OldKind = pgoutput.OldRow
 	case row == nil || rekeyed(m):
 		m.OldKind = pgoutput.OldKey
@@ -213,7 +221,7 @@ func (p *publisher) describe(o *outlet) error {
 	if o.described {
 		return nil
 	}
-	m := &pgoutput.Relation{OID: o.as.OID, Schema: p.catalog.NameOf(o.as.Parent), Name: o.as.Name, Identity: cmp.Or(o.as.ReplicaIdentity, 'd')}
+	m := &pgoutput.Relation{OID: o.as.OID, Schema: p.catalog.NameOf(o.as.Parent), Name: o.as.Name, Identity: o.identity}
 	for i, c := range o.columns {
 		m.Columns = append(m.Columns, pgoutput.Column{Key: o.key[i], Name: c.Name, Type: c.TypeOID, Typmod: c.Typmod})
 	}
@@ -240,10 +248,13 @@ func (p *publisher) describe(o *outlet) error {
 	return p.send(m)
 }
 
-// Truncate implements Sink. A table whose partitions go by its name is truncated only if they all are.
-func (p *publisher) Truncate(tables []*catalog.Relation) error {
+// Truncate implements Sink. A table whose partitions go by its name is truncated only if all are that it had before, and still has.
+func (p *publisher) Truncate(tables []*catalog.Relation, before *catalog.Snapshot) error {
 	var m pgoutput.Truncate
-	spared := func(r *catalog.Relation) bool { return r.Partitioning == nil && !slices.Contains(tables, r) }
+	spared := func(r *catalog.Relation) bool {
+		was := before.RelationByOID(r.OID)
+		return r.Partitioning == nil && was != nil && was.Partition != nil && !slices.Contains(tables, r)
+	}
 	for _, r := range tables {
 		o, err := p.outletOf(r)
 		if err != nil {

@@ -25,7 +25,7 @@ type rewriteID struct {
 
 var errIrreconcilable = errors.New("the rows before and after a rewrite cannot be paired")
 
-func (w *window) gatherRenewal(at txn.Timestamp, old, t *catalog.Relation) error {
+func (w *window) gatherRenewal(at txn.Timestamp, old, t *catalog.Relation) (err error) {
 	load := entry{at: at, phase: inserting, table: t.OID}
 	if old == nil {
 		return w.add(load)
@@ -44,8 +44,20 @@ func (w *window) gatherRenewal(at txn.Timestamp, old, t *catalog.Relation) error
 			w.refilled = map[rewriteID]bool{}
 		}
 		w.refilled[rewriteID{at, t.OID}] = true
+		load.rewritten, err = w.onlyRewrote(at, old, t)
 	}
-	return errors.Join(w.add(entry{at: at, phase: truncating, table: t.OID}), w.add(load))
+	return errors.Join(err, w.add(entry{at: at, phase: truncating, table: t.OID}), w.add(load))
+}
+
+// onlyRewrote reports whether a commit that rewrote a table wrote none of its rows besides.
+func (w *window) onlyRewrote(at txn.Timestamp, old, t *catalog.Relation) (bool, error) {
+	written, gained := 0, 0
+	err := errors.Join(
+		w.tx.Changes(w.ctx, []txn.Span{old.Storage.Span(), t.Storage.Span()}, at-1, at, func(deltas []txn.Delta) error { written += len(deltas); return w.Poll() }),
+		w.eachRow(old, at-1, func([]byte) error { gained--; return nil }),
+		w.eachRow(t, at, func([]byte) error { gained++; return nil }),
+	)
+	return written == 0 && gained == 0, err
 }
 
 // convert reads a row of old as a subscriber would have it in t, by way of its text. A value that t cannot take
@@ -59,7 +71,9 @@ func (w *window) convert(old, t *catalog.Relation, stored []byte) (row []types.V
 			row[i] = types.Null
 		case !from.Type.Is(to.Type) && !row[i].IsNull():
 			var unfit error
-			if row[i], unfit = to.Type.Base().Parse(env, from.Type.Text(env, row[i]), types.NoTypmod); unfit != nil {
+			stop := w.Session.View.Maintain(t.Owner) // A domain within the type may call the owner's functions.
+			row[i], unfit = to.Type.Base().Parse(env, from.Type.Text(env, row[i]), types.NoTypmod)
+			if stop(); unfit != nil {
 				row[i], exact = types.Null, false
 			}
 		}

@@ -34,6 +34,8 @@ func Time(at txn.Timestamp) int64 { return datetime.FromTime(at.Time()) }
 type Change struct {
 	Table    *catalog.Relation
 	Old, New []types.Value
+	// Restated marks an insertion that only puts back a row, after a truncation that stands for a rewrite.
+	Restated bool
 }
 
 func (c Change) event() catalog.Event {
@@ -56,8 +58,8 @@ type Sink interface {
 	// Tables lists those to follow while the catalog is s. They hold rows.
 	Tables(s *catalog.Snapshot) []*catalog.Relation
 	Begin(at txn.Timestamp, s *catalog.Snapshot)
-	// Truncate comes before the changes of its commit.
-	Truncate(tables []*catalog.Relation) error
+	// Truncate comes before the changes of its commit, and gets the catalog that this found.
+	Truncate(tables []*catalog.Relation, before *catalog.Snapshot) error
 	Change(Change) error
 	// Commit may return ErrEnough.
 	Commit() error

@@ -44,7 +44,7 @@ type entry struct {
 	phase    phase
 	table    catalog.OID
 	old, new []byte
-	// rewritten says that old was stored under the descriptor before the commit.
+	// rewritten says that old was stored under the descriptor before the commit, or that all the rows are restated.
 	rewritten bool
 }
 
@@ -168,6 +168,7 @@ func (w *window) eachRow(t *catalog.Relation, at txn.Timestamp, f func(stored []
 // commit hands over the commit that e is the first entry of, and returns the entry after it.
 func (w *window) commit(e entry) (_ entry, err error) {
 	at, i := e.at, w.eraAt(e.at)
+	before := w.eras[max(0, i-1)]
 	w.current = w.eras[i]
 	w.Sink.Begin(at, w.current.Snapshot)
 	var truncated []*catalog.Relation
@@ -175,10 +176,10 @@ func (w *window) commit(e entry) (_ entry, err error) {
 		truncated = append(truncated, w.current.tables[e.table])
 	}
 	if err == nil && truncated != nil {
-		err = w.Sink.Truncate(truncated)
+		err = w.Sink.Truncate(truncated, before.Snapshot)
 	}
 	for err == nil && e.at == at {
-		if err := w.change(e, w.eras[max(0, i-1)]); err != nil {
+		if err := w.change(e, before); err != nil {
 			return e, err
 		}
 		last := e
@@ -197,8 +198,12 @@ func (w *window) change(e entry, before *era) (err error) {
 	c := Change{Table: w.current.tables[e.table]}
 	switch {
 	case len(e.old)+len(e.new) == 0:
-		return w.eachRow(c.Table, e.at, func(stored []byte) error {
-			return w.change(entry{at: e.at, phase: inserting, table: e.table, new: stored}, before)
+		c.Restated = e.rewritten
+		return w.eachRow(c.Table, e.at, func(stored []byte) (err error) {
+			if c.New, err = decode(&w.row, c.Table.Columns, stored); err != nil {
+				return err
+			}
+			return w.Sink.Change(c)
 		})
 	case e.rewritten && w.refilled[rewriteID{e.at, e.table}]:
 		return nil

@@ -205,7 +205,7 @@ func (w *Writer) addEntry(ctx context.Context, ix *indexer, stored []byte) error
 	case ix.claims(e):
 		q.ops = append(q.ops, op{kind: opInsert, key: q.keep(e.key), value: q.keep(e.value), row: q.keep(stored), indexer: ix, evictor: w.evictor})
 		return nil
-	case e.exclusive:
+	case e.exclusive && !s.Triggers.Replica(): // A replica gets row by row what was one statement.
 		c := w.table.IndexConstraint(ix.index.OID)
 		s.schedule(event{kind: uniqueWritten, table: w.table.OID, changed: w.table.OID, constraint: c, key: cloneValues(ix.values)})
 	}
