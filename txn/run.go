@@ -65,8 +65,9 @@ func (r *run) sortFrom(pairs []runPair, depth int) (duplicate []byte) {
 		pairs[i].word = binary.BigEndian.Uint64(word[:])
 	}
 	sortByWord(pairs)
-	for n := 0; len(pairs) > 0 && duplicate == nil; pairs = pairs[n:] {
-		for n = 1; n < len(pairs) && pairs[n].word == pairs[0].word; {
+	for len(pairs) > 0 && duplicate == nil {
+		n := 1
+		for n < len(pairs) && pairs[n].word == pairs[0].word {
 			n++
 		}
 		if n > 1 && byte(pairs[0].word) < step {
@@ -74,6 +75,7 @@ func (r *run) sortFrom(pairs []runPair, depth int) (duplicate []byte) {
 		} else if n > 1 {
 			duplicate = r.sortFrom(pairs[:n], depth+step)
 		}
+		pairs = pairs[n:]
 	}
 	return duplicate
 }
