@@ -2,9 +2,12 @@ package txn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"sort"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,6 +17,8 @@ import (
 const (
 	// loadBatch makes table files of a useful size, which still hold up a range's other writes only briefly.
 	loadBatch = 4 << 20
+	// While others write, a gentle loader sends one gentleBatch at a time, and rests for as long as each took.
+	gentleBatch = 1 << 20
 	// loadsAtOnce lets a leader build one table while the last is replicated.
 	loadsAtOnce = 2
 	// A run takes runShare of the node's memory, within these bounds. Each run overlaps
@@ -27,6 +32,8 @@ type Loader struct {
 	run     run
 	runs    Timestamp
 	sending chan sent
+	gentle  bool
+	alone   atomic.Bool // its last batch met no other writer
 }
 
 type sent struct {
@@ -40,6 +47,13 @@ type sent struct {
 func (t *Txn) Load() *Loader {
 	t.loaded = true
 	return &Loader{db: t.db}
+}
+
+// LoadGently is Load for storage that is filled while its ranges and nodes may serve others, whom it must not hold up.
+func (t *Txn) LoadGently() *Loader {
+	l := t.Load()
+	l.gentle = true
+	return l
 }
 
 // Add loads a pair. Add or Finish returns a *DuplicateError if a key is given twice.
@@ -96,23 +110,34 @@ func (l *Loader) flush(ctx context.Context) error {
 	sending, number := make(chan sent, 1), l.runs
 	l.run, l.sending = spare, sending
 	go func() {
-		err := l.db.loadRun(&full, number)
+		err := l.send(&full, number)
 		sending <- sent{run{data: full.data[:0], pairs: full.pairs[:0]}, err}
 	}()
 	return nil
 }
 
-func (db *DB) loadRun(r *run, number Timestamp) error {
+func (l *Loader) send(r *run, number Timestamp) error {
 	if duplicate := r.sort(); duplicate != nil {
 		return &DuplicateError{bytes.Clone(duplicate)}
 	}
-	batches, ctx := errgroup.WithContext(db.ctx)
+	batches, ctx := errgroup.WithContext(l.db.ctx)
 	batches.SetLimit(loadsAtOnce)
-	for items := range r.batches(loadBatch) {
+	var rest time.Duration
+	for pairs := r.pairs; len(pairs) > 0; {
 		if ctx.Err() != nil {
-			return errors.Join(batches.Wait(), context.Cause(db.ctx))
+			return errors.Join(batches.Wait(), context.Cause(l.db.ctx))
 		}
-		batches.Go(func() error { return db.load(items, number) })
+		if !l.gentle || l.alone.Load() {
+			items := r.take(&pairs, loadBatch)
+			batches.Go(func() error { return l.load(items, number) })
+			continue
+		}
+		time.Sleep(rest)
+		began := time.Now()
+		if err := l.load(r.take(&pairs, gentleBatch), number); err != nil {
+			return cmp.Or(batches.Wait(), err)
+		}
+		rest = time.Since(began)
 	}
 	return batches.Wait()
 }
@@ -124,7 +149,8 @@ func itemsBefore(items []wire.Item, key []byte) int {
 	return sort.Search(len(items), func(i int) bool { return bytes.Compare(items[i].Key, key) >= 0 })
 }
 
-func (db *DB) load(items []wire.Item, batch Timestamp) error {
+func (l *Loader) load(items []wire.Item, batch Timestamp) error {
+	db := l.db
 	for len(items) > 0 {
 		known, err := db.client.Locate(db.ctx, items[0].Key)
 		if err != nil {
@@ -138,6 +164,7 @@ func (db *DB) load(items []wire.Item, batch Timestamp) error {
 			return &DuplicateError{bytes.Clone(op.Duplicate)}
 		}
 		items = items[op.Served:]
+		l.alone.Store(!op.Busy)
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"iter"
 	"math/bits"
 	"slices"
 	"unsafe"
@@ -114,25 +113,15 @@ func sortByWord(pairs []runPair) {
 	}
 }
 
-// batches yields the pairs in order, in even parts that are not much over limit bytes.
-func (r *run) batches(limit int) iter.Seq[[]wire.Item] {
-	return func(yield func([]wire.Item) bool) {
-		count := max(1, (r.size()+limit/2)/limit)
-		for pairs := r.pairs; len(pairs) > 0; {
-			n, size := 0, 0
-			for ; n < len(pairs) && size+n*runPairSize <= r.size()/count; n++ {
-				size += int(pairs[n].keyLen + pairs[n].valueLen)
-			}
-			if !yield(r.items(pairs[:n], size)) {
-				return
-			}
-			pairs = pairs[n:]
-		}
+// take removes about limit bytes from the start of rest, or all of it if little would be left. It brings
+// shuffled pairs together, in a loop whose waits for memory overlap, for the sake of all that read them next.
+func (r *run) take(rest *[]runPair, limit int) []wire.Item {
+	n, size := 0, 0
+	for ; n < len(*rest) && (size+n*runPairSize < limit || 4*(len(*rest)-n) < n && size < 2*limit); n++ {
+		size += int((*rest)[n].keyLen + (*rest)[n].valueLen)
 	}
-}
-
-// items brings shuffled pairs together, in a loop whose waits for memory overlap, for the sake of all that read them next.
-func (r *run) items(pairs []runPair, size int) []wire.Item {
+	pairs := (*rest)[:n]
+	*rest = (*rest)[n:]
 	items := make([]wire.Item, len(pairs))
 	var together []byte
 	if r.shuffled {

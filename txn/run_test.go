@@ -39,8 +39,8 @@ func TestARunSortsKeysAndFindsDuplicates(t *testing.T) {
 			}
 			continue
 		}
-		for items := range r.batches(200) {
-			for _, item := range items {
+		for rest := r.pairs; len(rest) > 0; {
+			for _, item := range r.take(&rest, 200) {
 				if got = append(got, item.Key); !bytes.Equal(item.Value, slices.Concat(item.Key, item.Key)) {
 					t.Fatalf("%x has the value %x", item.Key, item.Value)
 				}

@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"errors"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -117,6 +118,9 @@ func (b *Batch) Commit() error {
 	}
 	b.engine.gaps.cut(b.written)
 	b.engine.noteWrites(b.written)
+	if len(b.written) > 0 {
+		b.engine.wrote.Store(int64(time.Since(b.engine.opened)))
+	}
 	clear(b.written)
 	b.batch, b.written = nil, b.written[:0]
 	if cap(b.written) > maxKeptWrites {

@@ -18,6 +18,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -51,6 +52,9 @@ type Engine struct {
 	damage  damage
 	journal journal
 
+	opened time.Time
+	wrote  atomic.Int64 // how long after that a batch last wrote a version
+
 	horizon  atomic.Int64
 	raising  sync.Mutex // orders writes of the horizon
 	sweeping sync.Mutex // keeps sweeps and imports apart
@@ -61,7 +65,7 @@ func Open(config Config) (*Engine, error) {
 	if err := checkCondemned(config); err != nil {
 		return nil, err
 	}
-	e := &Engine{config: config, staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 16)}
+	e := &Engine{config: config, opened: time.Now(), staging: config.FS.PathJoin(config.Dir, "incoming"), cache: newCache(config.Memory * 3 / 16)}
 	e.pages.budget = int(config.Memory / 4)
 	options := &pebble.Options{
 		FS:                          config.FS,
@@ -106,6 +110,9 @@ const mostSublevels = 20
 func (e *Engine) Behind() bool {
 	return e.db.Metrics().Levels[0].Sublevels > mostSublevels
 }
+
+// Idle returns how long no batch has written a version.
+func (e *Engine) Idle() time.Duration { return time.Since(e.opened) - time.Duration(e.wrote.Load()) }
 
 // Flush makes all committed batches durable.
 func (e *Engine) Flush() error { return e.db.Flush() }

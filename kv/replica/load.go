@@ -13,6 +13,8 @@ import (
 // load needs no locks and no intent: one loader fills the storage, and the batches that it sends together share no key (T9).
 // It waits out earlier leases, whose holders would serve the storage without the batch.
 func (r *Replica) load(ctx context.Context, op *wire.Load) error {
+	const lately = 100 * time.Millisecond
+	began := time.Now()
 	if err := r.pace(ctx); err != nil {
 		return err
 	}
@@ -34,6 +36,7 @@ func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 	if err := r.submit(ctx, t, cmd); err != nil {
 		return err
 	}
+	op.Busy = r.env.Engine.Idle() < time.Since(began)+lately
 	// A promise from while the table was built lets replicas serve without it (R6).
 	if _, _, err = r.enter(ctx, access{key: op.Key(), write: true}); err == nil {
 		r.mu.Unlock()

@@ -158,6 +158,7 @@ type Load struct {
 
 	Served    int
 	Duplicate []byte // if not empty, a key that another batch wrote; nothing was written
+	Busy      bool   // others have been writing on the leader's node
 }
 
 // Key implements Op.
@@ -172,4 +173,5 @@ func (l *Load) request(c *codec.Coder) {
 func (l *Load) reply(c *codec.Coder) {
 	codec.Uint(c, &l.Served)
 	c.Bytes(&l.Duplicate)
+	c.Bool(&l.Busy)
 }

@@ -77,6 +77,7 @@ func (b *Build) Mark(ctx context.Context) error {
 // Load fills the indexes as of the latest mark, and returns the number of rows.
 func (b *Build) Load(ctx context.Context) (int64, error) {
 	meter, row := &b.session.Meter, make([]types.Value, len(b.table.Columns))
+	b.load = b.session.Txn().LoadGently()
 	meter.Start(Building, b.table, b.secondary[0].index.Name)
 	err := NewReader(b.table, nil, AllColumns(b.table)).each(ctx, b.latest.tx, Range{}, txn.AtSnapshot, row, func(rowKey []byte) error {
 		meter.Advance()
