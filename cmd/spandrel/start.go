@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -96,7 +97,14 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 	return cmd
 }
 
+// fewestThreads lets a node answer while compaction and a long statement run. With as many
+// threads as two cores, each of a commit's hops would wait out Go's time slice of 10 ms.
+const fewestThreads = 4
+
 func serve(ctx context.Context, config node.Config) error {
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < fewestThreads {
+		runtime.GOMAXPROCS(fewestThreads)
+	}
 	// The data folder may have been made beforehand, open to all.
 	syscall.Umask(0o077)
 	hangups := make(chan os.Signal, 1)
