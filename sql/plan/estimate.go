@@ -28,6 +28,7 @@ const (
 // Guesses, for what nothing is known about.
 const (
 	rangeShare    = 1.0 / 3
+	betweenShare  = 0.005 // as in PostgreSQL
 	otherShare    = 0.25
 	nullShare     = 0.02
 	rarest        = 0.0001
@@ -151,7 +152,7 @@ func (p *planner) selectivity(conditions ...*tree.Expr) float64 {
 				}
 				bounded[column] = term
 			} else if term == rangeShare || first == rangeShare {
-				term *= otherShare
+				term = min(betweenShare/first, 1)
 			} else {
 				term = max(first+term-1, narrowest) / first
 			}

@@ -55,6 +55,7 @@ func TestMethodsFitTheQuery(t *testing.T) {
 		{"SELECT count(*) FROM parent WHERE id = 2 OR day < '2020-01-04' OR id = 9000 AND kind = 0", "Bitmap Heap Scan", "3"},
 		{"SELECT count(*) FROM child WHERE (parent, n) IN ((1, 0), (7, 1), (7, 2), (1, 0))", "Bitmap Heap Scan", "2"},
 		{"SELECT kind FROM parent ORDER BY day DESC LIMIT 1 OFFSET 703", "Backward using parent_day_idx", "97"},
+		{"SELECT sum(cardinality(ARRAY(SELECT n FROM child WHERE parent = id))) FROM parent WHERE id BETWEEN (SELECT 5) AND (SELECT 9)", "using child_pkey", "10"},
 		{"SELECT max(id) FROM parent", "Index Scan Backward", "12000"},
 		{"SELECT sum(kind) FROM parent", "Ranges: 2", "594000"},
 		{"SELECT kind FROM parent WHERE id = 7", "Ranges: 1", "7"},
@@ -63,5 +64,14 @@ func TestMethodsFitTheQuery(t *testing.T) {
 			t.Errorf("the plan of %s lacks %s:\n%s", test.sql, test.method, plan)
 		}
 		c.Want(test.sql, test.want)
+	}
+}
+
+func TestListsOfParametersInAnOrReachTheirTable(t *testing.T) {
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run("CREATE TABLE a (id int, x int); CREATE TABLE b (id int, y int)")
+	plan := c.Run(`PREPARE p (int, int) AS SELECT FROM a JOIN b USING (id) WHERE x IN ($1, $2) AND y = 1 OR x = 7 AND y = 2; EXPLAIN EXECUTE p (1, 2)`)
+	if strings.Count(plan, "a.x = ANY") != 2 {
+		t.Errorf("only the join tests the list:\n%s", plan)
 	}
 }

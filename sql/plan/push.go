@@ -182,9 +182,15 @@ func projections(conditions []*tree.Expr, avoid *tree.Set) []*tree.Expr {
 	return found
 }
 
-// cannotFail reports whether e only compares columns, parameters and constants.
+// cannotFail reports whether e only compares columns, parameters, constants and lists of those.
 func cannotFail(e *tree.Expr) bool {
-	return e.KeyType() != nil && !slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool { return len(arg.Bare().Args) > 0 || arg.Bare().Sub != nil })
+	computed := func(arg *tree.Expr) bool { return len(arg.Bare().Args) > 0 || arg.Bare().Sub != nil }
+	return e.KeyType() != nil && !slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool {
+		if list := arg.Bare(); list.Op == tree.Array {
+			return slices.ContainsFunc(list.Args, func(item *tree.Expr) bool { return computed(item) || item.Type.Base().Elem != nil })
+		}
+		return computed(arg)
+	})
 }
 
 // implied adds b = x wherever conditions have a = b and a = x, and x is the same for all rows.
