@@ -239,9 +239,11 @@ func (p *planner) orderJoins(j *tree.Join, want goal) (tree.Rel, bool) {
 		}
 	}
 	best := p.search(g, starts, false)
-	if owners := g.owners(tree.Uses(tree.KeyExprs(want.order)...)); bits.OnesCount64(owners) == 1 {
+	used := tree.Uses(tree.KeyExprs(want.order)...)
+	if owners := g.owners(used); bits.OnesCount64(owners) == 1 {
 		i, share := bits.TrailingZeros64(owners), want.share(best.Rows)
-		if m := g.members[i]; m.scan != nil {
+		// A key that is computed above the join has no owner, and may tell apart the rows that one row of the table becomes.
+		if m := g.members[i]; m.scan != nil && used.Within(m.columns) {
 			if a := p.bestAccess(m.scan, m.conditions, goal{want.order, rowsOf(m.rel) * share}); a.ordered {
 				if q := p.search(g, []*sequence{start(i, a.build(m.scan), share)}, true); q.Cost < want.cost(best.Estimate, false) {
 					return q.build(), true

@@ -75,3 +75,10 @@ func TestListsOfParametersInAnOrReachTheirTable(t *testing.T) {
 		t.Errorf("only the join tests the list:\n%s", plan)
 	}
 }
+
+func TestASubqueryOrdersTheRowsOfAJoin(t *testing.T) {
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run(`CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (a int, n int, PRIMARY KEY (a, n));
+		INSERT INTO a SELECT generate_series(1, 3000); INSERT INTO b SELECT id, generate_series(1, 3) FROM a; ANALYZE`)
+	c.Want("SELECT id, (SELECT -id FROM a i WHERE i.id = b.n) FROM a JOIN b ON b.a = a.id ORDER BY 1, 2 LIMIT 1", "1|-3")
+}

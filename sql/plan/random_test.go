@@ -82,7 +82,8 @@ func setUp(t *testing.T, g *generator, seed uint64) []*way {
 	add(&way{name: "prepared", extended: true, parameters: true}, near, indexes+upset)
 	add(&way{name: "remote"}, far, "ALTER TABLE t0 ADD PRIMARY KEY (id); ALTER TABLE t1 ADD PRIMARY KEY (id);"+indexes[strings.Index(indexes, "CREATE INDEX ON t1"):]+upset)
 	ways[len(ways)-1].Run(fmt.Sprintf("SELECT spandrel.split_at('t0', %d), spandrel.split_at('t1', %[1]d)", g.bySize(4, 250)))
-	add(&way{name: "laid_out"}, near, g.layouts(indexes)+upset)
+	// At a stricter level, the deletion of expired rows in the background could cost a 40001.
+	add(&way{name: "laid_out"}, near, g.layouts(indexes)+upset+"SET default_transaction_isolation = 'read committed'")
 	if *oracle != "" {
 		add(&way{name: "postgres"}, *oracle, "SET jit = off; ANALYZE t0, t1, t2, t3")
 		slices.Reverse(ways)
