@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -57,8 +58,8 @@ func TestPostgresSubscribesAndPublishes(t *testing.T) {
 }
 
 func TestPgRecvlogicalReadsASlot(t *testing.T) {
-	if _, err := exec.LookPath("pg_recvlogical"); err != nil {
-		t.Skip("needs pg_recvlogical")
+	if _, err := exec.LookPath("pg_recvlogical"); err != nil && os.Getenv("CI") == "" {
+		t.Skip("pg_recvlogical is not installed")
 	}
 	n := startCluster(t, 1).Nodes[0]
 	receive := func(args ...string) string {
