@@ -142,11 +142,14 @@ func (c *Cluster) open(ctx context.Context, listener net.Listener) (err error) {
 	c.endpoint.Handle(methodCommand, c.handleCommand)
 	c.endpoint.Handle(methodLookup, c.handleLookup)
 	c.endpoint.Watch(func(rpc.NodeID, bool) { c.update(c.gossip) })
+	// The first link can bring a newer book at once.
+	c.mu.Lock()
 	for _, n := range c.book.nodes {
 		if c.book.duty(n.ID) != Removed {
 			c.endpoint.SetPeer(n.ID, n.PeerAddress)
 		}
 	}
+	c.mu.Unlock()
 	c.endpoint.Serve(listener)
 	return nil
 }
