@@ -5,15 +5,10 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/monitor"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
-)
-
-// The classes of txn.Object for advisory locks. One int8 and two int4s name different locks.
-const (
-	advisoryClass = 0xad00 + iota
-	advisoryPairClass
 )
 
 type advisoryLock struct {
@@ -67,9 +62,9 @@ func (s *Session) unlockAdvisoryLocks() {
 }
 
 func (s *Session) advisoryLock(args []types.Value, mode txn.ObjectMode) advisoryLock {
-	object := txn.Object{Class: advisoryClass, Scope: uint32(s.database), ID: uint64(args[0].Int())}
+	object := txn.Object{Class: monitor.AdvisoryClass, Scope: uint32(s.database), ID: uint64(args[0].Int())}
 	if len(args) == 2 {
-		object.Class, object.ID = advisoryPairClass, object.ID<<32|uint64(uint32(args[1].Int()))
+		object.Class, object.ID = monitor.AdvisoryPairClass, object.ID<<32|uint64(uint32(args[1].Int()))
 	}
 	return advisoryLock{object, mode}
 }

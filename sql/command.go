@@ -176,7 +176,7 @@ func (s *Session) runExecute(stmt *pg.ExecuteStmt, r *result) error {
 	if p.statement.Node.GetExecuteStmt() != nil {
 		return pgerr.Unsupported("EXECUTE of another EXECUTE")
 	}
-	return withoutPosition(s.openPrepared(&p, args, r))
+	return pgerr.WithoutPosition(s.openPrepared(&p, args, r))
 }
 
 // explained plans EXPLAIN EXECUTE as the EXPLAIN of the statement that was prepared.
@@ -190,7 +190,7 @@ func (s *Session) explained(stmt *pg.ExplainStmt) (*statement, []types.Value, er
 	}
 	node := &pg.Node{Node: &pg.Node_ExplainStmt{ExplainStmt: &pg.ExplainStmt{Query: p.statement.Node, Options: stmt.Options}}}
 	explain := newStatement(parse.Statement{Node: node}, slices.Clone(p.params))
-	return explain, args, withoutPosition(s.plan(explain))
+	return explain, args, pgerr.WithoutPosition(s.plan(explain))
 }
 
 func (s *Session) explainExecute(stmt *pg.ExplainStmt, r *result) error {

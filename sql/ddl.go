@@ -10,7 +10,6 @@ import (
 
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/sql/catalog"
-	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -61,14 +60,6 @@ func (s *Session) dropTemporary() {
 // ddlHost implements ddl.Host.
 type ddlHost struct{ *Session }
 
-func (h ddlHost) Notify(severity string, message *pgerr.Error) {
-	if severity == settings.Warning.String() {
-		h.Notice(settings.Warning, message)
-	} else {
-		h.Notice(settings.Notice, message)
-	}
-}
-
 func (h ddlHost) InBlock() bool { return !h.alone() }
 
 func (h ddlHost) InUse(table catalog.OID) bool {
@@ -79,7 +70,7 @@ func (h ddlHost) InUse(table catalog.OID) bool {
 		}
 	}
 	r, progress := h.view.RelationByOID(table), h.tables.Meter.Read()
-	copied := r != nil && copying(progress) && slices.ContainsFunc(h.view.Lineage(r), func(r *catalog.Relation) bool { return r.OID == progress.Relation })
+	copied := r != nil && progress.Copying() && slices.ContainsFunc(h.view.Lineage(r), func(r *catalog.Relation) bool { return r.OID == progress.Relation })
 	return h.routines.depth > 0 && (copied || uses(&h.portals.unnamed.result) || slices.ContainsFunc(h.routines.results, uses))
 }
 

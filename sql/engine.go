@@ -23,8 +23,9 @@ import (
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/builtin/library"
 	"github.com/spandreldb/spandrel/sql/catalog"
-	"github.com/spandreldb/spandrel/sql/ddl"
 	"github.com/spandreldb/spandrel/sql/exec/rows"
+	"github.com/spandreldb/spandrel/sql/expiry"
+	"github.com/spandreldb/spandrel/sql/monitor"
 	"github.com/spandreldb/spandrel/sql/notify"
 	"github.com/spandreldb/spandrel/sql/password"
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -80,14 +81,14 @@ type Engine struct {
 	mu          sync.Mutex
 	sessions    map[uint32]*Session // by process id
 	lastProcess uint32
-	censuses    map[uint64]chan report // those that wait for answers
+	censuses    map[uint64]chan monitor.Report // those that wait for answers
 }
 
 // NewEngine returns once the catalog has been read.
 func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) {
 	config.MaxConnections = cmp.Or(config.MaxConnections, DefaultMaxConnections)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan report{}}
+	e := &Engine{config: config, db: db, started: now(), sessions: map[uint32]*Session{}, censuses: map[uint64]chan monitor.Report{}}
 	e.memory = &rows.Budget{Limit: cmp.Or(config.Memory, 256<<20), Dir: config.TempDir}
 	e.statistics = stats.NewKeeper(db, config.Logger)
 	e.statistics.Broadcast = func(message []byte) { db.Signal(append(newSignal(signalStatistics), message...)) }
@@ -108,28 +109,14 @@ func NewEngine(ctx context.Context, db *txn.DB, config Config) (*Engine, error) 
 	e.usage = usage.NewRecorder(e.ctx, db)
 	db.OnSignal(e.receive)
 	e.sweeping.Go(e.sweep)
-	e.sweeping.Go(e.reap)
+	reaper := &expiry.Reaper{Catalog: e.catalog, Logger: config.Logger, Visit: e.visit}
+	e.sweeping.Go(func() { reaper.Run(e.ctx) })
 	e.sweeping.Go(e.tendStreams)
 	return e, nil
 }
 
 // MaxConnections returns the bound on sessions.
 func (e *Engine) MaxConnections() int { return e.config.MaxConnections }
-
-// sweep removes, now and then, what crashes have left in the catalog.
-func (e *Engine) sweep() {
-	const every = 3 * time.Second
-	for janitor := (ddl.Janitor{Catalog: e.catalog}); ; {
-		if err := janitor.Sweep(e.ctx); err != nil {
-			e.config.Logger.Debug("cannot remove what crashed sessions left behind; will try again", "error", err)
-		}
-		select {
-		case <-e.ctx.Done():
-			return
-		case <-time.After(every):
-		}
-	}
-}
 
 // Close interrupts whatever the engine's sessions still wait for.
 func (e *Engine) Close() {

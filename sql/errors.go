@@ -110,14 +110,3 @@ func (s *Session) Recover(panicked any) error {
 	}
 	return pgerr.New(pgerr.InternalError, "internal error: %v", panicked)
 }
-
-// withoutPosition is for an error in a text other than the one that the client has just sent.
-func withoutPosition(err error) error {
-	e, ok := errors.AsType[*pgerr.Error](err)
-	if !ok || e.Position == 0 {
-		return err
-	}
-	moved := *e
-	moved.Position = 0
-	return &moved
-}

@@ -1,14 +1,15 @@
 package sql
 
 import (
-	"net"
 	"runtime"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/monitor"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/routine"
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/sql/xid"
 )
 
 func onSession(f func(s *Session, args []types.Value) (types.Value, error)) builtin.Scalar {
@@ -35,17 +36,20 @@ func declareFunctions(t *builtin.Table) {
 	t.Func("current_query() text volatile", ofSession(func(s *Session) types.Value { return types.NewText(s.request.text).Clone() }))
 	t.Func("pg_backend_pid() int4 stable", ofSession(func(s *Session) types.Value { return types.NewInt(int64(s.key.Process)) }))
 	t.Func("pg_postmaster_start_time pg_conf_load_time() timestamptz stable", ofSession(func(s *Session) types.Value { return types.NewInt(s.engine.started) }))
-	t.Func("inet_client_addr() inet stable", ofSession(func(s *Session) types.Value { return hostOf(s.address) }))
-	t.Func("inet_client_port() int4 stable", ofSession(func(s *Session) types.Value { return portOf(s.address) }))
-	t.Func("inet_server_addr() inet stable", ofSession(func(s *Session) types.Value { return hostOf(s.serverAddress) }))
-	t.Func("inet_server_port() int4 stable", ofSession(func(s *Session) types.Value { return portOf(s.serverAddress) }))
+	t.Func("inet_client_addr() inet stable", ofSession(func(s *Session) types.Value { return monitor.HostOf(s.address) }))
+	t.Func("inet_client_port() int4 stable", ofSession(func(s *Session) types.Value { return monitor.PortOf(s.address) }))
+	t.Func("inet_server_addr() inet stable", ofSession(func(s *Session) types.Value { return monitor.HostOf(s.serverAddress) }))
+	t.Func("inet_server_port() int4 stable", ofSession(func(s *Session) types.Value { return monitor.PortOf(s.serverAddress) }))
 	t.Func("pg_cancel_backend(int4) bool volatile", onSession(func(s *Session, args []types.Value) (types.Value, error) {
 		return s.signalBackend(args[0].Int(), signalCancel)
 	}))
 	t.Func("pg_terminate_backend(int4) bool volatile", onSession(func(s *Session, args []types.Value) (types.Value, error) {
 		return s.signalBackend(args[0].Int(), signalTerminate)
 	}))
-	t.Func("pg_blocking_pids(int4) int4[] volatile", onSession(blockingProcesses))
+	t.Func("pg_blocking_pids(int4) int4[] volatile", onSession(func(s *Session, args []types.Value) (types.Value, error) {
+		census, err := s.census()
+		return types.ListOf(census.Blockers(args[0].Int()), func(process uint32) types.Value { return types.NewInt(int64(process)) }), err
+	}))
 	t.Func("pg_notify(text, text) void volatile nonstrict", onSession(func(s *Session, args []types.Value) (types.Value, error) {
 		return void, s.mailbox.Notify(args[0].Text(), args[1].Text())
 	}))
@@ -63,7 +67,7 @@ func declareFunctions(t *builtin.Table) {
 			id, err := s.transactionID()
 			return types.NewInt(id), err
 		}))
-		t.Func(f[0]+"_if_assigned() "+f[1]+" volatile", ofSession(func(s *Session) types.Value { return intOrNull(s.tx.id) }))
+		t.Func(f[0]+"_if_assigned() "+f[1]+" volatile", ofSession(func(s *Session) types.Value { return types.IntOrNull(s.tx.id) }))
 	}
 	t.Func("txid_status(int8) text volatile", onSession(transactionStatus))
 	t.Func("pg_xact_status(xid8) text volatile", onSession(transactionStatus))
@@ -110,18 +114,7 @@ func setConfig(s *Session, args []types.Value) (types.Value, error) {
 	return currentSetting(s, args[:1])
 }
 
-func hostOf(address net.Addr) types.Value {
-	if tcp, ok := address.(*net.TCPAddr); ok {
-		if host, err := types.Inet.Parse(nil, tcp.IP.String(), types.NoTypmod); err == nil {
-			return host
-		}
-	}
-	return types.Null
-}
-
-func portOf(address net.Addr) types.Value {
-	if tcp, ok := address.(*net.TCPAddr); ok {
-		return types.NewInt(int64(tcp.Port))
-	}
-	return types.Null
+func transactionStatus(s *Session, args []types.Value) (types.Value, error) {
+	status, err := xid.Status(s.Context(), s.engine.db, args[0].Int(), s.isRunning)
+	return types.TextOrNull(status), err
 }

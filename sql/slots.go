@@ -5,13 +5,16 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/spool"
 	"github.com/spandreldb/spandrel/sql/stream"
 	"github.com/spandreldb/spandrel/sql/stream/slot"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/sql/types/datetime"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -146,4 +149,32 @@ func slotChanges(consume, asText bool) builtin.SetFunc {
 			})
 		})
 	}
+}
+
+// tableChanges is spandrel.changes: the commits after a time, up to the statement's snapshot.
+func tableChanges(c *builtin.Call, args []types.Value) (builtin.Iterator, error) {
+	return spooled(c, func(s *Session, out *spool.Spool) error {
+		r := s.view.RelationByOID(args[0].OID())
+		switch {
+		case r == nil || !r.IsTable() || r.Virtual || !slices.Contains(s.view.Schemas(), catalog.Get[*catalog.Schema](s.view.Snapshot, r.Parent)):
+			return pgerr.New(pgerr.WrongObjectType, "only a table of this database has a history")
+		case s.view.PoliciesApply(s.view.User(), r):
+			return pgerr.New(pgerr.InsufficientPrivilege, "cannot read the history of table %q, which has row-level security", r.Name)
+		}
+		// A regclass can be made from a number, so nobody may have looked at the schema.
+		if err := cmp.Or(s.view.Check(s.view.Object(r.Parent), catalog.Usage), s.view.Check(r, catalog.Select)); err != nil {
+			return err
+		}
+		if _, err := s.view.OpenRelation(s.Context(), r.OID, txn.AccessShare); err != nil {
+			return err
+		}
+		to, err := s.tx.store.Snapshot(s.Context())
+		// Commits count by the microsecond that is shown for them, and come once that is over, so that a caller can go on from the last that it saw.
+		if to -= (to + 1) % txn.Timestamp(time.Microsecond); err != nil || args[1].Int() >= stream.Time(to) {
+			return err
+		}
+		since := txn.Timestamp(datetime.ToTime(max(0, args[1].Int())).Add(time.Microsecond - 1).UnixNano())
+		reader := s.newReader(stream.History(c.Env, r.OID, out), stream.After(since))
+		return s.atPresent(func(tx *txn.Txn, _ txn.Timestamp) error { return reader.Read(s.Context(), tx, to) })
+	})
 }

@@ -60,16 +60,6 @@ func (e *Engine) tendStreams() {
 	}
 }
 
-// pause reports whether ctx has outlasted d.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 func (e *Engine) contend(ctx context.Context, subscription *catalog.Subscription) {
 	for first := true; first || pause(ctx, contendEvery); first = false {
 		lock := e.db.NewSession()

@@ -10,6 +10,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/usage"
+	"github.com/spandreldb/spandrel/sql/xid"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -178,6 +179,18 @@ func (s *Session) finishWork() error {
 		return err
 	}
 	return s.mailbox.Prepare(s.Context(), s.tx.store)
+}
+
+// recordCommit writes the outcome of a transaction that has an id along with its changes.
+func (s *Session) recordCommit() error {
+	if s.tx.id == 0 {
+		return nil
+	}
+	record := func(tx *txn.Txn) error { return xid.RecordCommit(s.Context(), tx, s.tx.id) }
+	if s.readsPast() {
+		return s.engine.db.Run(s.Context(), record)
+	}
+	return record(s.tx.store)
 }
 
 func (s *Session) rollback() {

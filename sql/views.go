@@ -5,15 +5,16 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/monitor"
 	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/sysview"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
-// firstViewOID is that of the first of sessionViews. The others follow.
+// firstViewOID is that of the first of sessionViews. The others follow, and then monitor.Views.
 const firstViewOID = 12900
 
-// sessionViews are the system views that show sessions, rather than the catalog.
+// sessionViews are the system views that show a session's own state.
 var sessionViews = []struct {
 	name, columns string
 	rows          func(s *Session) ([][]types.Value, error)
@@ -26,35 +27,15 @@ var sessionViews = []struct {
 		(*Session).preparedRows},
 	{"pg_cursors", "name text, statement text, is_holdable bool, is_binary bool, is_scrollable bool, creation_time timestamptz",
 		(*Session).cursorRows},
-	{"pg_stat_activity", "datid oid, datname name, pid int4, leader_pid int4, usesysid oid, usename name, application_name text, " +
-		"client_addr inet, client_hostname text, client_port int4, backend_start timestamptz, xact_start timestamptz, query_start timestamptz, " +
-		"state_change timestamptz, wait_event_type text, wait_event text, state text, backend_xid xid, backend_xmin xid, query_id int8, " +
-		"query text, backend_type text",
-		(*Session).activityRows},
-	{"pg_locks", "locktype text, database oid, relation oid, page int4, tuple int2, virtualxid text, transactionid xid, classid oid, objid oid, " +
-		"objsubid int2, virtualtransaction text, pid int4, mode text, granted bool, fastpath bool, waitstart timestamptz",
-		(*Session).lockRows},
-	{"pg_stat_progress_create_index", "pid int4, datid oid, datname name, relid oid, index_relid oid, command text, phase text, lockers_total int8, " +
-		"lockers_done int8, current_locker_pid int8, blocks_total int8, blocks_done int8, tuples_total int8, tuples_done int8, partitions_total int8, partitions_done int8",
-		progressRows(indexProgress)},
-	{"pg_stat_progress_copy", "pid int4, datid oid, datname name, relid oid, command text, type text, bytes_processed int8, bytes_total int8, " +
-		"tuples_processed int8, tuples_excluded int8, tuples_skipped int8",
-		progressRows(copyProgress)},
-	{"spandrel.schema_changes", "pid int4, datid oid, datname name, relid oid, index_name name, phase text, rows_done int8, rows_total int8, query text",
-		progressRows(schemaProgress)},
-	{"pg_stat_statements", statementColumns, (*Session).statementRows},
-	{"pg_replication_slots", slotColumns, (*Session).slotRows},
-	{"pg_stat_replication", senderColumns, (*Session).senderRows},
-	{"pg_subscription_rel", "srsubid oid, srrelid oid, srsubstate char, srsublsn pg_lsn", subscriptionRows(subscribedTableRows)},
-	{"pg_stat_subscription", workerColumns, subscriptionRows(workerRows)},
-	{"pg_stat_subscription_stats", failureColumns, subscriptionRows(failureRows)},
-	{"spandrel.throughput", throughputColumns, (*Session).throughputRows},
 }
 
 func systemRelations() []*catalog.Relation {
 	relations := slices.Clone(sysview.Relations())
 	for i, view := range sessionViews {
-		r := sysview.Define(firstViewOID+catalog.OID(i), view.name, view.columns)
+		relations = append(relations, sysview.Define(firstViewOID+catalog.OID(i), view.name, view.columns))
+	}
+	for i, view := range monitor.Views {
+		r := sysview.Define(firstViewOID+catalog.OID(len(sessionViews)+i), view.Name, view.Columns)
 		if r.Name == "pg_subscription_rel" {
 			r.Kind = catalog.KindTable // as in PostgreSQL
 		}
@@ -70,29 +51,10 @@ func (s *Session) virtualRows(r *catalog.Relation, column int, key types.Value) 
 	if i := int(r.OID) - firstViewOID; i >= 0 && i < len(sessionViews) {
 		return sessionViews[i].rows(s)
 	}
+	if i := int(r.OID) - firstViewOID - len(sessionViews); i >= 0 && i < len(monitor.Views) {
+		return monitor.Views[i].Rows(monitor.Observer{Ctx: s.Context(), View: s.view, DB: s.engine.db, Usage: s.engine.usage, Census: s.census})
+	}
 	return s.sysview.Rows(s.Context(), r, column, key)
-}
-
-func textOrNull(text string) types.Value {
-	if text == "" {
-		return types.Null
-	}
-	return types.NewText(text)
-}
-
-func intOrNull(n int64) types.Value {
-	if n == 0 {
-		return types.Null
-	}
-	return types.NewInt(n)
-}
-
-func listOf[T any](items []T, value func(T) types.Value) types.Value {
-	values := make([]types.Value, len(items))
-	for i, item := range items {
-		values[i] = value(item)
-	}
-	return types.NewList(values)
 }
 
 func (s *Session) settingRows() (rows [][]types.Value, _ error) {
@@ -109,10 +71,10 @@ func (s *Session) settingRows() (rows [][]types.Value, _ error) {
 		case settings.Integer, settings.Real:
 			low, high = types.NewText(setting.FormatNumber(setting.Min)), types.NewText(setting.FormatNumber(setting.Max))
 		case settings.Enum:
-			options = listOf(setting.Options, types.NewText)
+			options = types.ListOf(setting.Options, types.NewText)
 		}
 		rows = append(rows, []types.Value{
-			types.NewText(setting.Name), types.NewText(value), textOrNull(setting.Unit), types.Null, types.Null, types.Null,
+			types.NewText(setting.Name), types.NewText(value), types.TextOrNull(setting.Unit), types.Null, types.Null, types.Null,
 			types.NewText(string(setting.Context)), types.NewText(string(setting.Kind)), types.NewText(source), low, high, options,
 			types.NewText(setting.Default), types.NewText(reset), types.Null, types.Null, types.NewBool(false),
 		})
@@ -125,10 +87,10 @@ func (s *Session) preparedRows() (rows [][]types.Value, _ error) {
 	for _, name := range slices.Sorted(maps.Keys(s.prepared.named)) {
 		p, results := s.prepared.named[name], types.Null
 		if p.promised != nil && p.promised.ReturnsRows {
-			results = listOf(columnTypes(p.promised.Columns), regtype)
+			results = types.ListOf(columnTypes(p.promised.Columns), regtype)
 		}
 		rows = append(rows, []types.Value{
-			types.NewText(name), types.NewText(p.statement.Text), types.NewInt(p.created), listOf(p.params, regtype), results,
+			types.NewText(name), types.NewText(p.statement.Text), types.NewInt(p.created), types.ListOf(p.params, regtype), results,
 			types.NewBool(p.fromSQL), types.Null, types.Null,
 		})
 	}
@@ -140,7 +102,7 @@ func (s *Session) cursorRows() (rows [][]types.Value, _ error) {
 		p := s.portals.named[name]
 		rows = append(rows, []types.Value{
 			types.NewText(name), types.NewText(p.statement.Text),
-			types.NewBool(p.holdable), types.NewBool(p.binary), types.NewBool(p.scroll), intOrNull(p.cursor.created),
+			types.NewBool(p.holdable), types.NewBool(p.binary), types.NewBool(p.scroll), types.IntOrNull(p.cursor.created),
 		})
 	}
 	return rows, nil

@@ -154,7 +154,7 @@ func (b *binder) castCall(name catalog.Name, arg *tree.Expr, rival bool) *tree.E
 		parts = slices.Insert(parts, 0, pg.MakeStrNode(name.Schema))
 	}
 	t, _, err := b.Catalog.ResolveType(&pg.TypeName{Names: parts})
-	if err != nil || t.Kind == types.KindComposite || isRecord(arg.Type) {
+	if err != nil || t.Kind == types.KindComposite || arg.Type.IsRow() {
 		return nil
 	}
 	cast, ok := b.Functions.Cast(arg.Type, t, types.NoTypmod, builtin.Explicit)

@@ -20,7 +20,7 @@ func (b *binder) tryCast(e *tree.Expr, to *types.Type, typmod int32, context bui
 		return b.tryCast(b.inferParam(e, to), to, typmod, context)
 	case e.Op == tree.Record && e.Type.Is(types.Record) && to.Base().Kind == types.KindComposite:
 		return b.tryCast(b.castRecord(e, to.Base(), context), to, typmod, context)
-	case to.Is(types.Record) && isRecord(e.Type):
+	case to.Is(types.Record) && e.Type.IsRow():
 		return e
 	}
 	cast, ok := b.Functions.Cast(e.Type, to, typmod, context)
@@ -246,7 +246,5 @@ func text(s string) *tree.Expr { return tree.Constant(types.Text, types.NewText(
 func unknown(s string) *tree.Expr { return tree.Constant(types.Unknown, types.NewText(s)) }
 
 func null(t *types.Type) *tree.Expr { return tree.Constant(t, types.Null) }
-
-func isRecord(t *types.Type) bool { return t.Base().Kind == types.KindComposite || t.Is(types.Record) }
 
 func numbered(prefix string, i int) string { return prefix + strconv.Itoa(i+1) }

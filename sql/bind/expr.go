@@ -163,9 +163,9 @@ func not(e *tree.Expr) *tree.Expr { return tree.Test(tree.Not, e) }
 
 func nullTest(e *tree.Expr, wantNull bool) *tree.Expr {
 	switch {
-	case isRecord(e.Type) && wantNull:
+	case e.Type.IsRow() && wantNull:
 		return tree.Test(tree.AllNull, e)
-	case isRecord(e.Type):
+	case e.Type.IsRow():
 		return tree.Test(tree.NoneNull, e)
 	case wantNull:
 		return tree.Test(tree.IsNull, e)

@@ -263,7 +263,7 @@ func (b *binder) rangeFunction(s *scope, n *pg.RangeFunction) (tree.Rel, *item) 
 		for _, arg := range e.Args {
 			b.noSets("the arguments of a function in FROM", arg)
 		}
-		call := tree.FunctionCall{Expr: b.defineRecord(e, f.Definitions), Expand: isRecord(e.Type), Once: e.Volatile() && len(tree.Uses(e).List) == 0}
+		call := tree.FunctionCall{Expr: b.defineRecord(e, f.Definitions), Expand: e.Type.IsRow(), Once: e.Volatile() && len(tree.Uses(e).List) == 0}
 		outputs := []output{{ColumnName(f.Call), e}}
 		switch {
 		case call.Expand:

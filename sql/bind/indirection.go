@@ -119,7 +119,7 @@ func (b *binder) field(s *scope, e *tree.Expr, name string, at int32) *tree.Expr
 	switch {
 	case e.Type.Is(types.Record):
 		b.fail(at, pgerr.UndefinedColumn, "could not identify column %q in record data type", name)
-	case isRecord(e.Type):
+	case e.Type.IsRow():
 		b.fail(at, pgerr.UndefinedColumn, "column %q not found in data type %s", name, e.Type)
 	}
 	b.fail(at, pgerr.WrongObjectType, "column notation .%s applied to type %s, which is not a composite type", name, e.Type)
@@ -128,7 +128,7 @@ func (b *binder) field(s *scope, e *tree.Expr, name string, at int32) *tree.Expr
 
 // fields selects every field of a record.
 func (b *binder) fields(e *tree.Expr) []output {
-	if !isRecord(e.Type) {
+	if !e.Type.IsRow() {
 		b.fail(location(e), pgerr.WrongObjectType, "type %s is not composite", e.Type)
 	}
 	if e.Type.Base().Fields == nil {

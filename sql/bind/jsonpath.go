@@ -172,7 +172,7 @@ func (q *pathQuery) convert(item *tree.Expr) *tree.Expr {
 		return q.read(choose(isBool, q.builtin("left", q.at, unquoted, integer(1)), unquoted))
 	case q.omitQuotes:
 		return q.read(choose(q.predicate("=", item, unknown("null"), q.at), text("null"), unquoted))
-	case base.Elem != nil || isRecord(base):
+	case base.Elem != nil || base.IsRow():
 		isString := q.predicate("=", q.builtin("jsonb_typeof", q.at, item), text("string"), q.at)
 		item = choose(isString, q.failure(pgerr.InvalidTextRepresentation, "a quoted string is neither an array nor a record"), item)
 		holder := q.builtin("jsonb_to_record", q.at, q.builtin("jsonb_build_object", q.at, text("value"), item))
@@ -332,7 +332,7 @@ func (t *jsonTable) column(n *pg.JsonTableColumn, item, ordinality *tree.Expr) *
 	switch base := q.result.Base(); {
 	case n.Coltype == pg.JsonTableColumnType_JTC_EXISTS:
 		q.op = pg.JsonExprOp_JSON_EXISTS_OP
-	case n.Coltype == pg.JsonTableColumnType_JTC_FORMATTED, isJSON(base), base.Elem != nil, isRecord(base),
+	case n.Coltype == pg.JsonTableColumnType_JTC_FORMATTED, isJSON(base), base.Elem != nil, base.IsRow(),
 		n.Wrapper > pg.JsonWrapper_JSW_UNSPEC, n.Quotes > pg.JsonQuotes_JS_QUOTES_UNSPEC:
 		q.op = pg.JsonExprOp_JSON_QUERY_OP
 	}

@@ -325,7 +325,7 @@ func (b *binder) variable(s *scope, parts []string, star bool, at int32) *tree.E
 	}
 	for n := len(parts); n > 0; n-- {
 		number, t, ok := b.Variable(parts[:n])
-		if !ok || (n < len(parts) || star) && !isRecord(t) {
+		if !ok || (n < len(parts) || star) && !t.IsRow() {
 			continue
 		}
 		for len(b.out.Params) < number {

@@ -73,7 +73,7 @@ func chain(first, second Converter) Converter {
 }
 
 func (r *Registry) path(from, to *types.Type, typmod int32, context CastContext) (Cast, bool) {
-	if from.Is(to) || isRecord(from) && to.Is(types.Record) || from.Elem != nil && isRecord(from.Elem) && to.Is(types.Record.Array) {
+	if from.Is(to) || from.IsRow() && to.Is(types.Record) || from.Elem != nil && from.Elem.IsRow() && to.Is(types.Record.Array) {
 		return Cast{Volatility: Immutable}, true
 	}
 	if c := r.castsByTypes[[2]types.OID{declaredAs(from), declaredAs(to)}]; c != nil {
@@ -109,8 +109,6 @@ func (r *Registry) path(from, to *types.Type, typmod int32, context CastContext)
 	}
 	return Cast{}, false
 }
-
-func isRecord(t *types.Type) bool { return t.Base().Kind == types.KindComposite || t.Is(types.Record) }
 
 // textVolatility says whether the text form of t can depend on the session or the catalog.
 func textVolatility(t *types.Type) Volatility {

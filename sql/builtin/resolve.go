@@ -327,7 +327,7 @@ func (r *Registry) match(c candidate, q Request) (*Match, error) {
 		switch param.Arg = slices.Index(c.position, p); {
 		case param.Arg < 0:
 			param.Default = f.Defaults[p-len(f.Args)+len(f.Defaults)]
-		case t == types.Any, t == types.Record && isRecord(q.Args[param.Arg]):
+		case t == types.Any, t == types.Record && q.Args[param.Arg].IsRow():
 			param.Type = q.Args[param.Arg]
 		default:
 			param.Pack = c.spread && p == len(f.Args)-1

@@ -9,11 +9,14 @@ import (
 // The predefined roles, with PostgreSQL's OIDs.
 const (
 	// DatabaseOwnerRole has the owner of the current database as its one member.
-	DatabaseOwnerRole OID = 6171
-	ReadAllDataRole   OID = 6181
-	WriteAllDataRole  OID = 6182
-	SignalBackendRole OID = 4200
-	MaintainRole      OID = 6337
+	DatabaseOwnerRole   OID = 6171
+	ReadAllDataRole     OID = 6181
+	WriteAllDataRole    OID = 6182
+	SignalBackendRole   OID = 4200
+	MaintainRole        OID = 6337
+	ReadAllStatsRole    OID = 3375
+	readAllSettingsRole OID = 3374
+	monitorRole         OID = 3373
 )
 
 // systemSnapshot returns the objects that are not stored.
@@ -29,12 +32,12 @@ func systemSnapshot(relations []*Relation) *Snapshot {
 	for oid, name := range map[OID]string{
 		DatabaseOwnerRole: "pg_database_owner", ReadAllDataRole: "pg_read_all_data",
 		WriteAllDataRole: "pg_write_all_data", SignalBackendRole: "pg_signal_backend", MaintainRole: "pg_maintain",
-		3373: "pg_monitor", 3374: "pg_read_all_settings", 3375: "pg_read_all_stats",
+		monitorRole: "pg_monitor", readAllSettingsRole: "pg_read_all_settings", ReadAllStatsRole: "pg_read_all_stats",
 	} {
 		s.add(&entry{object: &Role{Header: Header{OID: oid, Name: name}, Inherit: true, ConnectionLimit: -1}})
 	}
-	monitor := Get[*Role](s, 3373)
-	for _, role := range []OID{3374, 3375} {
+	monitor := Get[*Role](s, monitorRole)
+	for _, role := range []OID{readAllSettingsRole, ReadAllStatsRole} {
 		monitor.MemberOf = append(monitor.MemberOf, Membership{OID: role + 7000, Role: role, Grantor: PostgresRole, Inherit: true, Set: true})
 	}
 	for _, r := range relations {

@@ -271,11 +271,17 @@ type Param struct {
 	Default *Expr `json:",omitzero"`
 }
 
+// IsInput reports whether a caller gives the parameter a value.
+func (p Param) IsInput() bool { return p.Mode != 'o' && p.Mode != 't' }
+
+// IsOutput reports whether the parameter is part of the result.
+func (p Param) IsOutput() bool { return p.Mode != 'i' && p.Mode != 'v' }
+
 // Inputs returns the types of the parameters that a call passes, which tell overloads apart.
 func (f *Function) Inputs() []OID {
 	var inputs []OID
 	for _, p := range f.Params {
-		if p.Mode != 'o' && p.Mode != 't' {
+		if p.IsInput() {
 			inputs = append(inputs, p.Type)
 		}
 	}

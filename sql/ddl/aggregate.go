@@ -9,15 +9,16 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
 // aggregateHints are the attributes that only offer faster ways to the same result.
-var aggregateHints = oneOf("parallel", "sortop", "sspace", "combinefunc", "finalfunc_modify", "msspace", "mfinalfunc_modify")
+var aggregateHints = option.OneOf("parallel", "sortop", "sspace", "combinefunc", "finalfunc_modify", "msspace", "mfinalfunc_modify")
 
 // aggregateSteps are the attributes that define the result. Those that begin with m define it again, for moving frames.
-var aggregateSteps = oneOf("basetype", "sfunc", "stype", "finalfunc", "initcond", "msfunc", "minvfunc", "mstype", "mfinalfunc", "minitcond")
+var aggregateSteps = option.OneOf("basetype", "sfunc", "stype", "finalfunc", "initcond", "msfunc", "minvfunc", "mstype", "mfinalfunc", "minitcond")
 
 func (s *Session) createAggregate(ctx context.Context, n *pg.DefineStmt) error {
 	h, err := s.newHeader(ctx, n.Defnames)
@@ -41,7 +42,7 @@ func (s *Session) createAggregate(ctx context.Context, n *pg.DefineStmt) error {
 		return pgerr.Unsupported("defining an ordered-set aggregate")
 	case !n.Oldstyle:
 		params = n.Args[0].GetList().GetItems()
-	case !strings.EqualFold(optionText(base), "any"):
+	case !strings.EqualFold(option.Text(base), "any"):
 		params = []*pg.Node{{Node: &pg.Node_FunctionParameter{FunctionParameter: &pg.FunctionParameter{ArgType: optionType(base), Mode: pg.FunctionParameterMode_FUNC_PARAM_IN}}}}
 	}
 	if err := s.defineParams(ctx, f, params); err != nil {
@@ -58,9 +59,9 @@ func (s *Session) createAggregate(ctx context.Context, n *pg.DefineStmt) error {
 
 func (s *Session) defineSlidingSteps(f *catalog.Function, options map[string]*pg.DefElem) error {
 	own := map[string]*pg.DefElem{}
-	for name, option := range options {
+	for name, opt := range options {
 		if rest, ok := strings.CutPrefix(name, "m"); ok && aggregateSteps(name) {
-			own[rest] = option
+			own[rest] = opt
 		}
 	}
 	if len(own) == 0 {
@@ -81,11 +82,11 @@ func (s *Session) defineSlidingSteps(f *catalog.Function, options map[string]*pg
 	return nil
 }
 
-func optionType(option *pg.DefElem) *pg.TypeName {
-	if name := option.Arg.GetTypeName(); name != nil {
+func optionType(opt *pg.DefElem) *pg.TypeName {
+	if name := opt.Arg.GetTypeName(); name != nil {
 		return name
 	}
-	return &pg.TypeName{Names: []*pg.Node{pg.MakeStrNode(optionText(option))}, Location: -1}
+	return &pg.TypeName{Names: []*pg.Node{pg.MakeStrNode(option.Text(opt))}, Location: -1}
 }
 
 func (s *Session) defineSteps(f *catalog.Function, options map[string]*pg.DefElem) error {
@@ -108,8 +109,8 @@ func (s *Session) defineSteps(f *catalog.Function, options map[string]*pg.DefEle
 		return pgerr.New(pgerr.DatatypeMismatch, "return type of transition function %s is not %s", step.Name, state)
 	}
 	a.State, a.Transition, f.Uses = state.OID, stepOf(step), []catalog.Ref{{OID: state.OID}, {OID: step.OID}}
-	if option := options["invfunc"]; option != nil {
-		inverse, err := s.findStep(option, args)
+	if opt := options["invfunc"]; opt != nil {
+		inverse, err := s.findStep(opt, args)
 		if err != nil {
 			return err
 		}
@@ -122,7 +123,7 @@ func (s *Session) defineSteps(f *catalog.Function, options map[string]*pg.DefEle
 		a.Inverse, f.Uses = stepOf(inverse), append(f.Uses, catalog.Ref{OID: inverse.OID})
 	}
 	if initial := options["initcond"]; initial != nil {
-		if a.Initial = new(optionText(initial)); !builtin.IsPolymorphic(state) {
+		if a.Initial = new(option.Text(initial)); !builtin.IsPolymorphic(state) {
 			_, err = state.Parse(s.tables.Env, *a.Initial, types.NoTypmod)
 		}
 	} else if step.Strict && (len(args) < 2 || !args[1].Is(state)) {
@@ -145,8 +146,8 @@ func stepOf(f *builtin.Func) catalog.Step {
 }
 
 // findStep finds a plain function that takes values of some types as they are.
-func (s *Session) findStep(option *pg.DefElem, args []*types.Type) (*builtin.Func, error) {
-	name, err := s.view.NameFrom(catalog.Strings(optionType(option).Names)...)
+func (s *Session) findStep(opt *pg.DefElem, args []*types.Type) (*builtin.Func, error) {
+	name, err := s.view.NameFrom(catalog.Strings(optionType(opt).Names)...)
 	if err != nil {
 		return nil, err
 	}

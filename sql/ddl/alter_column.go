@@ -10,6 +10,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -227,7 +228,7 @@ func (s *Session) tuneColumn(_ context.Context, _ *draft, c *catalog.Column, cmd
 		}
 		return nil
 	}
-	c.Options, err = columnParameters.alter(c.Options, cmd)
+	c.Options, err = option.OfColumns.Alter(c.Options, cmd)
 	return err
 }
 

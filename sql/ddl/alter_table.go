@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -96,7 +97,7 @@ func formOf(cmd *pg.AlterTableCmd) form {
 		f = form{tables, txn.ShareRowExclusive, passOther, reachRepeated, (*Session).switchTriggers}
 	case cmd.Subtype == pg.AlterTableType_AT_ColumnDefault && cmd.Def == nil:
 		f.pass = passDrop
-	case mentions(cmd, hashShards, interleaveIn, expireAt):
+	case mentions(cmd, option.HashShards, option.InterleaveIn, option.ExpireAt):
 		f.lock = exclusive
 	case cmd.Subtype != pg.AlterTableType_AT_AddConstraint:
 	case c.Contype == pg.ConstrType_CONSTR_FOREIGN:
@@ -251,7 +252,7 @@ func (s *Session) alterIndex(ctx context.Context, oid catalog.OID, cmds []*pg.Al
 		for _, cmd := range cmds {
 			switch cmd.Subtype {
 			case pg.AlterTableType_AT_SetRelOptions, pg.AlterTableType_AT_ResetRelOptions:
-				if x.Options, err = indexParameters[x.Method].alter(x.Options, cmd); err == nil && mentions(cmd, hashShards) {
+				if x.Options, err = option.OfIndexes[x.Method].Alter(x.Options, cmd); err == nil && mentions(cmd, option.HashShards) {
 					err = s.reshardIndex(ctx, t, x)
 				}
 			case pg.AlterTableType_AT_SetTableSpace:
@@ -342,7 +343,7 @@ func (s *Session) tuneTable(ctx context.Context, t *draft, cmd *pg.AlterTableCmd
 		return nil
 	}
 	before := t.Placement()
-	if t.Options, err = parametersOf(t.Relation).alter(t.Options, cmd); err != nil {
+	if t.Options, err = option.ParametersOf(t.Relation).Alter(t.Options, cmd); err != nil {
 		return err
 	}
 	if err := s.checkPlacement(t.Relation, before); err != nil {

@@ -7,6 +7,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -86,7 +87,7 @@ func (s *Session) newTable(ctx context.Context, into *pg.IntoClause, kind catalo
 	if err := checkTableMethod(into.AccessMethod); err != nil {
 		return nil, err
 	}
-	if r.Options, err = parametersOf(r).set(nil, into.Options); err != nil {
+	if r.Options, err = option.ParametersOf(r).Set(nil, into.Options); err != nil {
 		return nil, err
 	}
 	if err := s.checkPlacement(r, txn.Rule{}); err != nil {
@@ -321,4 +322,18 @@ func (m mapping) index(from *catalog.Index) (*catalog.Index, *catalog.Constraint
 		return &x, m.constraint(c)
 	}
 	return &x, nil
+}
+
+func checkTablespace(name string) error {
+	if name != "" && name != "pg_default" {
+		return pgerr.New(pgerr.UndefinedObject, "tablespace %q does not exist", name)
+	}
+	return nil
+}
+
+func checkTableMethod(name string) error {
+	if name != "" && name != "heap" {
+		return pgerr.New(pgerr.UndefinedObject, "access method %q does not exist", name)
+	}
+	return nil
 }

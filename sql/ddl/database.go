@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -27,19 +27,19 @@ func (s *Session) createDatabase(ctx context.Context, n *pg.CreatedbStmt) error 
 	if err := s.mayCreateDatabases("create"); err != nil {
 		return err
 	}
-	if _, err := optionsOf(n.Options); err != nil {
+	if _, err := option.ByName(n.Options); err != nil {
 		return err
 	}
 	d := &catalog.Database{Header: catalog.Header{Name: n.Dbname, Owner: s.view.User()}, ConnectionLimit: -1}
 	template := "template1"
 	for _, node := range n.Options {
 		var err error
-		switch option := node.GetDefElem(); {
-		case option.Arg == nil: // DEFAULT
-		case option.Defname == "template":
-			template = optionText(option)
+		switch opt := node.GetDefElem(); {
+		case opt.Arg == nil: // DEFAULT
+		case opt.Defname == "template":
+			template = option.Text(opt)
 		default:
-			err = s.setCreationOption(d, option)
+			err = s.setCreationOption(d, opt)
 		}
 		if err != nil {
 			return err
@@ -84,10 +84,10 @@ func (s *Session) openTemplate(ctx context.Context, name string) (*catalog.Datab
 	return lockObject(ctx, s, template, txn.AccessShare)
 }
 
-func (s *Session) setCreationOption(d *catalog.Database, option *pg.DefElem) error {
-	value := optionText(option)
+func (s *Session) setCreationOption(d *catalog.Database, opt *pg.DefElem) error {
+	value := option.Text(opt)
 	plain := strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(value))
-	switch option.Defname {
+	switch opt.Defname {
 	case "owner":
 		owner, err := s.view.Role(value)
 		if err != nil {
@@ -96,43 +96,43 @@ func (s *Session) setCreationOption(d *catalog.Database, option *pg.DefElem) err
 		d.Owner = owner.OID
 		return s.view.CheckBecome(owner)
 	case "encoding":
-		if !oneOf("utf8", "unicode", "6")(plain) {
+		if !option.OneOf("utf8", "unicode", "6")(plain) {
 			return pgerr.Unsupported("the encoding %s", value)
 		}
 	case "locale", "lc_collate", "lc_ctype", "builtin_locale":
-		if !oneOf("c", "posix", "c.utf8")(plain) {
+		if !option.OneOf("c", "posix", "c.utf8")(plain) {
 			return pgerr.Unsupported("the database locale %s", value).WithHint("Databases use C.UTF-8. Give columns a COLLATE clause instead.")
 		}
 	case "locale_provider":
-		if !oneOf("libc", "builtin")(plain) {
+		if !option.OneOf("libc", "builtin")(plain) {
 			return pgerr.Unsupported("the locale provider %s", value)
 		}
 	case "strategy":
 	default:
-		return setDatabaseOption(d, option)
+		return setDatabaseOption(d, opt)
 	}
 	return nil
 }
 
-func setDatabaseOption(d *catalog.Database, option *pg.DefElem) (err error) {
-	switch option.Defname {
+func setDatabaseOption(d *catalog.Database, opt *pg.DefElem) (err error) {
+	switch opt.Defname {
 	case "is_template":
-		d.Template, err = optionBool(option)
+		d.Template, err = option.Bool(opt)
 	case "allow_connections":
 		var allowed bool
-		allowed, err = optionBool(option)
+		allowed, err = option.Bool(opt)
 		d.NoConnections = !allowed
 	case "connection_limit":
-		limit, err := optionInt(option)
+		limit, err := option.Int(opt)
 		if err == nil && limit < -1 {
 			err = pgerr.New(pgerr.InvalidParameterValue, "invalid connection limit: %d", limit)
 		}
 		d.ConnectionLimit = int(limit)
 		return err
 	case "tablespace":
-		return checkTablespace(optionText(option))
+		return checkTablespace(option.Text(opt))
 	default:
-		return pgerr.New(pgerr.SyntaxError, "option %q not recognized", option.Defname)
+		return pgerr.New(pgerr.SyntaxError, "option %q not recognized", opt.Defname)
 	}
 	return err
 }
@@ -148,8 +148,8 @@ func (s *Session) alterDatabase(ctx context.Context, n *pg.AlterDatabaseStmt) er
 		return err
 	}
 	return update(ctx, s, d, func(d *catalog.Database) error {
-		for _, option := range n.Options {
-			if err := setDatabaseOption(d, option.GetDefElem()); err != nil {
+		for _, opt := range n.Options {
+			if err := setDatabaseOption(d, opt.GetDefElem()); err != nil {
 				return err
 			}
 		}
@@ -207,79 +207,4 @@ func (s *Session) dropDatabase(ctx context.Context, n *pg.DropdbStmt) error {
 		return s.skip(n.MissingOk, err)
 	}
 	return s.view.DropDatabase(ctx, d)
-}
-
-func checkSchemaName(name string) error {
-	if strings.HasPrefix(name, "pg_") {
-		return pgerr.New(pgerr.ReservedName, "unacceptable schema name %q", name).WithDetail(`The prefix "pg_" is reserved for system schemas.`)
-	}
-	return nil
-}
-
-func (s *Session) reserveSchema(ctx context.Context, name string) error {
-	if err := checkSchemaName(name); err != nil {
-		return err
-	}
-	if s.view.Lookup(catalog.Schemas, 0, name) != 0 {
-		return pgerr.New(pgerr.DuplicateSchema, "schema %q already exists", name)
-	}
-	return s.reserve(ctx, catalog.Schemas, s.view.Database().OID, name)
-}
-
-func (s *Session) createSchema(ctx context.Context, n *pg.CreateSchemaStmt) error {
-	schema := &catalog.Schema{Header: catalog.Header{Name: n.Schemaname, Parent: s.view.Database().OID, Owner: s.view.User()}}
-	if n.Authrole != nil {
-		owner, err := s.view.ResolveRole(n.Authrole)
-		if err != nil {
-			return err
-		}
-		if err := s.view.CheckBecome(owner); err != nil {
-			return err
-		}
-		if schema.Owner = owner.OID; schema.Name == "" {
-			schema.Name = owner.Name
-		}
-	}
-	if err := s.view.Check(s.view.Database(), catalog.Create); err != nil {
-		return err
-	}
-	if err := s.reserveSchema(ctx, schema.Name); err != nil {
-		return s.skip(n.IfNotExists, err)
-	}
-	if err := s.newOIDs(ctx, &schema.OID); err != nil {
-		return err
-	}
-	schema.ACL = s.view.InitialACL(schema)
-	if err := s.view.Put(ctx, schema); err != nil {
-		return err
-	}
-	return s.createElements(ctx, schema, n.SchemaElts)
-}
-
-// createElements runs the statements inside CREATE SCHEMA, as its owner, in an order that lets them refer to one another.
-func (s *Session) createElements(ctx context.Context, schema *catalog.Schema, elements []*pg.Node) error {
-	path := s.view.SearchPathSetting()
-	defer s.view.SetSearchPath(path)
-	defer s.view.ActAs(schema.Owner)()
-	s.view.SetSearchPath(append([]string{schema.Name}, path...))
-	var passes [6][]*pg.Node
-	for _, element := range elements {
-		element = proto.Clone(element).(*pg.Node)
-		targets := []*pg.RangeVar{
-			element.GetCreateSeqStmt().GetSequence(), element.GetCreateStmt().GetRelation(), element.GetViewStmt().GetView(),
-			element.GetIndexStmt().GetRelation(), element.GetCreateTrigStmt().GetRelation(), {},
-		}
-		pass := slices.IndexFunc(targets, func(r *pg.RangeVar) bool { return r != nil })
-		if named := targets[pass].Schemaname; named != "" && named != schema.Name {
-			return pgerr.New(pgerr.InvalidSchemaDefinition, "CREATE specifies a schema (%s) different from the one being created (%s)", named, schema.Name)
-		}
-		targets[pass].Schemaname = schema.Name
-		passes[pass] = append(passes[pass], element)
-	}
-	for _, element := range slices.Concat(passes[:]...) {
-		if _, err := s.Run(ctx, element); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/foreign"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/plan/stats"
+	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -27,8 +28,7 @@ import (
 
 // A Host is what statements need from the client's session.
 type Host interface {
-	// Notify sends a message of severity NOTICE or WARNING.
-	Notify(severity string, message *pgerr.Error)
+	Notice(settings.Severity, *pgerr.Error)
 	// InBlock reports whether the statement shares its transaction with others.
 	InBlock() bool
 	// InUse reports whether a statement that has called this one, through a routine, reads or writes a table.
@@ -218,11 +218,11 @@ func objectTag(kind pg.ObjectType) string {
 }
 
 func (s *Session) notice(code pgerr.Code, format string, args ...any) {
-	s.host.Notify("NOTICE", pgerr.New(code, format, args...))
+	s.host.Notice(settings.Notice, pgerr.New(code, format, args...))
 }
 
 func (s *Session) warn(code pgerr.Code, format string, args ...any) {
-	s.host.Notify("WARNING", pgerr.New(code, format, args...))
+	s.host.Notice(settings.Warning, pgerr.New(code, format, args...))
 }
 
 // skip turns the error about an object that is missing, or already there, into a notice if the statement allows for it.

@@ -9,7 +9,9 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/settings"
 	"github.com/spandreldb/spandrel/txn"
 )
 
@@ -151,7 +153,7 @@ func (s *Session) drop(ctx context.Context, targets []catalog.Ref, behavior pg.D
 		s.notice(pgerr.SuccessfulCompletion, "%s", cascaded[0])
 	default:
 		e := pgerr.New(pgerr.SuccessfulCompletion, "drop cascades to %d other objects", len(cascaded))
-		s.host.Notify("NOTICE", e.WithDetail("%s", listed(cascaded)))
+		s.host.Notice(settings.Notice, e.WithDetail("%s", listed(cascaded)))
 	}
 	return err
 }
@@ -263,8 +265,8 @@ func (s *Session) demolish(ctx context.Context, d *demolition) error {
 func (s *Session) releaseRelation(ctx context.Context, r *catalog.Relation, d *demolition) error {
 	doomed := func(r *catalog.Relation) bool { return d.doomed[catalog.Ref{OID: r.OID}] }
 	if r.ExpireAt != 0 && !doomed(r) && d.doomed[catalog.Ref{OID: r.OID, Column: r.ExpireAt}] {
-		return pgerr.New(pgerr.DependentObjectsStillExist, "cannot drop column %q of table %q because %s names it", r.Columns[r.ExpireAt-1].Name, r.Name, expireAt).
-			WithHint("Reset %s first.", expireAt)
+		return pgerr.New(pgerr.DependentObjectsStillExist, "cannot drop column %q of table %q because %s names it", r.Columns[r.ExpireAt-1].Name, r.Name, option.ExpireAt).
+			WithHint("Reset %s first.", option.ExpireAt)
 	}
 	if doomed(r) {
 		if err := s.checkIdle(r, "DROP TABLE"); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin/extension"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -31,11 +32,11 @@ func (s *Session) createExtension(ctx context.Context, n *pg.CreateExtensionStmt
 	if available.Wrapper && !s.view.IsSuperuser(s.view.User()) {
 		return denied("create extension %q", n.Extname)
 	}
-	options, err := optionsOf(n.Options)
+	options, err := option.ByName(n.Options)
 	if err != nil {
 		return err
 	}
-	if version := options["new_version"]; version != nil && optionText(version) != available.Version {
+	if version := options["new_version"]; version != nil && option.Text(version) != available.Version {
 		return pgerr.New(pgerr.InvalidParameterValue, "extension %q has only the version %s", n.Extname, available.Version)
 	}
 	schema, err := s.view.CreationSchema(ctx, options["schema"].GetArg().GetString_().GetSval())

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -77,21 +78,21 @@ func (s *Session) storeFunction(ctx context.Context, f *catalog.Function, replac
 }
 
 func (s *Session) setFunctionOptions(f *catalog.Function, nodes []*pg.Node) (err error) {
-	if _, err := optionsOf(slices.DeleteFunc(slices.Clone(nodes), func(n *pg.Node) bool { return n.GetDefElem().Defname == "set" })); err != nil {
+	if _, err := option.ByName(slices.DeleteFunc(slices.Clone(nodes), func(n *pg.Node) bool { return n.GetDefElem().Defname == "set" })); err != nil {
 		return err
 	}
 	for _, node := range nodes {
-		option := node.GetDefElem()
-		value := optionText(option)
-		if f.Kind == 'p' && !oneOf("as", "language", "security", "set")(option.Defname) {
+		opt := node.GetDefElem()
+		value := option.Text(opt)
+		if f.Kind == 'p' && !option.OneOf("as", "language", "security", "set")(opt.Defname) {
 			return invalidFunction("invalid attribute in procedure definition")
 		}
-		switch option.Defname {
+		switch opt.Defname {
 		case "as":
-			if len(option.Arg.GetList().Items) > 1 {
+			if len(opt.Arg.GetList().Items) > 1 {
 				err = invalidFunction("only one AS item is needed")
 			}
-			f.Body = option.Arg.GetList().Items[0].GetString_().Sval
+			f.Body = opt.Arg.GetList().Items[0].GetString_().Sval
 		case "language":
 			f.Language = value
 		case "volatility":
@@ -105,23 +106,23 @@ func (s *Session) setFunctionOptions(f *catalog.Function, nodes []*pg.Node) (err
 				err = pgerr.New(pgerr.InsufficientPrivilege, "only superuser can define a leakproof function")
 			}
 		case "parallel":
-			if !oneOf("safe", "restricted", "unsafe")(value) {
+			if !option.OneOf("safe", "restricted", "unsafe")(value) {
 				return pgerr.New(pgerr.SyntaxError, `parameter "parallel" must be SAFE, RESTRICTED, or UNSAFE`)
 			}
 			f.Parallel = strings.ToLower(value)[0]
 		case "cost":
-			f.Cost, err = positive(option)
+			f.Cost, err = positive(opt)
 		case "rows":
-			if f.Rows, err = positive(option); !f.ReturnsSet {
+			if f.Rows, err = positive(opt); !f.ReturnsSet {
 				err = pgerr.New(pgerr.InvalidParameterValue, "ROWS is not applicable when function does not return a set")
 			}
 		case "set":
-			if name := option.Arg.GetVariableSetStmt().Name; oneOf("transaction_isolation", "transaction_read_only", "transaction_deferrable")(name) {
+			if name := opt.Arg.GetVariableSetStmt().Name; option.OneOf("transaction_isolation", "transaction_read_only", "transaction_deferrable")(name) {
 				return pgerr.New(pgerr.FeatureNotSupported, "parameter %q cannot be set locally in functions", name)
 			}
-			f.Settings, err = s.applySet(f.Settings, 0, option.Arg.GetVariableSetStmt())
+			f.Settings, err = s.applySet(f.Settings, 0, opt.Arg.GetVariableSetStmt())
 		default:
-			err = pgerr.Unsupported("the function attribute %s", strings.ToUpper(option.Defname))
+			err = pgerr.Unsupported("the function attribute %s", strings.ToUpper(opt.Defname))
 		}
 		if err != nil {
 			return err
@@ -130,10 +131,10 @@ func (s *Session) setFunctionOptions(f *catalog.Function, nodes []*pg.Node) (err
 	return nil
 }
 
-func positive(option *pg.DefElem) (float32, error) {
-	value, err := strconv.ParseFloat(optionText(option), 32)
+func positive(opt *pg.DefElem) (float32, error) {
+	value, err := strconv.ParseFloat(option.Text(opt), 32)
 	if err != nil || value <= 0 {
-		return 0, pgerr.New(pgerr.InvalidParameterValue, "%s must be positive", strings.ToUpper(option.Defname))
+		return 0, pgerr.New(pgerr.InvalidParameterValue, "%s must be positive", strings.ToUpper(opt.Defname))
 	}
 	return float32(value), nil
 }
@@ -142,10 +143,6 @@ var paramModes = map[pg.FunctionParameterMode]byte{
 	pg.FunctionParameterMode_FUNC_PARAM_DEFAULT: 'i', pg.FunctionParameterMode_FUNC_PARAM_IN: 'i', pg.FunctionParameterMode_FUNC_PARAM_OUT: 'o',
 	pg.FunctionParameterMode_FUNC_PARAM_INOUT: 'b', pg.FunctionParameterMode_FUNC_PARAM_VARIADIC: 'v', pg.FunctionParameterMode_FUNC_PARAM_TABLE: 't',
 }
-
-func isInput(p catalog.Param) bool { return p.Mode != 'o' && p.Mode != 't' }
-
-func isOutput(p catalog.Param) bool { return p.Mode != 'i' && p.Mode != 'v' }
 
 func (s *Session) defineParams(ctx context.Context, f *catalog.Function, nodes []*pg.Node) error {
 	for _, node := range nodes {
@@ -159,7 +156,7 @@ func (s *Session) defineParams(ctx context.Context, f *catalog.Function, nodes [
 		}
 		p := catalog.Param{Name: n.Name, Mode: paramModes[n.Mode], Type: t.OID}
 		earlier := func(match func(catalog.Param) bool) bool { return slices.ContainsFunc(f.Params, match) }
-		switch passed := isInput(p) || f.Kind == 'p'; {
+		switch passed := p.IsInput() || f.Kind == 'p'; {
 		case n.ArgType.Setof:
 			return invalidFunction("functions cannot accept set arguments")
 		case passed && earlier(func(q catalog.Param) bool { return q.Mode == 'v' }):
@@ -167,10 +164,10 @@ func (s *Session) defineParams(ctx context.Context, f *catalog.Function, nodes [
 		case p.Mode == 'v' && t.Elem == nil && t != types.AnyArray && t != types.AnyCompatibleArray:
 			return invalidFunction("VARIADIC parameter must be an array")
 		case p.Name != "" && earlier(func(q catalog.Param) bool {
-			return q.Name == p.Name && (isInput(p) && isInput(q) || isOutput(p) && isOutput(q))
+			return q.Name == p.Name && (p.IsInput() && q.IsInput() || p.IsOutput() && q.IsOutput())
 		}):
 			return invalidFunction("parameter name %q used more than once", p.Name)
-		case n.Defexpr != nil && !isInput(p):
+		case n.Defexpr != nil && !p.IsInput():
 			return invalidFunction("only input parameters can have default values")
 		case n.Defexpr == nil && passed && earlier(func(q catalog.Param) bool { return q.Default != nil }):
 			return invalidFunction("input parameters after one with a default value must also have defaults")
@@ -192,7 +189,7 @@ func (s *Session) defineParams(ctx context.Context, f *catalog.Function, nodes [
 }
 
 func outputsOf(f *catalog.Function) []catalog.Param {
-	return slices.DeleteFunc(slices.Clone(f.Params), func(p catalog.Param) bool { return !isOutput(p) })
+	return slices.DeleteFunc(slices.Clone(f.Params), func(p catalog.Param) bool { return !p.IsOutput() })
 }
 
 func (s *Session) defineResult(f *catalog.Function, declared *pg.TypeName) error {
@@ -303,8 +300,8 @@ func (s *Session) supersede(ctx context.Context, f *catalog.Function) error {
 	case old.Result != f.Result || old.ReturnsSet != f.ReturnsSet || f.Result == types.Record.OID && !slices.EqualFunc(outputsOf(old), outputsOf(f), sameOutput):
 		return invalidFunction("cannot change return type of existing function")
 	}
-	inputs := slices.DeleteFunc(slices.Clone(f.Params), func(p catalog.Param) bool { return !isInput(p) })
-	for i, p := range slices.DeleteFunc(old.Params, func(p catalog.Param) bool { return !isInput(p) }) {
+	inputs := slices.DeleteFunc(slices.Clone(f.Params), func(p catalog.Param) bool { return !p.IsInput() })
+	for i, p := range slices.DeleteFunc(old.Params, func(p catalog.Param) bool { return !p.IsInput() }) {
 		if p.Name != "" && p.Name != inputs[i].Name {
 			return invalidFunction("cannot change name of input parameter %q", p.Name)
 		}

@@ -9,6 +9,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -265,7 +266,7 @@ func (s *Session) changeACL(object catalog.Object, c *catalog.Column, g grant, w
 }
 
 func (s *Session) alterDefaultPrivileges(ctx context.Context, n *pg.AlterDefaultPrivilegesStmt) error {
-	options, err := optionsOf(n.Options)
+	options, err := option.ByName(n.Options)
 	if err != nil {
 		return err
 	}
@@ -274,17 +275,17 @@ func (s *Session) alterDefaultPrivileges(ctx context.Context, n *pg.AlterDefault
 		return err
 	}
 	roles, schemas := []catalog.OID{s.view.User()}, []catalog.OID{0}
-	if option := options["roles"]; option != nil {
-		if roles, err = s.view.ResolveGrantees(option.Arg.GetList().Items); err != nil {
+	if opt := options["roles"]; opt != nil {
+		if roles, err = s.view.ResolveGrantees(opt.Arg.GetList().Items); err != nil {
 			return err
 		}
 	}
-	if option := options["schemas"]; option != nil {
+	if opt := options["schemas"]; opt != nil {
 		if g.Objtype == pg.ObjectType_OBJECT_SCHEMA {
 			return pgerr.New(pgerr.InvalidGrantOperation, "cannot use IN SCHEMA clause when using GRANT/REVOKE ON SCHEMAS")
 		}
 		schemas = nil
-		for _, name := range catalog.Strings(option.Arg.GetList().Items) {
+		for _, name := range catalog.Strings(opt.Arg.GetList().Items) {
 			schema, err := s.view.Schema(name)
 			if err != nil {
 				return err

@@ -10,6 +10,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -77,7 +78,7 @@ func (s *Session) createIndex(ctx context.Context, n *pg.IndexStmt) error {
 // refusesRows reports whether an error is about the data of a table, so that its statement will not be tried again.
 func refusesRows(err error) bool {
 	e, ok := errors.AsType[*pgerr.Error](err)
-	return ok && oneOf("22", "23", "54", "P0")(string(e.Code[:2]))
+	return ok && option.OneOf("22", "23", "54", "P0")(string(e.Code[:2]))
 }
 
 // leaveInvalid records an index whose build has failed, for REINDEX or DROP INDEX, unless its table has changed since.
@@ -112,7 +113,7 @@ func (s *Session) checkIdle(r *catalog.Relation, statement string) error {
 func (s *Session) defineIndex(ctx context.Context, r *catalog.Relation, n *pg.IndexStmt) (x *catalog.Index, err error) {
 	x = &catalog.Index{Name: n.Idxname, Method: n.AccessMethod, Unique: n.Unique, NullsNotDistinct: n.NullsNotDistinct}
 	switch {
-	case indexParameters[x.Method] == nil:
+	case option.OfIndexes[x.Method] == nil:
 		return nil, pgerr.New(pgerr.UndefinedObject, "access method %q does not exist", x.Method)
 	case len(n.IndexParams)+len(n.IndexIncludingParams) > maxIndexColumns:
 		return nil, pgerr.New(pgerr.TooManyColumns, "cannot use more than %d columns in an index", maxIndexColumns)
@@ -120,13 +121,13 @@ func (s *Session) defineIndex(ctx context.Context, r *catalog.Relation, n *pg.In
 		return nil, pgerr.New(pgerr.FeatureNotSupported, "access method %q does not support unique indexes", x.Method)
 	case len(n.IndexParams) > 1 && (x.Method == "hash" || x.Method == "spgist"):
 		return nil, pgerr.New(pgerr.FeatureNotSupported, "access method %q does not support multicolumn indexes", x.Method)
-	case len(n.IndexIncludingParams) > 0 && oneOf("hash", "gin", "brin")(x.Method):
+	case len(n.IndexIncludingParams) > 0 && option.OneOf("hash", "gin", "brin")(x.Method):
 		return nil, pgerr.New(pgerr.FeatureNotSupported, "access method %q does not support included columns", x.Method)
 	}
 	if err := checkTablespace(n.TableSpace); err != nil {
 		return nil, err
 	}
-	if x.Options, err = indexParameters[x.Method].set(nil, n.Options); err != nil {
+	if x.Options, err = option.OfIndexes[x.Method].Set(nil, n.Options); err != nil {
 		return nil, err
 	}
 	for _, node := range n.IndexParams {

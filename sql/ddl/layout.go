@@ -9,17 +9,11 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/txn"
-)
-
-// The storage parameters that decide where a table's rows lie, and for how long.
-const (
-	hashShards   = "hash_shards"
-	interleaveIn = "interleave_in"
-	expireAt     = "expire_at"
 )
 
 // mentions reports whether a SET (…) or RESET (…) names one of some parameters.
@@ -31,15 +25,15 @@ func mentions(cmd *pg.AlterTableCmd, names ...string) bool {
 
 // resolveParameters replaces the parameters that name something by references, which outlast a change of name.
 func (s *Session) resolveParameters(ctx context.Context, t *draft) error {
-	for _, option := range t.Options {
-		switch name, value, _ := strings.Cut(option, "="); name {
-		case expireAt:
+	for _, opt := range t.Options {
+		switch name, value, _ := strings.Cut(opt, "="); name {
+		case option.ExpireAt:
 			c, err := columnNamed(t.Relation, value)
 			if err != nil {
 				return err
 			}
 			t.ExpireAt = c.Num
-		case interleaveIn:
+		case option.InterleaveIn:
 			oid, err := s.tables.Env.Catalog.ObjectOID(types.RegClass, value)
 			if err != nil {
 				return err
@@ -58,13 +52,13 @@ func (s *Session) resolveParameters(ctx context.Context, t *draft) error {
 			t.InterleaveIn = oid
 		}
 	}
-	t.Options = withoutParameter(withoutParameter(t.Options, expireAt), interleaveIn)
+	t.Options = option.Without(option.Without(t.Options, option.ExpireAt), option.InterleaveIn)
 	return nil
 }
 
 // alterLayout carries out what a SET (…) or RESET (…) that has been applied to t's options means for its rows.
 func (s *Session) alterLayout(ctx context.Context, t *draft, cmd *pg.AlterTableCmd) error {
-	if mentions(cmd, expireAt) {
+	if mentions(cmd, option.ExpireAt) {
 		// Rows that have expired must not come back.
 		if err := s.tables.Purge(ctx, t.OID); err != nil {
 			return err
@@ -72,10 +66,10 @@ func (s *Session) alterLayout(ctx context.Context, t *draft, cmd *pg.AlterTableC
 		t.ExpireAt = 0
 	}
 	before := t.InterleaveIn
-	if mentions(cmd, interleaveIn) {
+	if mentions(cmd, option.InterleaveIn) {
 		t.InterleaveIn = 0
 	}
-	if err := s.resolveParameters(ctx, t); err != nil || !mentions(cmd, hashShards, interleaveIn) {
+	if err := s.resolveParameters(ctx, t); err != nil || !mentions(cmd, option.HashShards, option.InterleaveIn) {
 		return err
 	}
 	if children := s.view.Interleaved(t.OID); len(children) > 0 && t.InterleaveIn != before {
@@ -172,7 +166,7 @@ func (s *Session) layOut(ctx context.Context, t *draft) (host *catalog.Relation,
 // checkLayout refuses a table whose layout parameters do not fit the rest of it, or the tables around it.
 func (s *Session) checkLayout(r *catalog.Relation) error {
 	if (r.ExpireAt != 0 || r.InterleaveIn != 0) && (r.Kind != catalog.KindTable || r.Partition != nil) {
-		return pgerr.Unsupported("%s or %s for a partition or a materialized view", expireAt, interleaveIn)
+		return pgerr.Unsupported("%s or %s for a partition or a materialized view", option.ExpireAt, option.InterleaveIn)
 	}
 	if err := s.checkExpiry(r); err != nil {
 		return err
@@ -213,7 +207,7 @@ func (s *Session) checkExpiry(r *catalog.Relation) error {
 	}
 	// Any other type would name different moments in different time zones.
 	if c := r.Columns[r.ExpireAt-1]; c.Type.Base() != types.TimestampTZ {
-		return pgerr.New(pgerr.DatatypeMismatch, "column %q of %s must have type timestamp with time zone, not %s", c.Name, expireAt, c.Type)
+		return pgerr.New(pgerr.DatatypeMismatch, "column %q of %s must have type timestamp with time zone, not %s", c.Name, option.ExpireAt, c.Type)
 	}
 	return nil
 }
@@ -227,7 +221,7 @@ func checkInterleaving(child, parent *catalog.Relation) error {
 	case child.Persistence == catalog.Temporary || parent.Persistence == catalog.Temporary:
 		return refuse("Temporary tables cannot be interleaved.")
 	case child.Placement() != txn.Rule{} || catalog.ShardsIn(child.Options) != 0 || inner != nil && catalog.ShardsIn(inner.Options) != 0:
-		return refuse("An interleaved table has the placement and the %s of its parent.", hashShards)
+		return refuse("An interleaved table has the placement and the %s of its parent.", option.HashShards)
 	case inner != nil && inner.Deferrable || outer != nil && outer.Deferrable:
 		return refuse("Neither primary key may be deferrable.")
 	case inner == nil || outer == nil:
@@ -238,6 +232,30 @@ func checkInterleaving(child, parent *catalog.Relation) error {
 			inner.Keys[i].Order.Collation != want.Order.Collation && !(inner.Keys[i].Order.Collation.Bytewise() && want.Order.Collation.Bytewise()) {
 			return refuse("The primary key of %q must begin with columns of the same types and collations as that of %q.", child.Name, parent.Name)
 		}
+	}
+	return nil
+}
+
+// checkPlacement refuses a new placement that names a region without nodes, or leaves too few nodes for its replicas.
+func (s *Session) checkPlacement(r *catalog.Relation, before txn.Rule) error {
+	rule := r.Placement()
+	if rule == before {
+		return nil
+	}
+	regions := s.view.Catalog().DB().Regions()
+	for _, named := range append(catalog.Regions(rule.Regions), rule.LeaderRegion) {
+		if named != "" && !slices.Contains(regions, named) {
+			return pgerr.New(pgerr.InvalidParameterValue, "no node is in region %q", named).WithHint("Start nodes with --locality region=NAME.")
+		}
+	}
+	if rule.LeaderRegion != "" && !rule.Admits(rule.LeaderRegion) {
+		return pgerr.New(pgerr.InvalidParameterValue, "leader_region %q is not one of the table's regions", rule.LeaderRegion)
+	}
+	// A small cluster holds as many replicas as it can, but a region must not quietly cost a table any.
+	wanted := min(rule.Voters(), len(regions))
+	if admitted := len(slices.DeleteFunc(regions, func(region string) bool { return !rule.Admits(region) })); admitted < wanted {
+		return pgerr.New(pgerr.InvalidParameterValue, "%d replicas need as many nodes in the table's regions, and there are %d", rule.Voters(), admitted).
+			WithHint("Add nodes or regions, or set replicas.")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -132,7 +133,7 @@ func (s *Session) storedIn(schemas ...*catalog.Schema) []*catalog.Relation {
 	return slices.DeleteFunc(all, func(r *catalog.Relation) bool { return r.Virtual || r.Storage == 0 })
 }
 
-var vacuumOptions = oneOf("analyze", "verbose", "full", "freeze", "disable_page_skipping", "skip_locked", "index_cleanup", "process_main",
+var vacuumOptions = option.OneOf("analyze", "verbose", "full", "freeze", "disable_page_skipping", "skip_locked", "index_cleanup", "process_main",
 	"process_toast", "truncate", "parallel", "skip_database_stats", "only_database_stats", "buffer_usage_limit")
 
 // vacuum runs VACUUM or ANALYZE. The store collects old versions by itself, so all that is left to do is delete expired rows and count the others.
@@ -145,11 +146,11 @@ func (s *Session) vacuum(ctx context.Context, n *pg.VacuumStmt) (tag string, err
 		}
 	}
 	for _, node := range n.Options {
-		switch option := node.GetDefElem(); {
-		case !vacuumOptions(option.Defname):
-			return "", pgerr.New(pgerr.SyntaxError, "unrecognized %s option %q", tag, option.Defname)
-		case option.Defname == "analyze":
-			if analyze, err = optionBool(option); err != nil {
+		switch opt := node.GetDefElem(); {
+		case !vacuumOptions(opt.Defname):
+			return "", pgerr.New(pgerr.SyntaxError, "unrecognized %s option %q", tag, opt.Defname)
+		case opt.Defname == "analyze":
+			if analyze, err = option.Bool(opt); err != nil {
 				return "", err
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/txn"
@@ -86,19 +87,19 @@ func (s *Session) alterPublication(ctx context.Context, n *pg.AlterPublicationSt
 }
 
 func setPublicationOptions(p *catalog.Publication, nodes []*pg.Node) error {
-	options, err := optionsOf(nodes)
+	options, err := option.ByName(nodes)
 	if err != nil {
 		return err
 	}
-	for name, option := range options {
+	for name, opt := range options {
 		switch name {
 		case "publish_via_partition_root":
-			if p.ViaRoot, err = optionBool(option); err != nil {
+			if p.ViaRoot, err = option.Bool(opt); err != nil {
 				return err
 			}
 		case "publish":
 			p.Events = 0
-			for word := range strings.FieldsFuncSeq(strings.ToLower(optionText(option)), func(r rune) bool { return r == ',' || r == ' ' }) {
+			for word := range strings.FieldsFuncSeq(strings.ToLower(option.Text(opt)), func(r rune) bool { return r == ',' || r == ' ' }) {
 				if p.Events |= publishedEvents[word]; publishedEvents[word] == 0 {
 					return pgerr.New(pgerr.SyntaxError, "unrecognized value for publication option %q: %q", name, word)
 				}

@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -30,7 +31,7 @@ func (s *Session) newSequence(ctx context.Context, name *pg.RangeVar, of *types.
 }
 
 func (s *Session) createSequence(ctx context.Context, n *pg.CreateSeqStmt) error {
-	options, err := optionsOf(n.Options)
+	options, err := option.ByName(n.Options)
 	if err != nil {
 		return err
 	}
@@ -45,7 +46,7 @@ func (s *Session) createSequence(ctx context.Context, n *pg.CreateSeqStmt) error
 }
 
 func (s *Session) alterSequence(ctx context.Context, n *pg.AlterSeqStmt) error {
-	options, err := optionsOf(n.Options)
+	options, err := option.ByName(n.Options)
 	if err != nil {
 		return err
 	}
@@ -79,7 +80,7 @@ func (s *Session) changeSequence(ctx context.Context, r *catalog.Relation, optio
 	}
 	if restart := options["restart"]; fresh || restart != nil {
 		if state = (txn.SequenceState{Last: q.Start}); restart.GetArg() != nil {
-			if state.Last, err = optionInt(restart); err != nil {
+			if state.Last, err = option.Int(restart); err != nil {
 				return err
 			}
 		}
@@ -119,11 +120,11 @@ func (s *Session) setSequenceOptions(q *catalog.Sequence, options map[string]*pg
 	}
 	// set takes an option's value, or the default if the option has none or the sequence is new.
 	set := func(name string, place *int64, standard int64) {
-		switch option := options[name]; {
+		switch opt := options[name]; {
 		case err != nil:
-		case option.GetArg() != nil:
-			*place, err = optionInt(option)
-		case option != nil || fresh:
+		case opt.GetArg() != nil:
+			*place, err = option.Int(opt)
+		case opt != nil || fresh:
 			*place = standard
 		}
 	}
@@ -139,7 +140,7 @@ func (s *Session) setSequenceOptions(q *catalog.Sequence, options map[string]*pg
 		set("start", &q.Start, q.Max)
 	}
 	if cycle := options["cycle"]; cycle != nil && err == nil {
-		q.Cycle, err = optionBool(cycle)
+		q.Cycle, err = option.Bool(cycle)
 	}
 	switch {
 	case err != nil:
@@ -193,7 +194,7 @@ func (s *Session) setOwnedBy(ctx context.Context, r *catalog.Relation, parts []s
 // addOwnedSequence creates the sequence of a serial or identity column, from options
 // or like another, and returns the default that draws from it.
 func (s *Session) addOwnedSequence(ctx context.Context, t *draft, c *catalog.Column, nodes []*pg.Node, like *catalog.Sequence) (*catalog.Expr, error) {
-	options, err := optionsOf(nodes)
+	options, err := option.ByName(nodes)
 	if err != nil {
 		return nil, err
 	}
@@ -256,7 +257,7 @@ func (s *Session) setIdentity(ctx context.Context, t *draft, c *catalog.Column, 
 	if c.Identity == 0 {
 		return s.lacks(t, c, cmd, "is not an identity column")
 	}
-	options, err := optionsOf(cmd.Def.GetList().Items)
+	options, err := option.ByName(cmd.Def.GetList().Items)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/stream/slot"
 	"github.com/spandreldb/spandrel/sql/stream/subscribe"
@@ -23,7 +24,7 @@ const storedOptions = "slot_name binary streaming synchronous_commit two_phase d
 
 // setSubscriptionOptions takes those options that are among the allowed words. It returns all by name.
 func setSubscriptionOptions(sub *catalog.Subscription, do *steps, nodes []*pg.Node, allowed string) (map[string]*pg.DefElem, error) {
-	options, err := optionsOf(nodes)
+	options, err := option.ByName(nodes)
 	if err != nil {
 		return nil, err
 	}
@@ -32,29 +33,29 @@ func setSubscriptionOptions(sub *catalog.Subscription, do *steps, nodes []*pg.No
 		"connect": &do.connect, "create_slot": &do.createSlot, "copy_data": &do.copyData, "refresh": &do.refresh, "two_phase": &refused, "failover": &refused,
 		"enabled": &sub.Enabled, "binary": &sub.Binary, "disable_on_error": &sub.DisableOnError, "password_required": &sub.PasswordRequired, "run_as_owner": &sub.RunAsOwner,
 	}
-	for name, option := range options {
-		text := strings.ToLower(optionText(option))
+	for name, opt := range options {
+		text := strings.ToLower(option.Text(opt))
 		invalid := pgerr.New(pgerr.InvalidParameterValue, "invalid value for subscription parameter %q: %q", name, text)
 		switch on, isBool := types.ParseBool(text); {
 		case !slices.Contains(strings.Fields(allowed), name):
 			err = pgerr.New(pgerr.SyntaxError, "unrecognized subscription parameter: %q", name)
 		case flags[name] != nil:
-			if *flags[name], err = optionBool(option); refused {
+			if *flags[name], err = option.Bool(opt); refused {
 				err = pgerr.Unsupported("a subscription with %s", name)
 			}
 		case name == "slot_name" && text == "none":
 			sub.Slot = ""
 		case name == "slot_name":
-			sub.Slot = optionText(option)
+			sub.Slot = option.Text(opt)
 			err = slot.CheckName(sub.Slot)
 		case name == "streaming" && (isBool || text == "parallel"):
 			sub.Streaming = map[bool]byte{true: 't', false: 'f'}[on]
 			if !isBool {
 				sub.Streaming = 'p'
 			}
-		case name == "synchronous_commit" && (isBool || oneOf("local", "remote_write", "remote_apply")(text)):
+		case name == "synchronous_commit" && (isBool || option.OneOf("local", "remote_write", "remote_apply")(text)):
 			sub.SynchronousCommit = text
-		case name == "origin" && oneOf("any", "none")(text):
+		case name == "origin" && option.OneOf("any", "none")(text):
 			sub.Origin = text
 		case name == "lsn":
 			lsn, valid := types.ParseLSN(text)

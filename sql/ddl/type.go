@@ -9,6 +9,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -144,7 +145,7 @@ func (s *Session) createRange(ctx context.Context, n *pg.CreateRangeStmt) error 
 	if err != nil {
 		return err
 	}
-	options, err := optionsOf(n.Params)
+	options, err := option.ByName(n.Params)
 	if err != nil {
 		return err
 	}
@@ -156,8 +157,8 @@ func (s *Session) createRange(ctx context.Context, n *pg.CreateRangeStmt) error 
 		name = types.FirstChars(name, maxNameLength-len("_multirange")) + "_multirange"
 	}
 	parts := []*pg.Node{pg.MakeStrNode(s.view.NameOf(t.Parent)), pg.MakeStrNode(types.CutName(name))}
-	if option := options["multirange_type_name"]; option != nil {
-		parts = optionType(option).Names
+	if opt := options["multirange_type_name"]; opt != nil {
+		parts = optionType(opt).Names
 	}
 	// Each of the two types refers to the other, so the range is stored before and after the multirange.
 	if err := s.view.Put(ctx, t); err != nil {
@@ -178,7 +179,7 @@ func (s *Session) defineRange(t *catalog.Type, options map[string]*pg.DefElem) e
 	for name := range options {
 		if name == "canonical" {
 			return pgerr.Unsupported("a canonical function of a range")
-		} else if !oneOf("subtype", "subtype_opclass", "subtype_diff", "collation", "multirange_type_name")(name) {
+		} else if !option.OneOf("subtype", "subtype_opclass", "subtype_diff", "collation", "multirange_type_name")(name) {
 			return pgerr.New(pgerr.SyntaxError, "type attribute %q not recognized", name)
 		}
 	}
@@ -192,22 +193,22 @@ func (s *Session) defineRange(t *catalog.Type, options map[string]*pg.DefElem) e
 		return pgerr.New(pgerr.DatatypeMismatch, "range subtype cannot be %s", subtype)
 	}
 	var class string
-	if option := options["subtype_opclass"]; option != nil {
-		parts := catalog.Strings(optionType(option).Names)
+	if opt := options["subtype_opclass"]; opt != nil {
+		parts := catalog.Strings(optionType(opt).Names)
 		class = parts[len(parts)-1]
 	}
 	if _, err := catalog.FindOpclass("btree", class, subtype); err != nil {
 		return err
 	}
-	if option := options["collation"]; option != nil && subtype.Collation == nil {
+	if opt := options["collation"]; opt != nil && subtype.Collation == nil {
 		return pgerr.New(pgerr.WrongObjectType, "range collation specified but subtype does not support collation")
-	} else if option != nil && !strings.HasSuffix(class, "_pattern_ops") {
-		if t.Collation, err = collationFor(subtype, optionType(option).Names); err != nil {
+	} else if opt != nil && !strings.HasSuffix(class, "_pattern_ops") {
+		if t.Collation, err = collationFor(subtype, optionType(opt).Names); err != nil {
 			return err
 		}
 	}
-	if option := options["subtype_diff"]; option != nil {
-		f, err := s.findStep(option, []*types.Type{subtype, subtype})
+	if opt := options["subtype_diff"]; opt != nil {
+		f, err := s.findStep(opt, []*types.Type{subtype, subtype})
 		if err != nil {
 			return err
 		} else if t.Difference = stepOf(f); f.Result != types.Float8 || f.Volatility != builtin.Immutable {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/ddl/option"
 	"github.com/spandreldb/spandrel/sql/deparse"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
@@ -101,7 +102,7 @@ func (s *Session) createView(ctx context.Context, n *pg.ViewStmt) error {
 		value := map[pg.ViewCheckOption]string{pg.ViewCheckOption_LOCAL_CHECK_OPTION: "local", pg.ViewCheckOption_CASCADED_CHECK_OPTION: "cascaded"}[n.WithCheckOption]
 		options = append(slices.Clip(options), pg.MakeSimpleDefElemNode("check_option", pg.MakeStrNode(value), -1))
 	}
-	if r.Options, err = viewParameters.set(nil, options); err != nil {
+	if r.Options, err = option.OfViews.Set(nil, options); err != nil {
 		return err
 	}
 	r.Query = query

@@ -18,7 +18,7 @@ func (e Env) Body(ctx context.Context, f *catalog.Function, statements []*pg.Nod
 	options := bind.Options{Closed: true, ColumnsWin: true}
 	var names []string
 	for _, p := range f.Params {
-		if p.Mode != 'o' && p.Mode != 't' {
+		if p.IsInput() {
 			options.Params, names = append(options.Params, e.Catalog.TypeByOID(p.Type)), append(names, p.Name)
 		}
 	}

@@ -59,11 +59,8 @@ func Literal(t *types.Type, v types.Value) string {
 }
 
 func columnName(c *catalog.Column) string {
-	return quote(c.ForeignOptions.Get("column_name", c.Name))
+	return types.QuoteName(c.ForeignOptions.Get("column_name", c.Name))
 }
-
-// quote always quotes, as the other server may have more keywords.
-func quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
 // SQL returns the statement. It leaves out the tests for which operand has no text.
 func (q *Query) SQL(operand func(Test) (string, bool)) string {
@@ -80,7 +77,7 @@ func (q *Query) SQL(operand func(Test) (string, bool)) string {
 
 func (q *Query) source() string {
 	options := q.Table.Foreign.Options
-	return quote(options.Get("schema_name", q.Schema)) + "." + quote(options.Get("table_name", q.Table.Name))
+	return types.QuoteName(options.Get("schema_name", q.Schema)) + "." + types.QuoteName(options.Get("table_name", q.Table.Name))
 }
 
 func conjunction(tests []Test, operand func(Test) (string, bool)) string {

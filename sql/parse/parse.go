@@ -83,7 +83,7 @@ const ExprPrefix = "SELECT "
 func Expr(text string) (*pg.Node, error) {
 	node, err := One(ExprPrefix + text)
 	if err != nil {
-		return nil, withoutPosition(err)
+		return nil, pgerr.WithoutPosition(err)
 	}
 	query := node.GetSelectStmt()
 	targets := query.TargetList
@@ -106,13 +106,6 @@ func TypeName(text string) (*pg.TypeName, error) {
 		return nil, pgerr.New(pgerr.SyntaxError, "invalid type name \"%s\"", text)
 	}
 	return cast.TypeName, nil
-}
-
-func withoutPosition(err error) error {
-	if e, ok := errors.AsType[*pgerr.Error](err); ok {
-		e.Position = 0
-	}
-	return err
 }
 
 func check(text string) error {

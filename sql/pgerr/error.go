@@ -83,3 +83,14 @@ func At(err error, position int) error {
 	c.Position = position
 	return &c
 }
+
+// WithoutPosition is for an error in a text other than the one that the client has just sent.
+func WithoutPosition(err error) error {
+	e, ok := errors.AsType[*Error](err)
+	if !ok || e.Position == 0 {
+		return err
+	}
+	c := *e
+	c.Position = 0
+	return &c
+}

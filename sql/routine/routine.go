@@ -78,13 +78,13 @@ func (r *Runtime) Declare(f *catalog.Function, inCall bool) *builtin.Func {
 	}
 	for _, p := range f.Params {
 		t := r.typeOf(p.Type)
-		if host.IsInput(p) || inCall && d.Kind == builtin.KindProcedure {
+		if p.IsInput() || inCall && d.Kind == builtin.KindProcedure {
 			d.Args, d.ArgNames, d.Variadic = append(d.Args, t), append(d.ArgNames, p.Name), p.Mode == 'v'
 		}
 		if p.Default != nil {
 			d.Defaults = append(d.Defaults, p.Default.SQL)
 		}
-		if host.IsOutput(p) {
+		if p.IsOutput() {
 			name := p.Name
 			if name == "" {
 				name = fmt.Sprint("column", len(d.Columns)+1)
@@ -127,10 +127,10 @@ func (r *Runtime) Call(f *catalog.Function, c *builtin.Call, args []types.Value)
 	var inputs []types.Value
 	var outputs []types.Field
 	for i, p := range f.Params {
-		if host.IsInput(p) {
+		if p.IsInput() {
 			call.args, inputs = append(call.args, c.Args[i]), append(inputs, args[i])
 		}
-		if host.IsOutput(p) {
+		if p.IsOutput() {
 			outputs = append(outputs, types.Field{Name: p.Name, Type: c.Args[i], Typmod: types.NoTypmod})
 		}
 	}
@@ -184,10 +184,10 @@ func (r *Runtime) signature(f *catalog.Function, call compiled) host.Signature {
 	inputs := call.args
 	for _, p := range f.Params {
 		t := r.typeOf(p.Type)
-		if host.IsOutput(p) && len(outputs) > 0 {
+		if p.IsOutput() && len(outputs) > 0 {
 			t, outputs = outputs[0].Type, outputs[1:]
 		}
-		if host.IsInput(p) && len(inputs) > 0 {
+		if p.IsInput() && len(inputs) > 0 {
 			t, inputs = inputs[0], inputs[1:]
 		}
 		sig.Params = append(sig.Params, t)

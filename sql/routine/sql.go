@@ -24,7 +24,7 @@ func compileSQL(s host.Session, sig host.Signature) (_ *sqlBody, err error) {
 	scope := host.Scope{Conflict: host.UseColumn, Unchecked: sig.Checking}
 	var names []string
 	for i, p := range sig.Function.Params {
-		if host.IsInput(p) {
+		if p.IsInput() {
 			scope.Params, names = append(scope.Params, sig.Params[i]), append(names, p.Name)
 		}
 	}
@@ -75,13 +75,13 @@ func (b *sqlBody) isWholeRow(columns []exec.Column, returns bool) (bool, error) 
 	mismatch := func(detail string) error {
 		return pgerr.New(pgerr.InvalidFunctionDefinition, "return type mismatch in function declared to return %s", b.Result).WithDetail("%s", detail)
 	}
-	isRow := host.IsRow(b.Result) && b.Result.Domain == nil
+	isRow := b.Result.IsRow() && b.Result.Domain == nil
 	switch {
 	case !returns:
 		return false, mismatch("Function's final statement must be SELECT or INSERT/UPDATE/DELETE/MERGE RETURNING.")
 	case len(columns) == 1 && !isRow && fits(columns[0], b.Result):
 		return false, nil
-	case len(columns) == 1 && isRow && b.Function.Kind != 'p' && host.IsRow(columns[0].Type) && (columns[0].Type.Is(types.Record) || b.Result.Is(types.Record) || columns[0].Type.Is(b.Result)):
+	case len(columns) == 1 && isRow && b.Function.Kind != 'p' && columns[0].Type.IsRow() && (columns[0].Type.Is(types.Record) || b.Result.Is(types.Record) || columns[0].Type.Is(b.Result)):
 		return false, nil
 	case !isRow:
 		return false, mismatch("Final statement must return exactly one column, of that type.")

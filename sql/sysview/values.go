@@ -12,18 +12,16 @@ import (
 )
 
 var (
-	null    = types.Null
-	oid     = types.NewOID
-	text    = types.NewText
-	boolean = types.NewBool
+	null     = types.Null
+	oid      = types.NewOID
+	text     = types.NewText
+	boolean  = types.NewBool
+	optional = types.TextOrNull
 )
 
 func integer[T ~int | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint32 | ~uint64](i T) types.Value {
 	return types.NewInt(int64(i))
 }
-
-// optional is text, or NULL if that is empty.
-func optional(s string) types.Value { return when(s != "", text(s)) }
 
 // when is v, or NULL unless the condition holds.
 func when(condition bool, v types.Value) types.Value {
@@ -50,7 +48,7 @@ func each[T, U any](items []T, f func(T) U) []U {
 
 // array is an array of items, or NULL if there are none.
 func array[T any](items []T, value func(T) types.Value) types.Value {
-	return when(len(items) > 0, types.NewList(each(items, value)))
+	return when(len(items) > 0, types.ListOf(items, value))
 }
 
 // vector is an int2vector or an oidvector.

@@ -63,3 +63,6 @@ func (m *Meter) Read() (p Progress) {
 	}
 	return p
 }
+
+// Copying reports whether the work is a COPY.
+func (p Progress) Copying() bool { return p.Phase == CopyingIn || p.Phase == CopyingOut }

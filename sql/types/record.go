@@ -188,3 +188,6 @@ func recordKey(_ *Type, dst []byte, v Value, _ *Collation) []byte {
 	}
 	return dst
 }
+
+// IsRow reports whether t is a composite type, a domain over one, or record.
+func (t *Type) IsRow() bool { return t.Base().Kind == KindComposite || t.Is(Record) }

@@ -105,6 +105,9 @@ var nameCodec = codec{
 	parse: func(_ *Env, _ *Type, s string) (Value, error) { return NewText(CutName(s)), nil },
 }
 
+// QuoteName returns an identifier in double quotes, which is right whatever the reader takes for a keyword.
+func QuoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
 // CutName cuts s to the 63 bytes of an identifier, at the edge of a character.
 func CutName(s string) string {
 	end := min(len(s), 63)

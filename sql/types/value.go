@@ -208,3 +208,28 @@ func NewRange(r *Range) Value { return Value{p: unsafe.Pointer(r), b: holdsRange
 
 // Range undoes NewRange.
 func (v Value) Range() *Range { return (*Range)(v.p) }
+
+// TextOrNull returns text, or NULL if that is empty.
+func TextOrNull(text string) Value {
+	if text == "" {
+		return Null
+	}
+	return NewText(text)
+}
+
+// IntOrNull returns n, or NULL if that is zero.
+func IntOrNull(n int64) Value {
+	if n == 0 {
+		return Null
+	}
+	return NewInt(n)
+}
+
+// ListOf returns an array with a value for each item.
+func ListOf[T any](items []T, value func(T) Value) Value {
+	values := make([]Value, len(items))
+	for i, item := range items {
+		values[i] = value(item)
+	}
+	return NewList(values)
+}

@@ -34,7 +34,7 @@ func appendJSON(env *types.Env, dst []byte, t *types.Type, v value, comma string
 		return append(datetime.AppendISO(append(dst, '"'), v.Int(), env.Zone, true), '"')
 	case t.Elem != nil:
 		return v.Array().AppendNested(dst, "[", comma, "]", func(dst []byte, e value) []byte { return Append(env, dst, t.Elem, e) })
-	case isRecord(t):
+	case t.IsRow():
 		dst = append(dst, '{')
 		for i, f := range v.Record().Type.Fields {
 			dst = Append(env, append(jsonb.AppendQuoted(separate(dst, comma), f.Name), ':'), f.Type, v.Record().Fields[i])
@@ -47,8 +47,6 @@ func appendJSON(env *types.Env, dst []byte, t *types.Type, v value, comma string
 	}
 	return jsonb.AppendQuoted(dst, text)
 }
-
-func isRecord(t *types.Type) bool { return t.Kind == types.KindComposite || t.Is(types.Record) }
 
 func prettyJSON(c *call, a []value) (value, error) {
 	comma := ","
@@ -72,7 +70,7 @@ type list struct {
 func (f flavor[D]) array(c *call, l list) (value, error) {
 	out := []byte{'['}
 	for i, v := range l.values {
-		if t := l.typeOf(i).Base(); l.breakLines && !v.IsNull() && (t.Elem != nil || isRecord(t)) {
+		if t := l.typeOf(i).Base(); l.breakLines && !v.IsNull() && (t.Elem != nil || t.IsRow()) {
 			out = Append(c.Env, separate(out, ", \n "), t, v)
 		} else if !v.IsNull() || !l.skipNulls {
 			out = Append(c.Env, separate(out, ", "), t, v)
@@ -90,7 +88,7 @@ func (f flavor[D]) object(c *call, l list) (value, error) {
 		t := l.typeOf(i).Base()
 		if l.values[i].IsNull() {
 			return types.Null, pgerr.New(l.nullKey, "null value not allowed for object key")
-		} else if t.Elem != nil || isRecord(t) || t == types.JSON || t == types.JSONB {
+		} else if t.Elem != nil || t.IsRow() || t == types.JSON || t == types.JSONB {
 			return types.Null, builtin.BadArgument("key value must be scalar, not array, composite, or json")
 		}
 		key := string(Append(c.Env, nil, t, l.values[i]))

@@ -20,7 +20,7 @@ func (f flavor[D]) declarePopulate() {
 			} else if t.Is(types.Record) && base.IsNull() || c.Result.Fields != nil {
 				t = c.Result
 			}
-			if !isRecord(t.Base()) {
+			if !t.IsRow() {
 				return types.Null, pgerr.New(pgerr.DatatypeMismatch, "first argument must be a row type")
 			} else if t.Base().Fields == nil && base.IsNull() {
 				return types.Null, pgerr.New(pgerr.FeatureNotSupported, "could not determine row type for result").
@@ -80,11 +80,6 @@ func (f flavor[D]) records(env *types.Env, t *types.Type, base, source value, se
 	return types.NewList(records), nil
 }
 
-// Populate converts a document to any type, as jsonb_populate_record does for each field.
-func Populate(env *types.Env, d jsonb.Value, t *types.Type, typmod int32) (value, error) {
-	return populate(env, d, t, typmod, types.Null)
-}
-
 // populate takes the fields that d lacks from base, if t is a row.
 func populate[D jsonb.Document[D]](env *types.Env, d D, t *types.Type, typmod int32, base value) (v value, err error) {
 	switch under, typmod := t.Base(), t.BaseTypmod(typmod); {
@@ -93,7 +88,7 @@ func populate[D jsonb.Document[D]](env *types.Env, d D, t *types.Type, typmod in
 		v, err = under.Parse(env, d.String(), typmod)
 	case d.Kind() != jsonb.KindString && under.Elem != nil:
 		v, err = populateArray(env, d, under.Elem, typmod, 1)
-	case d.Kind() != jsonb.KindString && isRecord(under):
+	case d.Kind() != jsonb.KindString && under.IsRow():
 		v, err = populateRecord(env, d, under, base)
 	default:
 		v, err = under.Parse(env, strings.Clone(d.Unquoted()), typmod)

@@ -123,16 +123,11 @@ func (r *Result) RowType() *types.Type {
 	return types.RecordOf(fields)
 }
 
-// IsRow reports whether t is a composite type or record.
-func IsRow(t *types.Type) bool {
-	return t.Base().Kind == types.KindComposite || t.Is(types.Record)
-}
-
 // Convert makes a value fit for a variable or result: by an assignment cast if there is one, and else by its text.
 func Convert(s Session, v types.Value, from, to *types.Type, typmod int32) (_ types.Value, err error) {
 	switch {
 	case v.IsNull(), from.Is(to) && !to.Is(types.Record):
-	case IsRow(from) && IsRow(to):
+	case from.IsRow() && to.IsRow():
 		v, err = ToRow(s, v.Record().Fields, v.Record().Type, to.Base())
 	default:
 		if cast, ok := s.Functions().Cast(from, to, typmod, builtin.Assignment); ok {
@@ -178,12 +173,6 @@ type Signature struct {
 	// Transitions are the names of the trigger's OLD TABLE and NEW TABLE. If it has either, both follow its TriggerArgs as arrays.
 	Transitions [2]string
 }
-
-// IsInput reports whether a caller gives a parameter a value.
-func IsInput(p catalog.Param) bool { return p.Mode != 'o' && p.Mode != 't' }
-
-// IsOutput reports whether a parameter is part of the result.
-func IsOutput(p catalog.Param) bool { return p.Mode == 'o' || p.Mode == 't' || p.Mode == 'b' }
 
 // A Body is a routine that is ready to run with one signature.
 type Body interface {

@@ -97,7 +97,7 @@ func (p *parser) returnQuery() action {
 		if err != nil {
 			return err
 		}
-		rowType, wanted, whole := result.RowType(), f.Result.Base().Fields, host.IsRow(f.Result)
+		rowType, wanted, whole := result.RowType(), f.Result.Base().Fields, f.Result.IsRow()
 		if !whole {
 			wanted = []types.Field{{Type: f.Result}}
 		}
@@ -274,7 +274,7 @@ func (p *parser) call() action {
 func (f *frame) takeOutputs(procedure *catalog.Function, args []callArgument, result host.Result) error {
 	column := 0
 	for i, param := range procedure.Params {
-		if !host.IsOutput(param) {
+		if !param.IsOutput() {
 			continue
 		}
 		if i >= len(args) || args[i].name != "" {

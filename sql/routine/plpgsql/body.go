@@ -72,10 +72,10 @@ func (p *parser) declareParams() {
 	for i, param := range p.Function.Params {
 		v := p.declare(param.Name, p.Params[i])
 		p.scope.names[fmt.Sprint("$", i+1)], p.numbered = v, append(p.numbered, v)
-		if host.IsInput(param) {
+		if param.IsInput() {
 			p.inputs, inputTypes = append(p.inputs, v), append(inputTypes, p.session.View().TypeByOID(param.Type).String())
 		}
-		if host.IsOutput(param) {
+		if param.IsOutput() {
 			p.outputs = append(p.outputs, v)
 		}
 	}

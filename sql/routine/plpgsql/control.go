@@ -363,7 +363,7 @@ func (p *parser) foreachDriver() driver {
 			return pgerr.New(pgerr.DatatypeMismatch, "FOREACH loop variable must be of an array type exactly if there is a SLICE")
 		}
 		for _, item := range items {
-			if len(targets) > 1 && host.IsRow(itemType) && !item.IsNull() {
+			if len(targets) > 1 && itemType.IsRow() && !item.IsNull() {
 				err = f.assignRow(targets, item.Record().Fields, item.Record().Type)
 			} else {
 				err = f.assign(targets[0], item, itemType)
@@ -459,8 +459,8 @@ func (f *frame) evalResult(expr *query) (types.Value, error) {
 	switch {
 	case err != nil:
 		return v, err
-	case v.IsNull() || !host.IsRow(to):
-	case !host.IsRow(from):
+	case v.IsNull() || !to.IsRow():
+	case !from.IsRow():
 		return v, pgerr.New(pgerr.DatatypeMismatch, "cannot return non-composite value from function returning composite type")
 	case !matches(v.Record().Type.Fields, to.Base().Fields):
 		return v, errResultStructure

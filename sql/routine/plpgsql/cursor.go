@@ -105,7 +105,7 @@ func opener(v *variable, scroll string, from source) action {
 			}
 			name = types.NewText(f.session.CursorName())
 		}
-		_, err := from(f, fmt.Sprintf("DECLARE %s %s CURSOR FOR ", quoted(name.Text()), scroll), host.KeepNone)
+		_, err := from(f, fmt.Sprintf("DECLARE %s %s CURSOR FOR ", types.QuoteName(name.Text()), scroll), host.KeepNone)
 		if err == nil {
 			f.values[v.index] = name
 		}
@@ -113,15 +113,13 @@ func opener(v *variable, scroll string, from source) action {
 	}
 }
 
-func quoted(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
-
 // onCursor runs a command that ends in the name of a cursor.
 func (f *frame) onCursor(command string, v *variable, keep host.Keep) (host.Result, error) {
 	name := f.values[v.index]
 	if name.IsNull() {
 		return host.Result{}, pgerr.New(pgerr.NullValueNotAllowed, `cursor variable "%s" is null`, v.name)
 	}
-	return f.runText(command+" "+quoted(name.Text()), host.Scope{}, nil, keep)
+	return f.runText(command+" "+types.QuoteName(name.Text()), host.Scope{}, nil, keep)
 }
 
 func (p *parser) close() action {

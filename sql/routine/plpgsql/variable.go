@@ -24,7 +24,7 @@ type variable struct {
 	cursor            *boundCursor
 }
 
-func (v *variable) isRow() bool { return host.IsRow(v.typ) }
+func (v *variable) isRow() bool { return v.typ.IsRow() }
 
 // isPolymorphic is true only while a routine is being checked, and has no actual types.
 func (v *variable) isPolymorphic() bool { return v.typ.Kind == types.KindPseudo }
@@ -209,7 +209,7 @@ type typed struct {
 }
 
 func (f *frame) assign(t target, v types.Value, from *types.Type) error {
-	if t.typ.Is(types.Record) && t.path == nil && !v.IsNull() && !host.IsRow(from) {
+	if t.typ.Is(types.Record) && t.path == nil && !v.IsNull() && !from.IsRow() {
 		return pgerr.New(pgerr.DatatypeMismatch, "cannot assign non-composite value to a record variable")
 	}
 	v, err := f.replace(t.name, typed{f.values[t.index], t.typ, t.typmod}, t.path, typed{value: v, typ: from})
@@ -242,7 +242,7 @@ func (f *frame) replace(name string, whole typed, path []selector, part typed) (
 func (f *frame) replaceField(name string, whole typed, path []selector, part typed) (types.Value, error) {
 	t := whole.typ.Base()
 	var fields []types.Value
-	if !host.IsRow(t) {
+	if !t.IsRow() {
 		return types.Null, pgerr.New(pgerr.DatatypeMismatch, `cannot assign to field "%s" because type %s is not a composite type`, path[0].field, t)
 	}
 	if !whole.value.IsNull() {

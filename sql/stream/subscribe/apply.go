@@ -147,7 +147,7 @@ func (w *Worker) change(m *pgoutput.Change) error {
 			// Assigning to a key, even its own value, takes a stronger lock.
 			sameKey := t.unique && slices.Contains(t.key, i) && bytes.Equal(d.Data, old[i].Data)
 			if d.Kind != pgoutput.Unchanged && !sameKey {
-				s.add(separator, quoted(t.columns[i].Name), " = ", s.parameter(d))
+				s.add(separator, types.QuoteName(t.columns[i].Name), " = ", s.parameter(d))
 				separator = ", "
 			}
 		}
@@ -171,11 +171,11 @@ func (w *Worker) condition(s *statement, t *target, old []pgoutput.Datum) string
 	return joined(t.key, func(i int) string {
 		switch c := t.columns[i]; {
 		case old[i].Kind == pgoutput.Null:
-			return quoted(c.Name) + " IS NOT DISTINCT FROM NULL"
+			return types.QuoteName(c.Name) + " IS NOT DISTINCT FROM NULL"
 		case !c.Type.Ordered():
-			return quoted(c.Name) + "::text = " + s.parameter(old[i]) + "::" + w.typeName(c) + "::text"
+			return types.QuoteName(c.Name) + "::text = " + s.parameter(old[i]) + "::" + w.typeName(c) + "::text"
 		default:
-			return quoted(c.Name) + " = " + s.parameter(old[i]) + "::" + w.typeName(c)
+			return types.QuoteName(c.Name) + " = " + s.parameter(old[i]) + "::" + w.typeName(c)
 		}
 	}, " AND ")
 }
@@ -190,7 +190,7 @@ func (w *Worker) typeName(c *catalog.Column) string {
 	if defined := w.Local.View().Object(t.OID); defined != nil {
 		schema = w.Local.View().NameOf(defined.Head().Parent)
 	}
-	return quoted(schema) + "." + quoted(t.Name) + suffix
+	return types.QuoteName(schema) + "." + types.QuoteName(t.Name) + suffix
 }
 
 // inserts are consecutive ones into one table, which go as one statement once they are many.
@@ -243,7 +243,7 @@ func (w *Worker) insertBy(rows int) (err error) {
 		return w.exec(t, "INSERT INTO "+t.name+" DEFAULT VALUES", nil)
 	}
 	var s statement
-	s.add("INSERT INTO ", t.name, " (", joined(t.columns, func(c *catalog.Column) string { return quoted(c.Name) }, ", "), ") VALUES (")
+	s.add("INSERT INTO ", t.name, " (", joined(t.columns, func(c *catalog.Column) string { return types.QuoteName(c.Name) }, ", "), ") VALUES (")
 	for i := range rows * len(t.columns) {
 		if i%len(t.columns) > 0 {
 			s.add(",")

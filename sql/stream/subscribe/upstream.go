@@ -92,9 +92,6 @@ func (u *Upstream) query(text string) ([][][]byte, error) {
 	return results[len(results)-1].Rows, nil
 }
 
-// quoted always quotes, as the replication protocol and the publisher have keywords of their own.
-func quoted(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
-
 func joined[T any](items []T, text func(T) string, separator string) string {
 	texts := make([]string, len(items))
 	for i, item := range items {
@@ -105,13 +102,13 @@ func joined[T any](items []T, text func(T) string, separator string) string {
 
 // CreateSlot makes a slot that begins now.
 func (u *Upstream) CreateSlot(name string) error {
-	_, err := u.query("CREATE_REPLICATION_SLOT " + quoted(name) + " LOGICAL pgoutput NOEXPORT_SNAPSHOT")
+	_, err := u.query("CREATE_REPLICATION_SLOT " + types.QuoteName(name) + " LOGICAL pgoutput NOEXPORT_SNAPSHOT")
 	return remoteError(err)
 }
 
 // DropSlot drops a slot once it is idle, and reports whether there was one.
 func (u *Upstream) DropSlot(name string) (bool, error) {
-	_, err := u.query("DROP_REPLICATION_SLOT " + quoted(name) + " WAIT")
+	_, err := u.query("DROP_REPLICATION_SLOT " + types.QuoteName(name) + " WAIT")
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == string(pgerr.UndefinedObject) {
 		return false, nil
 	}
@@ -123,7 +120,7 @@ func (u *Upstream) Freeze(temporarySlot string) (types.LSN, error) {
 	if _, err := u.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ"); err != nil {
 		return 0, remoteError(err)
 	}
-	rows, err := u.query("CREATE_REPLICATION_SLOT " + quoted(temporarySlot) + " TEMPORARY LOGICAL pgoutput USE_SNAPSHOT")
+	rows, err := u.query("CREATE_REPLICATION_SLOT " + types.QuoteName(temporarySlot) + " TEMPORARY LOGICAL pgoutput USE_SNAPSHOT")
 	if err != nil {
 		return 0, remoteError(err)
 	}
@@ -195,17 +192,17 @@ func (u *Upstream) copyTo(w io.Writer, t *Table, columns []string) error {
 		from = ""
 	}
 	_, err := u.conn.CopyTo(context.Background(), w, fmt.Sprintf("COPY (SELECT %s FROM %s%s.%s WHERE %s) TO STDOUT",
-		joined(columns, quoted, ", "), from, quoted(t.Schema), quoted(t.Name.Name), strings.Join(t.filters, " OR ")))
+		joined(columns, types.QuoteName, ", "), from, types.QuoteName(t.Schema), types.QuoteName(t.Name.Name), strings.Join(t.filters, " OR ")))
 	return remoteError(err)
 }
 
 // Start begins to stream a slot, from a position or from where it was last confirmed, whichever is later.
 func (u *Upstream) Start(slot string, from types.LSN, publications []string, origin string) error {
-	options := "proto_version '1', publication_names " + deparse.Literal(joined(publications, quoted, ","))
+	options := "proto_version '1', publication_names " + deparse.Literal(joined(publications, types.QuoteName, ","))
 	if origin != "any" {
 		options += ", origin " + deparse.Literal(origin)
 	}
-	return u.send(&pgproto3.Query{String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (%s)", quoted(slot), from, options)})
+	return u.send(&pgproto3.Query{String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (%s)", types.QuoteName(slot), from, options)})
 }
 
 func (u *Upstream) send(m pgproto3.FrontendMessage) error {

@@ -229,7 +229,7 @@ func (w *Worker) copyTable(upstream *Upstream, from *Table, r *catalog.Relation)
 		sent <- errors.Join(err, pipe.CloseWithError(err))
 	}()
 	defer w.actFor(r)()
-	err := w.Local.CopyFrom(fmt.Sprintf("COPY %s (%s) FROM STDIN", w.nameOf(r), joined(columns, quoted, ", ")), data)
+	err := w.Local.CopyFrom(fmt.Sprintf("COPY %s (%s) FROM STDIN", w.nameOf(r), joined(columns, types.QuoteName, ", ")), data)
 	return cmp.Or(err, data.Close(), <-sent)
 }
 
@@ -242,7 +242,7 @@ func (w *Worker) actFor(r *catalog.Relation) (stop func()) {
 }
 
 func (w *Worker) nameOf(r *catalog.Relation) string {
-	return quoted(w.Local.View().NameOf(r.Parent)) + "." + quoted(r.Name)
+	return types.QuoteName(w.Local.View().NameOf(r.Parent)) + "." + types.QuoteName(r.Name)
 }
 
 func (w *Worker) follow() error {
