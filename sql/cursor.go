@@ -180,16 +180,18 @@ func (p *portal) seekUnchanged(n int64) (row []types.Value, ok bool, err error) 
 		if row, ok, err = p.seek(n); !ok || p.locked == (txn.ReadPoint{}) {
 			return row, ok, err
 		}
-		changed := false
-		for i := 0; i < len(p.keys) && !changed; i++ {
-			if changed, err = p.session.tx.store.WrittenSince(p.session.Context(), p.locked, p.keys[i].Bytes()); err != nil {
-				return nil, false, err
-			}
-		}
-		if !changed {
-			return row, true, nil
+		if changed, err := p.session.changedSince(p.locked, p.keys); err != nil || !changed {
+			return row, err == nil, err
 		}
 	}
+}
+
+// changedSince reports whether the transaction has changed any of some rows since it locked them.
+func (s *Session) changedSince(locked txn.ReadPoint, keys []types.Value) (changed bool, err error) {
+	for i := 0; i < len(keys) && !changed && err == nil; i++ {
+		changed, err = s.tx.store.WrittenSince(s.Context(), locked, keys[i].Bytes())
+	}
+	return changed, err
 }
 
 func (s *Session) closeCursor(name string) (command string, err error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -42,10 +43,12 @@ type routines struct {
 // calls describes the routines that are running.
 type calls struct {
 	depth    int
-	results  []*result // of their statements that are under way
-	triggers int       // how many of them are triggers
-	atomic   bool      // the transaction may not be ended
-	stable   bool      // the innermost is not volatile, so it sees what its caller does, and changes nothing
+	results  []*result   // of their statements that are under way
+	watches  []*rowWatch // of their loops
+	triggers int         // how many of them are triggers
+	atomic   bool        // the transaction may not be ended
+	prefetch bool        // the innermost could not end the transaction when it was called
+	stable   bool        // the innermost is not volatile, so it sees what its caller does, and changes nothing
 }
 
 type notedCall struct {
@@ -179,11 +182,13 @@ func (h routineHost) Invoke(f *catalog.Function, run func() error) error {
 	}
 	c.depth++
 	var err error
+	c.prefetch = c.atomic || h.tx.running || h.inBlock()
 	if f == nil {
 		err = run()
 	} else {
 		c.stable = builtin.Volatility(f.Volatility) != builtin.Volatile
 		c.atomic = c.atomic || builtin.Kind(f.Kind) != builtin.KindProcedure || f.SecurityDefiner || f.Settings != nil
+		c.prefetch = c.prefetch || c.atomic
 		if f.Result == types.Trigger.OID {
 			c.triggers++
 		}
@@ -246,6 +251,9 @@ func (s *Session) catchable(err error) *pgerr.Error {
 func (h routineHost) EndTransaction(commit, chain bool) (err error) {
 	if h.routines.atomic || h.tx.running || h.inBlock() {
 		return pgerr.New(pgerr.InvalidTransactionTermination, "invalid transaction termination")
+	}
+	if err := h.fetchWatched(); err != nil {
+		return err
 	}
 	characteristics := h.settings.Transaction
 	h.tx.repeatable = false
@@ -355,6 +363,11 @@ func (rs routineStatement) run(args []types.Value, keep host.Keep) (out host.Res
 			return out, err
 		}
 	}
+	if keep == host.KeepForLoop {
+		if rs.statement, err = s.forLoop(rs.statement); err != nil {
+			return out, err
+		}
+	}
 	var r result
 	defer r.close()
 	if !rs.readsNothing {
@@ -365,12 +378,17 @@ func (rs routineStatement) run(args []types.Value, keep host.Keep) (out host.Res
 		return out, err
 	}
 	out = host.Result{ReturnsRows: r.ReturnsRows, Columns: r.Columns, Command: r.tag.Command, Procedure: r.procedure}
-	if keep == host.KeepAll {
-		out.All = routineHost{s}.NewSpool(columnTypes(r.Columns))
+	var keys []*types.Type
+	var locked txn.ReadPoint
+	if rs.options.Cursor {
+		keys, locked = slices.Repeat([]*types.Type{types.TID}, len(r.plan.Positions)), s.tx.store.ReadPoint()
+	}
+	if keep >= host.KeepAll {
+		out.All = routineHost{s}.NewSpool(append(columnTypes(r.Columns), keys...))
 	}
 	for r.changes || !(keep == host.KeepFirst && out.Count == 1 || keep == host.KeepOnly && out.Count == 2) {
 		row, ok, err := r.next()
-		if ok && keep == host.KeepAll {
+		if ok && out.All != nil {
 			err = out.All.Append(row)
 		} else if ok && keep != host.KeepNone && out.Count == 0 {
 			out.First = cloneRow(row)
@@ -385,6 +403,9 @@ func (rs routineStatement) run(args []types.Value, keep host.Keep) (out host.Res
 	}
 	if !r.ReturnsRows {
 		out.Count = r.tag.Rows
+	}
+	if len(keys) > 0 && out.Count > 0 {
+		out.Watch = s.watchRows(out.All, len(r.Columns), locked)
 	}
 	return out, nil
 }

@@ -58,6 +58,7 @@ type statement struct {
 
 	call   *statement // for a CALL, the query that computes its arguments
 	isCall bool       // this is such a query
+	loop   *statement // for a query that locks, what a FOR runs instead
 
 	plan  *exec.Statement
 	stamp *catalog.Stamp

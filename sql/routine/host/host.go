@@ -86,6 +86,7 @@ const (
 	KeepFirst      // a query that changes nothing stops there
 	KeepOnly       // as KeepFirst, but it stops at the second
 	KeepAll
+	KeepForLoop // as KeepAll, but Result.Each passes over locked rows that the transaction changes meanwhile
 )
 
 // A Result is what a statement returned. Its values stay valid.
@@ -97,17 +98,35 @@ type Result struct {
 	First       []types.Value     // nil if there was none
 	All         *spool.Spool      // under KeepAll; the caller closes it
 	Procedure   *catalog.Function // what a CALL called
+	Watch       Watch             // under KeepForLoop, if the rows are locked
+}
+
+// A Watch follows the rows that a loop has locked.
+type Watch interface {
+	// Changed is asked about each row in turn.
+	Changed(row int64) (bool, error)
+	Stop()
 }
 
 // Each calls visit with the rows that were kept under KeepAll until it returns false, and frees them.
 func (r *Result) Each(visit func(row []types.Value) (bool, error)) error {
 	defer r.All.Close()
+	if r.Watch != nil {
+		defer r.Watch.Stop()
+	}
 	for i := range r.All.Len() {
+		if r.Watch != nil {
+			if changed, err := r.Watch.Changed(i); err != nil {
+				return err
+			} else if changed {
+				continue
+			}
+		}
 		row, err := r.All.Row(i)
 		if err != nil {
 			return err
 		}
-		if more, err := visit(row); !more || err != nil {
+		if more, err := visit(row[:len(r.Columns)]); !more || err != nil {
 			return err
 		}
 	}

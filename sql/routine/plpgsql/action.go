@@ -93,7 +93,7 @@ func (p *parser) returnQuery() action {
 	p.needSet("RETURN QUERY")
 	from := p.rowSource(";")
 	return func(f *frame) error {
-		result, err := f.rows(from)
+		result, err := f.rows(from, host.KeepAll)
 		if err != nil {
 			return err
 		}

@@ -282,7 +282,7 @@ func (p *parser) forDriver() driver {
 	p.expect("in")
 	from := p.rowSource("loop")
 	return func(f *frame, turn func() (bool, error)) error {
-		result, err := f.rows(from)
+		result, err := f.rows(from, host.KeepForLoop)
 		if err != nil {
 			return err
 		}

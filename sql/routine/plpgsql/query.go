@@ -286,8 +286,8 @@ func (f *frame) runText(text string, scope host.Scope, args []types.Value, keep 
 }
 
 // rows runs a source that must return rows, and keeps them all.
-func (f *frame) rows(from source) (host.Result, error) {
-	result, err := from(f, "", host.KeepAll)
+func (f *frame) rows(from source, keep host.Keep) (host.Result, error) {
+	result, err := from(f, "", keep)
 	if err == nil && !result.ReturnsRows {
 		err = pgerr.New(pgerr.InvalidCursorDefinition, "cannot open %s query as cursor", result.Command)
 	}
