@@ -115,6 +115,8 @@ type Relation struct {
 
 	// Truncations counts them, so that a stream can tell one from other changes of storage.
 	Truncations int `json:",omitzero"`
+	// Restarts counts those of them that had RESTART IDENTITY.
+	Restarts int `json:",omitzero"`
 	// Since is the commit that gave the relation its present storage ids.
 	Since txn.Timestamp `json:",omitzero"`
 }

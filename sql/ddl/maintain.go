@@ -110,7 +110,9 @@ func (s *Session) empty(ctx context.Context, r *catalog.Relation, restart bool) 
 		return nil
 	}
 	return update(ctx, s, r, func(r *catalog.Relation) error {
-		r.Truncations++
+		if r.Truncations++; restart {
+			r.Restarts++
+		}
 		return s.tables.RenewStorage(ctx, r)
 	})
 }

@@ -77,12 +77,18 @@ func (p *printer) nameOf(r *catalog.Relation) string {
 	return deparse.Quote(p.catalog.NameOf(r.Parent)) + "." + deparse.Quote(r.Name)
 }
 
-func (p *printer) Truncate(tables []*catalog.Relation, _ *catalog.Snapshot) error {
-	names := make([]string, len(tables))
-	for i, r := range tables {
-		names[i] = p.nameOf(r)
-	}
-	return p.print([]byte("table " + strings.Join(names, ", ") + ": TRUNCATE: (no-flags)"))
+func (p *printer) Truncate(tables []*catalog.Relation, before *catalog.Snapshot) error {
+	return eachTruncation(tables, before, func(tables []*catalog.Relation, restart bool) error {
+		names := make([]string, len(tables))
+		for i, r := range tables {
+			names[i] = p.nameOf(r)
+		}
+		flags := "(no-flags)"
+		if restart {
+			flags = "restart_seqs"
+		}
+		return p.print([]byte("table " + strings.Join(names, ", ") + ": TRUNCATE: " + flags))
+	})
 }
 
 func (p *printer) Change(c Change) error {

@@ -248,9 +248,14 @@ func (p *publisher) describe(o *outlet) error {
 	return p.send(m)
 }
 
-// Truncate implements Sink. A table whose partitions go by its name is truncated only if all are that it had before, and still has.
+// Truncate implements Sink.
 func (p *publisher) Truncate(tables []*catalog.Relation, before *catalog.Snapshot) error {
-	var m pgoutput.Truncate
+	return eachTruncation(tables, before, func(tables []*catalog.Relation, restart bool) error { return p.truncate(tables, before, restart) })
+}
+
+// truncate names a table whose partitions go by its name only if all are truncated that it had before, and still has.
+func (p *publisher) truncate(tables []*catalog.Relation, before *catalog.Snapshot, restart bool) error {
+	m := pgoutput.Truncate{Restart: restart}
 	spared := func(r *catalog.Relation) bool {
 		was := before.RelationByOID(r.OID)
 		return r.Partitioning == nil && was != nil && was.Partition != nil && !slices.Contains(tables, r)

@@ -18,6 +18,21 @@ func renewed(t *catalog.Relation, before *era) bool {
 	return old == nil || old.Storage != t.Storage
 }
 
+// eachTruncation calls f with what a commit has truncated. RESTART IDENTITY goes for all tables of a call,
+// and foreign keys may forbid to part them, so if only some had it, those are truncated once more.
+func eachTruncation(tables []*catalog.Relation, before *catalog.Snapshot, f func(tables []*catalog.Relation, restart bool) error) error {
+	restarted := slices.DeleteFunc(slices.Clone(tables), func(r *catalog.Relation) bool {
+		was := before.RelationByOID(r.OID)
+		return was == nil || was.Restarts == r.Restarts
+	})
+	if len(restarted) < len(tables) {
+		if err := f(tables, false); err != nil || len(restarted) == 0 {
+			return err
+		}
+	}
+	return f(restarted, true)
+}
+
 type rewriteID struct {
 	at    txn.Timestamp
 	table catalog.OID
