@@ -9,6 +9,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
+	"github.com/spandreldb/spandrel/txn"
 )
 
 // A stored row is the values of its columns, one after another, between a header and a trailer:
@@ -23,8 +24,8 @@ const (
 	rowHeaderSize = 7
 )
 
-// MaxRowSize bounds the bytes of a stored row.
-const MaxRowSize = 512 << 20
+// maxRowSize bounds the bytes of a stored row, also of one that is loaded without a transaction's buffer.
+const maxRowSize = txn.MaxWrite
 
 var errCorruptRow = fmt.Errorf("reading a row: %w", codec.ErrCorrupt)
 
@@ -62,13 +63,13 @@ func (e *rowEncoder) encode(stamp uint32, r *catalog.Relation, row []types.Value
 		for _, end := range e.ends {
 			buf = binary.LittleEndian.AppendUint16(buf, uint16(end))
 		}
-	case size <= MaxRowSize:
+	case size <= maxRowSize:
 		width = 4
 		for _, end := range e.ends {
 			buf = binary.LittleEndian.AppendUint32(buf, end)
 		}
 	default:
-		return nil, pgerr.New(pgerr.ProgramLimitExceeded, "row is too big: size %d, maximum size %d", size, MaxRowSize)
+		return nil, pgerr.New(pgerr.ProgramLimitExceeded, "row is too big: size %d, maximum size %d", size, maxRowSize)
 	}
 	e.buf = append(buf, width)
 	return e.buf, nil
