@@ -60,6 +60,10 @@ func (h discreet) Write(entered string) (int, error) {
 	return h.History.Write(entered)
 }
 
+// makeRoom scrolls, if need be, until there are two rows below the cursor, and leaves that in its place in the text.
+// The editor steps down to clear what follows an entry, which on the window's last row would clear the entry instead.
+const makeRoom = "\x1bD\x1bD\x1bM\x1bM"
+
 func (s *Shell) newTerminal(ctx context.Context, historyFile string) *terminal {
 	t := &terminal{editor: readline.NewShell()}
 	history := readline.NewInMemoryHistory()
@@ -76,6 +80,7 @@ func (s *Shell) newTerminal(ctx context.Context, historyFile string) *terminal {
 	} {
 		_ = t.editor.Config.Set(option, on) // It only stores the value.
 	}
+	t.editor.SyntaxHighlighter = func(text []rune) string { return string(text) + makeRoom }
 	t.editor.Prompt.Primary(func() string {
 		switch {
 		case t.copying:
