@@ -26,8 +26,8 @@ func sqlCommand() *cobra.Command {
 		Short: "Run SQL from the terminal, arguments, files or standard input",
 		Long: `Run SQL from the terminal, arguments, files or standard input. A script stops at its first error.
 
-URL is as for libpq, or just a database. It defaults to SPANDREL_URL, then to PGHOST and libpq's other
-variables, and then to the user postgres at ` + defaultListen + `. The password comes from the URL,
+URL is as for libpq, or just a database on the default server. That is SPANDREL_URL, then PGHOST and libpq's
+other variables, and then the user postgres at ` + defaultListen + `. The password comes from the URL,
 PGPASSWORD, ~/.pgpass, SPANDREL_PASSWORD or SPANDREL_PASSWORD_FILE; a terminal is asked for it.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -80,7 +80,7 @@ func connect(ctx context.Context, url string) (*shell.Shell, error) {
 	if err != nil {
 		return nil, err
 	}
-	return shell.Connect(ctx, cmp.Or(url, os.Getenv("SPANDREL_URL")), password, os.Stdout, os.Stderr)
+	return shell.Connect(ctx, url, password, os.Stdout, os.Stderr)
 }
 
 func (s script) run(ctx context.Context, sh *shell.Shell) error {

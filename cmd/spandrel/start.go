@@ -58,7 +58,7 @@ func nodeCommand(adjust func(*node.Config) error) *cobra.Command {
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "the PEM `file` of the certificate for clients (default one signed by DIR/ca.crt)")
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the PEM `file` of its private key")
 	flags.StringSliceVar(&config.TLSNames, "tls-names", nil, "more `hosts` for the generated certificate, such as a load balancer's")
-	flags.DurationVar(&config.SlowStatement, "log-slow", 0, "log the statements that take this `long`, as 500ms (default none)")
+	flags.DurationVar(&config.SlowStatement, "log-slow", 0, "log the statements that take at least this `duration`, as 500ms (default none)")
 	format := flags.String("log-format", "text", "`text` or json")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"os"
 	"time"
 
@@ -70,7 +69,7 @@ Then run the five transactions with no think time, print their rates and latenci
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			ctx := untilSignalled()
-			server, err := pgx.ParseConfig(shell.WithDefaults(cmp.Or(*url, os.Getenv("SPANDREL_URL"))))
+			server, err := pgx.ParseConfig(shell.WithDefaults(*url))
 			if err != nil {
 				return err
 			}

@@ -1,12 +1,14 @@
 package shell
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"net/url"
 	"os"
 	"slices"
 	"strconv"
@@ -27,20 +29,37 @@ const (
 	lookupTimeout = 2 * time.Second
 )
 
-// WithDefaults completes a database's name, or nothing, with a new node's address and superuser,
-// where libpq's variables do not say otherwise. A URL or a list of settings means what it does to libpq.
+// WithDefaults completes a database's name, or nothing, with the server of SPANDREL_URL, or else with a new node's address
+// and superuser where libpq's variables do not say otherwise. A URL or a list of settings means what it does to libpq.
 func WithDefaults(target string) string {
-	if strings.Contains(target, "://") || strings.Contains(target, "=") {
+	if !isName(target) {
 		return target
 	}
+	server := os.Getenv("SPANDREL_URL")
+	if isName(server) {
+		server, target = defaultServer(), cmp.Or(target, server)
+	}
+	switch {
+	case target == "":
+		return server
+	case !strings.Contains(server, "://"):
+		return server + " dbname='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(target) + "'"
+	}
+	base, query, _ := strings.Cut(server, "?")
+	parameters := slices.DeleteFunc(strings.Split(query, "&"), func(p string) bool { return p == "" || strings.HasPrefix(p, "dbname=") })
+	return base + "?" + strings.Join(append(parameters, "dbname="+strings.ReplaceAll(url.QueryEscape(target), "+", "%20")), "&")
+}
+
+func isName(target string) bool {
+	return !strings.Contains(target, "://") && !strings.Contains(target, "=")
+}
+
+func defaultServer() string {
 	var settings []string
 	for _, d := range [][2]string{{"PGHOST", "host=127.0.0.1"}, {"PGPORT", "port=5440"}, {"PGUSER", "user=postgres"}, {"PGDATABASE", "dbname=postgres"}} {
 		if os.Getenv(d[0]) == "" && os.Getenv("PGSERVICE") == "" {
 			settings = append(settings, d[1])
 		}
-	}
-	if target != "" {
-		settings = append(settings, "dbname='"+strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(target)+"'")
 	}
 	return strings.Join(settings, " ")
 }

@@ -57,7 +57,7 @@ func TestReconnectsToTheSameClusterOnly(t *testing.T) {
 }
 
 func TestLibpqVariablesOutrankTheDefaults(t *testing.T) {
-	for name, value := range map[string]string{"PGHOST": "db", "PGPORT": "", "PGUSER": "ann", "PGDATABASE": "", "PGSERVICE": ""} {
+	for name, value := range map[string]string{"PGHOST": "db", "PGPORT": "", "PGUSER": "ann", "PGDATABASE": "", "PGSERVICE": "", "SPANDREL_URL": ""} {
 		t.Setenv(name, value)
 	}
 	for target, want := range map[string]string{"": "port=5440 dbname=postgres", "it's": `port=5440 dbname=postgres dbname='it\'s'`, "host=x": "host=x"} {

@@ -107,3 +107,27 @@ func TestACarriageReturnInAValueStays(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestADatabaseIsOnTheDefaultServer(t *testing.T) {
+	for _, name := range []string{"PGHOST", "PGPORT", "PGDATABASE", "PGSERVICE"} {
+		t.Setenv(name, "")
+	}
+	for _, c := range []struct{ variable, target, host, database string }{
+		{"", "", "127.0.0.1", "postgres"},
+		{"", "shop", "127.0.0.1", "shop"},
+		{"other", "", "127.0.0.1", "other"},
+		{"other", "shop", "127.0.0.1", "shop"},
+		{"postgres://db1/other", "", "db1", "other"},
+		{"postgres://db1/other", "it's a+b&c", "db1", "it's a+b&c"},
+		{"postgres://db1:1,db2:2?dbname=other&sslmode=disable", "shop", "db1", "shop"},
+		{"host=db1 dbname=other", "it's", "db1", "it's"},
+		{"postgres://db1/other", "host=db2 dbname=shop", "db2", "shop"},
+	} {
+		t.Setenv("SPANDREL_URL", c.variable)
+		if config, err := pgconn.ParseConfig(WithDefaults(c.target)); err != nil {
+			t.Errorf("%+v: %v", c, err)
+		} else if config.Host != c.host || config.Database != c.database {
+			t.Errorf("%+v: got %q on %s", c, config.Database, config.Host)
+		}
+	}
+}
