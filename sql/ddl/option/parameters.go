@@ -51,7 +51,7 @@ func isBool(value string) bool {
 	return ok
 }
 
-// PostgreSQL's storage parameters for tables and indexes are kept for dumps. They tune what Spandrel does not have.
+// What each kind of object takes. PostgreSQL's own for tables and indexes tune what Spandrel does not have, and are kept for dumps.
 var (
 	OfTables = func() Parameters {
 		p := Parameters{
