@@ -1,10 +1,6 @@
 package sql
 
-import (
-	pg "github.com/pganalyze/pg_query_go/v6"
-
-	"github.com/spandreldb/spandrel/sql/parse"
-)
+import "github.com/spandreldb/spandrel/sql/parse"
 
 // A session's cache is bounded by the number of its statements, and by their
 // text, with which the size of their trees and plans grows.
@@ -18,18 +14,17 @@ const (
 type planCache struct {
 	entries map[string]*cacheEntry
 	size    int
-	steers  func(table *pg.RangeVar, column string) bool
 
 	// These are reused by each lookup.
 	shape parse.Shape
 	key   []byte
 }
 
-// A cacheEntry is a statement, or says which literals of a shape to add to its key in order to find one.
+// A cacheEntry is a statement, or under the key of a shape only the family that leads to one.
 type cacheEntry struct {
 	statement *statement
 	slots     []parse.Slot // the literals that are its parameters
-	pinned    []int        // the others
+	family    *family
 }
 
 func (c *planCache) put(key []byte, entry *cacheEntry) {

@@ -182,15 +182,11 @@ func (s *Session) openPrepared(p *prepared, args []types.Value, r *result) error
 				return err
 			}
 		}
-		if !slices.EqualFunc(st.plan.Columns, p.promised.Columns, sameColumn) {
+		if !slices.EqualFunc(st.plan.Columns, p.promised.Columns, exec.SameColumn) {
 			return pgerr.New(pgerr.FeatureNotSupported, "cached plan must not change result type")
 		}
 	}
 	return s.start(st, args, r)
-}
-
-func sameColumn(a, b Column) bool {
-	return a.Name == b.Name && a.Type.Is(b.Type) && a.Typmod == b.Typmod
 }
 
 // A Binding gives a prepared statement its arguments, of which nil is NULL.
@@ -241,7 +237,7 @@ func (s *Session) Bind(b *Binding) error {
 }
 
 func (s *Session) readArgument(t *types.Type, data []byte, format Format) (types.Value, error) {
-	if t.OID >= catalog.FirstUserOID || t.Category == types.CategoryNumeric && t.OID > types.Numeric.OID {
+	if t.OID >= catalog.FirstUserOID || namesAnObject(t) {
 		// A user's type, or one such as regclass, is read by what the catalog holds now.
 		if err := s.view.Refresh(s.Context()); err != nil {
 			return types.Null, err

@@ -96,7 +96,6 @@ func newSession(e *Engine, client Client, view *catalog.View, options ConnectOpt
 	s.call.Catalog, s.exec.Virtual = s.sysview, s.virtualRows
 	s.routines.Runtime = routine.NewRuntime(routineHost{s})
 	s.mailbox = e.notifications.Open(uint32(s.database), &s.key.Process, s.mailArrived)
-	s.plans.steers = s.steersPlan
 	if !options.Uncounted {
 		s.timing.meter = e.usage.NewMeter()
 	}

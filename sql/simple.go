@@ -2,12 +2,8 @@ package sql
 
 import (
 	"errors"
-	"slices"
 	"strings"
 
-	pg "github.com/pganalyze/pg_query_go/v6"
-
-	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/parse"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -70,81 +66,6 @@ func parseOne(text string) (parse.Statement, error) {
 	return statements[0], nil
 }
 
-// lifted returns a statement for text, whose shape has just been taken.
-func (c *planCache) lifted(text string) (*cacheEntry, error) {
-	family := c.entries[string(c.shape.Key)]
-	if family != nil {
-		if family.statement != nil {
-			return family, nil
-		}
-		if entry := c.entries[string(c.pinnedKey(family))]; entry != nil {
-			return entry, nil
-		}
-	}
-	entry, err := c.parameterize(text, family == nil || len(family.slots) > 0)
-	if err != nil {
-		return nil, err
-	}
-	if len(entry.pinned) == 0 {
-		c.put(c.shape.Key, entry)
-		return entry, nil
-	}
-	if family == nil {
-		family = &cacheEntry{slots: entry.slots, pinned: entry.pinned}
-		c.put(c.shape.Key, family)
-	}
-	if slices.Equal(family.slots, entry.slots) {
-		c.put(c.pinnedKey(family), entry)
-	}
-	return entry, nil
-}
-
-// pinnedKey extends the shape's key with the literals that stay in a family's statements, and says which they are.
-func (c *planCache) pinnedKey(family *cacheEntry) []byte {
-	c.key = append(c.key[:0], c.shape.Key...)
-	for _, i := range family.pinned {
-		c.key = append(append(c.key, 0, 0, byte(i>>8), byte(i)), c.shape.Literals[i]...)
-	}
-	return c.key
-}
-
-// steersPlan reports whether a constant compared with a column could let a partial index be used.
-// It takes no lock, as a wrong answer costs only speed.
-func (s *Session) steersPlan(table *pg.RangeVar, column string) bool {
-	oid, _ := s.view.Find(catalog.Relations, catalog.Name{Schema: table.Schemaname, Name: table.Relname}) // Planning reports any error.
-	r := s.view.RelationByOID(oid)
-	if r == nil || r.Column(column) == nil {
-		return false
-	}
-	return slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool {
-		return x.Predicate != nil && slices.Contains(x.Predicate.Uses, catalog.Ref{OID: oid, Column: r.Column(column).Num})
-	})
-}
-
-var classTypes = map[parse.Class]*types.Type{parse.Int4: types.Int4, parse.Int8: types.Int8, parse.Numeric: types.Numeric}
-
-func (c *planCache) parameterize(text string, lift bool) (*cacheEntry, error) {
-	parsed, err := parseOne(text)
-	if err != nil {
-		return nil, err
-	}
-	entry := &cacheEntry{statement: simpleStatement(parsed)}
-	if lift && entry.statement.class == classQuery {
-		entry.slots = c.shape.Parameterize(text, parsed.Node, c.steers)
-	}
-	isSlot := make([]bool, len(c.shape.Literals))
-	for _, slot := range entry.slots {
-		isSlot[slot.Literal] = true
-		entry.statement.options.Params = append(entry.statement.options.Params, classTypes[slot.Class])
-	}
-	for i := range isSlot {
-		if !isSlot[i] {
-			entry.pinned = append(entry.pinned, i)
-		}
-	}
-	return entry, nil
-}
-
 // runSimple runs one statement of a simple query. The last one commits an implicit transaction before it is acknowledged.
 func (s *Session) runSimple(entry *cacheEntry, last bool) error {
 	if err := s.enter(entry.statement); err != nil {
@@ -193,17 +114,18 @@ func (s *Session) openLifted(entry *cacheEntry, p *portal) error {
 	if _, ok := errors.AsType[*pgerr.Error](err); !ok || s.Interrupted() != nil {
 		return err
 	}
-	exact, err := s.plans.parameterize(s.request.text, false)
+	parsed, err := parseOne(s.request.text)
 	if err != nil {
 		return err
 	}
-	if err := s.plan(exact.statement); err != nil {
+	exact := simpleStatement(parsed)
+	if err := s.plan(exact); err != nil {
 		return err
 	}
 	if unfit {
-		s.plans.put(s.plans.shape.Key, &cacheEntry{pinned: exact.pinned})
+		entry.retire()
 	}
-	return s.start(exact.statement, nil, &p.result)
+	return s.start(exact, nil, &p.result)
 }
 
 var errNotAParameter = pgerr.New(pgerr.InternalError, "a literal of this type is not read as a parameter is")
@@ -213,7 +135,7 @@ func (s *Session) readLiterals(entry *cacheEntry, p *portal) error {
 	for i, slot := range entry.slots {
 		t, text := entry.statement.plan.Params[i], s.plans.shape.Literals[slot.Literal]
 		switch {
-		case t.Base() == types.Interval: // The modifier of its column decides what a bare number means.
+		case !readsAsLiteral(t):
 			return errNotAParameter
 		case slot.Class == parse.Numeric && slot.Negated:
 			text = "-" + text

@@ -60,10 +60,11 @@ type statement struct {
 	isCall bool       // this is such a query
 	loop   *statement // for a query that locks, what a FOR runs instead
 
-	plan  *exec.Statement
-	stamp *catalog.Stamp
-	usage *usage.Entry
-	spare *exec.Instance // an executor of plan that is not in use
+	plan   *exec.Statement
+	stamp  *catalog.Stamp
+	usage  *usage.Entry
+	tailor exec.Tailor
+	spare  *exec.Instance // an executor of plan that is not in use
 }
 
 func newStatement(parsed parse.Statement, params []*types.Type) *statement {
@@ -87,23 +88,28 @@ func (s *Session) plan(st *statement) error {
 			return err
 		}
 	}
-	st.plan, st.spare = nil, nil
+	st.plan, st.spare, st.tailor = nil, nil, exec.Tailor{}
 	if err := s.view.Refresh(s.Context()); err != nil {
 		return err
 	}
 	for i, t := range st.options.Params {
 		st.options.Params[i] = s.currentType(t)
 	}
-	var plan *exec.Statement
-	stamp, err := s.view.Record(func() (err error) {
-		s.routines.planningCall, s.exec.PlanSeed = st.isCall, s.settings.PlanSeed
-		plan, err = exec.Prepare(s.exec, st.Node, st.options)
-		return err
-	})
-	if s.routines.planningCall = false; err == nil {
+	plan, stamp, err := s.record(st, func() (*exec.Statement, error) { return exec.Prepare(s.exec, st.Node, st.options) })
+	if err == nil {
 		st.plan, st.stamp = plan, stamp
 	}
 	return err
+}
+
+func (s *Session) record(st *statement, prepare func() (*exec.Statement, error)) (plan *exec.Statement, stamp *catalog.Stamp, err error) {
+	s.routines.planningCall, s.exec.PlanSeed = st.isCall, s.settings.PlanSeed
+	stamp, err = s.view.Record(func() (err error) {
+		plan, err = prepare()
+		return err
+	})
+	s.routines.planningCall = false
+	return plan, stamp, err
 }
 
 // currentType returns a type as it is now: an enum, for one, may have gained labels.
@@ -149,8 +155,17 @@ func (s *Session) start(st *statement, args []types.Value, r *result) error {
 			return err
 		}
 	}
-	instance := st.spare
-	if st.spare = nil; instance == nil {
+	if len(args) > 0 && st.tailor.Needed(s.exec, plan, args) {
+		var err error
+		if plan, _, err = s.record(st, func() (*exec.Statement, error) { return st.tailor.Fit(s.exec, st.plan, st.Node, st.options, args) }); err != nil {
+			return err
+		}
+	}
+	var instance *exec.Instance
+	if plan == st.plan {
+		instance, st.spare = st.spare, nil
+	}
+	if instance == nil {
 		instance = plan.NewInstance(s.exec)
 	}
 	r.ReturnsRows, r.Columns, r.changes = plan.ReturnsRows, plan.Columns, plan.Writes || plan.Locks

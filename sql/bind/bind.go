@@ -43,6 +43,8 @@ type Options struct {
 	Params []*types.Type
 	// Closed refuses a parameter that Params does not have.
 	Closed bool
+	// Literals says that the parameters stand for literals, so that the errors of constant expressions are due as for those.
+	Literals bool
 	// ParamCollation, if not nil, is that of the parameters whose types have one.
 	ParamCollation *types.Collation
 	// Unchecked says that the statement will not be run, so it needs no privileges.

@@ -91,6 +91,10 @@ type Statement struct {
 	// failure is the error of a constant expression, which is due when the statement runs.
 	failure error
 	watches []stats.Watch
+	outline plan.Outline
+	// literals says that the parameters stand for those, and foldable is what planning would then have computed.
+	literals bool
+	foldable []*tree.Expr
 }
 
 // Outdated reports whether the statistics that the plan rests on have changed, so that planning again may give a better one.
@@ -104,24 +108,34 @@ func (st *Statement) Outdated() bool {
 
 // Prepare plans a SELECT, VALUES, INSERT, UPDATE, DELETE, MERGE or EXPLAIN. It ignores an INTO clause.
 func Prepare(s *Session, node *pg.Node, o Options) (*Statement, error) {
+	return prepare(s, node, o, nil)
+}
+
+// prepare plans for the given values of the parameters, or for any if args is nil.
+func prepare(s *Session, node *pg.Node, o Options, args []types.Value) (*Statement, error) {
 	if n := node.GetExplainStmt(); n != nil {
-		return prepareExplain(s, n, o)
+		return prepareExplain(s, n, o, args)
 	}
 	bound, err := bind.Statement(&s.Env, node, o)
 	if err != nil {
 		return nil, err
 	}
-	st := Plan(s, bound)
-	st.Computed = o.Cursor && computed(bound.Query)
+	var foldable []*tree.Expr
+	if o.Literals && args == nil {
+		foldable = plan.Foldable(bound)
+	}
+	st := planBound(s, bound, args)
+	st.Computed, st.literals, st.foldable = o.Cursor && computed(bound.Query), o.Literals, foldable
 	return st, nil
 }
 
-// Plan plans a bound statement, which it takes over.
-func Plan(s *Session, bound *tree.Statement) *Statement {
-	watches, failure := plan.Statement(s.Call, s.Statistics, s.PlanSeed, bound)
+// planBound plans a bound statement, which it takes over.
+func planBound(s *Session, bound *tree.Statement, args []types.Value) *Statement {
+	outline, watches, failure := plan.Statement(s.Call, s.Statistics, s.PlanSeed, bound, args)
 	st := &Statement{
 		Params: bound.Params, Positions: bound.Positions, Columns: bound.Results, Command: bound.Command,
 		ReturnsRows: bound.ReturnsRows, Writes: bound.Writes, Locks: bound.Locks, query: bound.Query, failure: failure, watches: watches,
+		outline: outline,
 	}
 	if one, ok := st.query.Rel.(*tree.Values); ok && failure == nil && len(one.Rows) == 1 && len(one.Columns) == 0 {
 		st.Scalar = len(st.query.Exprs) == 1 && !st.query.Exprs[0].HasSubquery()

@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/spandreldb/spandrel/sql/pgerr"
+	"github.com/spandreldb/spandrel/sql/plan"
 	"github.com/spandreldb/spandrel/sql/plan/explain"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -64,7 +65,7 @@ func explainOptions(list []*pg.Node) (*explanation, error) {
 	return x, nil
 }
 
-func prepareExplain(s *Session, n *pg.ExplainStmt, o Options) (*Statement, error) {
+func prepareExplain(s *Session, n *pg.ExplainStmt, o Options, args []types.Value) (*Statement, error) {
 	x, err := explainOptions(n.Options)
 	if err != nil {
 		return nil, err
@@ -74,12 +75,12 @@ func prepareExplain(s *Session, n *pg.ExplainStmt, o Options) (*Statement, error
 	}
 	began := time.Now()
 	o.Closed = o.Closed && !x.generic
-	st, err := Prepare(s, n.Query, o)
+	st, err := prepare(s, n.Query, o, args)
 	if err != nil {
 		return nil, err
 	}
 	if x.generic {
-		st.Params = st.Params[:len(o.Params)] // The others get no value.
+		st.Params, st.outline = st.Params[:len(o.Params)], plan.Outline{} // The others get no value.
 	}
 	column := Column{Name: "QUERY PLAN", Type: types.Text, Typmod: types.NoTypmod}
 	if x.json {

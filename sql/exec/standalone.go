@@ -41,7 +41,7 @@ func CompileExpr(s *Session, node *pg.Node, o ExprOptions) (*Expr, error) {
 	first := bound.Exprs[0]
 	e := &Expr{Type: first.Type, Typmod: first.Typmod, Volatility: first.Volatility(), in: newInstance(s)}
 	bound.Rel = tree.OneRow()
-	if _, err := plan.Statement(s.Call, nil, 0, bound); err != nil {
+	if _, _, err := plan.Statement(s.Call, nil, 0, bound, nil); err != nil {
 		return nil, err
 	}
 	e.f = e.in.scope().Over(row).Compile(bound.Exprs[0])
@@ -138,7 +138,7 @@ func Insert(s *Session, r *catalog.Relation, numbers []int, next func() ([]types
 	if err != nil {
 		return 0, err
 	}
-	st, in := Plan(s, bound), newInstance(s)
+	st, in := planBound(s, bound, nil), newInstance(s)
 	in.statement, in.work = st, map[*tree.Column]operator{source: &feed{in: in, source: next}}
 	in.root = in.query(&st.query, in.scope())
 	defer in.Close()

@@ -114,7 +114,7 @@ func TestFragmentsMustStandAlone(t *testing.T) {
 
 func TestShape(t *testing.T) {
 	var s Shape
-	if !s.Lift(`SELECT -1, 3000000000, 1.5, 'it''s', 2147483648, 0x1, E'a', t1."2" /* 4 */;`) {
+	if !s.Lift(`SELECT -1, 3000000000, 1.5, 'it''s', 2147483648, 0x1, E'a', t1."2" /* 4 */; -- 5`) {
 		t.Fatal("not lifted")
 	}
 	if want := "SELECT -\x00i, \x00l, \x00n, \x00s, 2147483648, 0x1, E'a', t1.\"2\" /* 4 */;"; string(s.Key) != want {
@@ -153,11 +153,11 @@ func TestLiftAgreesWithTheGrammar(t *testing.T) {
 
 func TestParameterize(t *testing.T) {
 	for text, want := range map[string]string{
-		"SELECT 1 FROM t WHERE a = -2 AND b > 3 AND c+4 = 5 ORDER BY 1 LIMIT 6": "SELECT 1 FROM t WHERE a = $1 AND b > $2 AND (c + 4) = 5 ORDER BY 1 LIMIT 6",
-		"SELECT FROM t, u WHERE a IN (1, 2) AND b > 3 AND 4 = 4":                "SELECT FROM t, u WHERE a IN ($1, $2) AND b > 3 AND 4 = 4",
-		"DELETE FROM t WHERE t.state = 1 AND a = 2":                             "DELETE FROM t WHERE t.state = 1 AND a = $1",
-		"UPDATE t SET a = a + -1, b = 1/0 WHERE c = - -2":                       "UPDATE t SET a = a + $1, b = 1 / 0 WHERE c = 2",
-		"INSERT INTO t VALUES ('a', 'b'::uuid, 'c'::varchar(1), NULL, true)":    "INSERT INTO t VALUES ($1, $2::uuid, 'c'::varchar(1), NULL, true)",
+		"SELECT 1 FROM t WHERE a = -2 AND c+4 = 7 ORDER BY 1 LIMIT 6":        "SELECT $1 FROM t WHERE a = $2 AND (c + $3) = 7 ORDER BY 1 LIMIT $4",
+		"SELECT a + 1 FROM t, f(2) WHERE '3' IN (4, 5) GROUP BY a + 1":       "SELECT a + 1 FROM t, f($1) WHERE '3' IN ($2, $3) GROUP BY a + 1",
+		"SELECT random() * 2 FROM (SELECT 3::int) s ORDER BY random() * 2":   "SELECT random() * 2 FROM (SELECT $1::int) s ORDER BY random() * 2",
+		"UPDATE t SET a = a + -1, (b, c) = (1, 2) WHERE c = - -2":            "UPDATE t SET a = a + $1, (b, c) = (1, 2) WHERE c = 2",
+		"INSERT INTO t VALUES ('a', 'b'::uuid, 'c'::varchar(1), NULL, true)": "INSERT INTO t VALUES ($1, $2::uuid, 'c'::varchar(1), NULL, true)",
 	} {
 		var s Shape
 		s.Lift(text)
@@ -165,7 +165,7 @@ func TestParameterize(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.Parameterize(text, node, func(_ *pg.RangeVar, column string) bool { return column == "state" })
+		s.Parameterize(text, node, func(i int, _ bool) bool { return s.Literals[i] != "7" })
 		if got, err := pg.Deparse(&pg.ParseResult{Version: 170007, Stmts: []*pg.RawStmt{{Stmt: node}}}); got != want {
 			t.Errorf("%s became %s (%v)", text, got, err)
 		}

@@ -30,10 +30,11 @@ const (
 func (s *Shape) Lift(text string) bool {
 	s.Key, s.Literals, s.offsets, s.classes = s.Key[:0], s.Literals[:0], s.offsets[:0], s.classes[:0]
 	lexer := NewLexer(text)
-	copied := 0
+	copied, end := 0, 0
 	for t := lexer.Next(); t.Kind != End; t = lexer.Next() {
 		var class Class
 		value := t.Text
+		end = t.End()
 		switch t.Kind {
 		case Number:
 			class = numberClass(value)
@@ -62,7 +63,8 @@ func (s *Shape) Lift(text string) bool {
 		s.classes = append(s.classes, class)
 		copied = t.End()
 	}
-	s.Key = append(s.Key, text[copied:]...)
+	// A comment at the end often names a request, and so never repeats.
+	s.Key = append(s.Key, text[copied:end]...)
 	return true
 }
 

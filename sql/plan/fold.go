@@ -29,6 +29,9 @@ func constantFor(e *tree.Expr, v types.Value) *tree.Expr {
 
 // fold visits only the arguments that evaluation could reach, so that one it cannot reach raises no error.
 func (p *planner) fold(e *tree.Expr) *tree.Expr {
+	if e.Op == tree.Param {
+		return p.argument(e)
+	}
 	if len(e.Args) == 0 && e.Op != tree.Call && e.Op != tree.Array || p.err != nil {
 		return e
 	}
@@ -184,7 +187,7 @@ func (p *planner) foldCoalesce(e *tree.Expr) *tree.Expr {
 
 func (p *planner) foldLet(e *tree.Expr) *tree.Expr {
 	value, body := p.fold(e.Args[0]), e.Args[1]
-	if isConst(value) {
+	if isConst(value) || len(tree.Uses(value).List) == 0 {
 		if inlined := substitute(body, []tree.Binding{{Column: e.Column, Expr: value}}); inlined != nil {
 			return p.fold(inlined)
 		}

@@ -1,8 +1,8 @@
 // Package plan rearranges a bound tree into one that gives the same rows at less cost.
 //
 // Invariants:
-//   - 1: a plan is right for every value of its parameters and whatever the tables hold. Estimates
-//     only choose among right plans.
+//   - 1: a plan is right for every value of its parameters, unless it was given one, and whatever the
+//     tables hold. Estimates only choose among right plans.
 //   - 2: a volatile expression is evaluated for the rows that it was written over, and no others.
 //   - 3: no condition moves below a Limit, which so serves as a fence.
 //   - 4: planning takes time polynomial in the size of the statement.
@@ -15,6 +15,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/plan/stats"
 	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
 )
 
 // passes returns the steps that each query goes through, in order. A subquery goes through
@@ -30,6 +31,7 @@ func passes() []func(*planner, *tree.Query) {
 		(*planner).addStatistics,
 		(*planner).chooseMethods,
 		(*planner).pushToRanges,
+		(*planner).outline,
 	}
 }
 
@@ -49,15 +51,20 @@ type planner struct {
 	shares map[*tree.Expr]float64
 	// random, if not nil, upsets the estimates.
 	random *rand.Rand
+	// args, if not nil, are the values of the parameters.
+	args []types.Value
+	// out and methods gather the outline.
+	out     Outline
+	methods []byte
 	// err is the first error. Planning goes on to its end after it, and folds nothing more.
 	err error
 }
 
-// Statement plans s in place. It returns the statistics that the plan rests on, and the
-// error of any constant expression, which PostgreSQL would raise. keeper may be nil.
+// Statement plans s in place, for the given values of its parameters if there are any. It returns the statistics
+// that the plan rests on, and the error of any constant expression, which PostgreSQL would raise. keeper may be nil.
 // A seed other than zero upsets the estimates, so that tests can come at one query by many plans.
-func Statement(call *builtin.Context, keeper *stats.Keeper, seed uint64, s *tree.Statement) (watches []stats.Watch, err error) {
-	p := &planner{call: call, keeper: keeper, watches: map[*catalog.Relation]stats.Watch{}, wanted: map[*catalog.Relation]bool{}}
+func Statement(call *builtin.Context, keeper *stats.Keeper, seed uint64, s *tree.Statement, args []types.Value) (_ Outline, watches []stats.Watch, err error) {
+	p := &planner{call: call, keeper: keeper, args: args, watches: map[*catalog.Relation]stats.Watch{}, wanted: map[*catalog.Relation]bool{}}
 	if seed != 0 {
 		p.random = rand.New(rand.NewPCG(seed, uint64(s.Named())))
 	}
@@ -67,7 +74,10 @@ func Statement(call *builtin.Context, keeper *stats.Keeper, seed uint64, s *tree
 			watches = append(watches, w)
 		}
 	}
-	return watches, p.err
+	if p.out.Methods = string(p.methods); len(p.wanted) == 0 {
+		p.out.Cost = 0
+	}
+	return p.out, watches, p.err
 }
 
 func (p *planner) query(q *tree.Query, runs float64) {

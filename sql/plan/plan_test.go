@@ -70,7 +70,7 @@ func TestMethodsFitTheQuery(t *testing.T) {
 func TestListsOfParametersInAnOrReachTheirTable(t *testing.T) {
 	c := sqltest.Connect(t, sqltest.Start(t))
 	c.Run("CREATE TABLE a (id int, x int); CREATE TABLE b (id int, y int)")
-	plan := c.Run(`PREPARE p (int, int) AS SELECT FROM a JOIN b USING (id) WHERE x IN ($1, $2) AND y = 1 OR x = 7 AND y = 2; EXPLAIN EXECUTE p (1, 2)`)
+	plan := c.Run(`EXPLAIN (GENERIC_PLAN) SELECT FROM a JOIN b USING (id) WHERE x IN ($1, $2) AND y = 1 OR x = 7 AND y = 2`)
 	if strings.Count(plan, "a.x = ANY") != 2 {
 		t.Errorf("only the join tests the list:\n%s", plan)
 	}

@@ -129,7 +129,7 @@ func TestRandom(t *testing.T) {
 				// Each query runs in the first way, and in two of the others.
 				shape, others := g.Uint64(), g.Perm(len(ways)-1)
 				chosen := []*way{ways[0], ways[1+others[0]], ways[1+others[1]]}
-				for range 1 + g.IntN(4)/3 {
+				for range 1 + 2*(g.IntN(4)/3) {
 					statement, ordered := (&generator{Rand: rand.New(rand.NewPCG(shape, 0)), literals: g.literals, large: g.large}).selection()
 					hasRows, compared := compare(t, chosen, statement, ordered)
 					if hasRows {
