@@ -16,6 +16,8 @@ const (
 	accumulatorSize = 96
 	// partitions is how many parts the rows are cut into whose groups do not fit in memory.
 	partitions = 16
+	// rowsPerGroup is a guess, for asking the input for few rows when few groups are wanted.
+	rowsPerGroup = 4
 )
 
 // An aggregator groups by hashing. Once memory is short it makes no more groups, and sets the
@@ -151,8 +153,9 @@ func (a *aggregator) readInput() error {
 	})
 }
 
-// readRun groups the input up to a change of the first key, once it has a batch of groups.
-func (a *aggregator) readRun() error {
+// readRun groups the input up to a change of the first key, once it has so many groups. It also
+// stops there once it is full, so that the groups which it sets aside keep their place in the order.
+func (a *aggregator) readRun(limit int) error {
 	if !a.started {
 		if err := a.input.open(); err != nil {
 			return err
@@ -165,7 +168,7 @@ func (a *aggregator) readRun() error {
 				ok  bool
 				err error
 			)
-			if row, ok, err = a.input.take(batchSize); !ok {
+			if row, ok, err = a.input.take(min(rowsPerGroup*limit, batchSize)); !ok {
 				a.ended = true
 				return err
 			}
@@ -173,7 +176,7 @@ func (a *aggregator) readRun() error {
 		if err := a.keys.Into(a.key, row); err != nil {
 			return err
 		}
-		if a.held = nil; a.groups.Len() >= batchSize && a.asideTypes[0].CompareIn(last, a.key[0], types.Order{}) != 0 {
+		if a.held = nil; (a.groups.Len() >= limit || a.full) && a.asideTypes[0].CompareIn(last, a.key[0], types.Order{}) != 0 {
 			a.held = row
 			return nil
 		}
@@ -251,10 +254,10 @@ func (a *aggregator) feed(group int, row Row) error {
 }
 
 // nextPass groups the input, or else a part that was set aside.
-func (a *aggregator) nextPass() (err error) {
+func (a *aggregator) nextPass(limit int) (err error) {
 	switch a.forget(); {
 	case len(a.waiting) == 0 && a.streaming:
-		err = a.readRun()
+		err = a.readRun(limit)
 	case len(a.waiting) == 0:
 		a.ended, err = true, a.readInput()
 	default:
@@ -279,7 +282,7 @@ func (a *aggregator) nextPass() (err error) {
 
 func (a *aggregator) next(limit int) (_ []Row, err error) {
 	for a.at == a.groups.Len() && (!a.ended || len(a.waiting) > 0) {
-		if err := a.nextPass(); err != nil {
+		if err := a.nextPass(limit); err != nil {
 			return nil, err
 		}
 	}

@@ -120,7 +120,10 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 		scan.large = true
 	}
 	if r.Path != nil {
-		scan.list, scan.low, scan.high = listPlace(r.Path), s.Compile(r.Path.Low.Expr), s.Compile(r.Path.High.Expr)
+		scan.list, scan.low, scan.high = listPlace(r.Path), compileBound(r.Path.Low, s), compileBound(r.Path.High, s)
+	}
+	for _, test := range r.Partitions {
+		scan.partitions = append(scan.partitions, s.Compile(test.Expr))
 	}
 	if m := in.batched[r]; m != nil {
 		m.scan, scan.aimed = scan, true
@@ -206,8 +209,10 @@ func (s *pointScan) next(int) ([]Row, error) {
 // A rangeScan reads a range of an index, or one for each value of a list.
 type rangeScan struct {
 	*fetcher
-	low, high eval.Func
-	part      table.Range
+	low, high limitKey
+	// partitions computes the values of Scan.Partitions.
+	partitions eval.List
+	part       table.Range
 	// list is the place in the prefix that takes each of choices in turn, or -1.
 	list    int
 	choices []types.Value
@@ -227,12 +232,46 @@ const (
 	mostAhead, aheadShare = 64 << 20, 16
 )
 
-func bound(f eval.Func, b tree.KeyBound) (_ table.Bound, ok bool, _ error) {
-	if f == nil {
-		return table.Bound{}, true, nil
+// A limitKey computes one end of a range.
+type limitKey struct {
+	value, then eval.Func
+	inclusive   bool
+}
+
+func compileBound(b tree.KeyBound, s eval.Scope) limitKey {
+	return limitKey{s.Compile(b.Expr), s.Compile(b.Then), b.Inclusive}
+}
+
+// bound reports whether any row can be within it.
+func (k *limitKey) bound() (b table.Bound, ok bool, err error) {
+	if b.Inclusive = k.inclusive; k.value == nil {
+		return b, true, nil
 	}
-	v, err := f(nil)
-	return table.Bound{Value: v, Inclusive: b.Inclusive}, err == nil && !v.IsNull(), err
+	if b.Value, err = k.value(nil); err == nil && k.then != nil {
+		b.Then, err = k.then(nil)
+	}
+	return b, err == nil && !b.Value.IsNull(), err
+}
+
+// prune tells the reader which partitions it can leave out. A value that fails is left to the condition that it comes from.
+func (s *rangeScan) prune() error {
+	s.reader.KeepPartitions()
+	for i, test := range s.Partitions {
+		v, err := s.partitions[i](nil)
+		if err != nil && !eval.BadData(err) {
+			return err
+		} else if err != nil || v.IsNull() {
+			continue
+		}
+		values := []types.Value{v}
+		if test.List {
+			values = v.Array().Elems
+		}
+		if err := s.reader.Prune(tree.Holds(test.Test, -1), tree.Holds(test.Test, 0), tree.Holds(test.Test, 1), values); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *fetcher) checkPopulated() error {
@@ -250,7 +289,11 @@ func (s *rangeScan) start() error {
 	if s.seeking = false; s.aimed {
 		return nil
 	}
-	s.spans = s.spans[:0]
+	if s.spans = s.spans[:0]; s.partitions != nil {
+		if err := s.prune(); err != nil {
+			return err
+		}
+	}
 	if s.list >= 0 && !s.Path.Single && s.Table.Partitioning == nil {
 		return s.aim()
 	}
@@ -271,8 +314,8 @@ func (s *rangeScan) choose() error {
 	s.choices, s.part.Prefix = s.choices[:0], s.key
 	ok, err := s.locate(s.key, nil)
 	if ok && s.Path != nil {
-		if s.part.Low, ok, err = bound(s.low, s.Path.Low); ok {
-			s.part.High, ok, err = bound(s.high, s.Path.High)
+		if s.part.Low, ok, err = s.low.bound(); ok {
+			s.part.High, ok, err = s.high.bound()
 		}
 	}
 	switch {

@@ -242,55 +242,87 @@ func (l *limiter) nextTie() ([]Row, error) {
 	return batch, nil
 }
 
+// A sorter sorts its input, or a run at a time if that is sorted by the first keys already.
 type sorter struct {
 	*rows.Sorter
-	in    *Instance
-	input operator
-	keys  eval.List
-	// entry is a row after its keys.
-	entry  Row
-	sorted bool
-	out    list
+	cursor
+	in   *Instance
+	keys eval.List
+	// presorted has the types of those keys, and last their values in the row before.
+	presorted []*types.Type
+	last      Row
+	// entry is a row after its keys. If held, it begins the next run.
+	entry               Row
+	opened, held, ended bool
+	out                 list
 }
 
 func (in *Instance) sort(r *tree.Sort, s eval.Scope) (operator, layout) {
 	input, columns := in.compile(r.Input, s)
-	sorted := in.newSorter(r.Keys, columnTypes(columns))
+	sorted, keys := in.newSorter(r.Keys, columnTypes(columns)), tree.KeyExprs(r.Keys)
 	sorted.Unstable = r.ForWindow
 	return &sorter{
-		Sorter: sorted, in: in, input: input,
-		keys: s.Over(columns).CompileList(tree.KeyExprs(r.Keys)), entry: make(Row, len(r.Keys)+len(columns)),
+		Sorter: sorted, in: in, cursor: cursor{input: input}, presorted: exprTypes(keys[:r.Presorted]), last: make(Row, r.Presorted),
+		keys: s.Over(columns).CompileList(keys), entry: make(Row, len(keys)+len(columns)),
 	}, columns
 }
 
 func (s *sorter) open() error {
 	s.Reset()
-	s.sorted = false
+	s.opened, s.held, s.ended = false, false, false
 	return nil
 }
 
-func (s *sorter) next(limit int) ([]Row, error) {
-	if !s.sorted {
-		s.sorted = true
-		err := drain(s.input, func(row Row) error {
-			if err := s.keys.Into(s.entry, row); err != nil {
+// readRun reads to the end, or to a change of the presorted keys after so many rows.
+func (s *sorter) readRun(least int) error {
+	if len(s.presorted) == 0 {
+		least = batchSize
+	}
+	if !s.opened {
+		s.opened = true
+		if err := s.cursor.open(); err != nil {
+			return err
+		}
+	}
+	s.Reset()
+	for n := 0; ; n++ {
+		if !s.held {
+			row, ok, err := s.take(min(max(least+1, n), batchSize))
+			if s.ended = !ok; ok {
+				err = s.keys.Into(s.entry, row)
+			}
+			if !ok || err != nil {
 				return err
 			}
 			copy(s.entry[len(s.keys):], row)
-			return s.Add(s.entry)
-		})
-		if err == nil {
-			err = s.Sort()
 		}
-		if err != nil {
+		if s.held = n >= least && !rows.Equal(s.presorted, s.entry, s.last); s.held {
+			return nil
+		}
+		copy(s.last, s.entry)
+		if err := s.Add(s.entry); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *sorter) next(limit int) ([]Row, error) {
+	for {
+		batch, err := s.out.fill(s.in, limit, func() (Row, error) {
+			entry, err := s.Next()
+			if entry == nil {
+				return nil, err
+			}
+			return entry[len(s.keys):], err
+		})
+		if err != nil || len(batch) > 0 || s.ended {
+			return batch, err
+		}
+		if err := s.readRun(limit); err != nil {
+			return nil, err
+		}
+		if err := s.Sort(); err != nil {
 			return nil, err
 		}
 	}
-	return s.out.fill(s.in, limit, func() (Row, error) {
-		entry, err := s.Next()
-		if entry == nil {
-			return nil, err
-		}
-		return entry[len(s.keys):], err
-	})
 }

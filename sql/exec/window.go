@@ -10,7 +10,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
-// A windower gathers one partition at a time, and yields its rows with the results of the functions.
+// A windower gathers one partition at a time, as far as it must, and yields its rows with the results of the functions.
 type windower struct {
 	cursor
 	in    *Instance
@@ -27,6 +27,9 @@ type windower struct {
 	entry Row
 	held  bool
 	at    int
+	// whole says that the partition has all its rows. If bounded, results need only so many rows ahead.
+	whole, bounded bool
+	ahead          int
 }
 
 func (in *Instance) window(r *tree.Window, s eval.Scope) (operator, layout) {
@@ -37,6 +40,7 @@ func (in *Instance) window(r *tree.Window, s eval.Scope) (operator, layout) {
 		cursor: cursor{input: input}, in: in, width: len(columns), partitionKeys: len(r.Partition),
 		keys: s.CompileList(keys), keyTypes: exprTypes(keys), key: make(Row, len(keys)), last: make(Row, len(keys)),
 	}
+	w.ahead, w.bounded = r.Ahead()
 	entryTypes := columnTypes(columns)
 	for _, c := range r.Calls {
 		f := window.Compile(c, r.Order, s, len(entryTypes))
@@ -48,7 +52,7 @@ func (in *Instance) window(r *tree.Window, s eval.Scope) (operator, layout) {
 
 func (w *windower) start() error {
 	w.partition.Reset()
-	w.held, w.at = false, 0
+	w.held, w.whole, w.at = false, false, 0
 	for _, f := range w.functions {
 		if err := f.Open(); err != nil {
 			return err
@@ -57,28 +61,37 @@ func (w *windower) start() error {
 	return w.open()
 }
 
-// gather reads the next partition, which is empty at the end.
-func (w *windower) gather() error {
-	w.partition.Reset()
-	for w.at = 0; ; {
+// gather reads what the next result needs. The partition is empty at the end.
+func (w *windower) gather(limit int) error {
+	p := &w.partition
+	if w.whole && w.at == p.Rows.Len() {
+		p.Reset()
+		w.whole, w.at = false, 0
+	}
+	if limit += w.ahead + 1; !w.bounded || limit > batchSize {
+		limit = batchSize
+	}
+	for !w.whole && (!w.bounded || p.Rows.Len() <= w.at+w.ahead || !p.HasPeersOf(w.at)) {
 		if !w.held {
-			row, ok, err := w.take(batchSize)
-			if !ok {
+			row, ok, err := w.take(limit)
+			if w.whole = !ok; !ok {
 				return err
 			}
 			if err := w.read(row); err != nil {
 				return err
 			}
 		}
-		first := w.partition.Rows.Len() == 0
+		first := p.Rows.Len() == 0
 		if w.held = !first && !rows.Equal(w.keyTypes[:w.partitionKeys], w.key, w.last); w.held {
+			w.whole = true
 			return nil
 		}
-		if err := w.partition.Add(w.entry, first || !rows.Equal(w.keyTypes, w.key, w.last)); err != nil {
+		if err := p.Add(w.entry, first || !rows.Equal(w.keyTypes, w.key, w.last)); err != nil {
 			return err
 		}
 		w.key, w.last = w.last, w.key
 	}
+	return nil
 }
 
 func (w *windower) read(row Row) error {
@@ -91,12 +104,10 @@ func (w *windower) read(row Row) error {
 	return w.keys.Into(w.key, row)
 }
 
-func (w *windower) fill(out Row, _ int) (_ bool, err error) {
+func (w *windower) fill(out Row, limit int) (_ bool, err error) {
 	p := &w.partition
-	if w.at == p.Rows.Len() {
-		if err := w.gather(); err != nil || p.Rows.Len() == 0 {
-			return false, err
-		}
+	if err := w.gather(limit); err != nil || p.Rows.Len() == 0 {
+		return false, err
 	}
 	copy(out, p.Rows.At(w.at)[:w.width])
 	for i, f := range w.functions {

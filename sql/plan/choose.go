@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
 )
 
 // chooseMethods picks the indexes, the order and methods of joins, and drops the sorts that an index makes needless.
@@ -50,8 +51,8 @@ func (p *planner) repeated(r tree.Rel, times float64) tree.Rel {
 	return r
 }
 
-// choose plans r, and reports whether its rows come in the goal's order.
-func (p *planner) choose(r tree.Rel, g goal) (planned tree.Rel, ordered bool) {
+// choose plans r, and returns by how many of the goal's keys its rows are sorted.
+func (p *planner) choose(r tree.Rel, g goal) (planned tree.Rel, sorted int) {
 	if scan, conditions := tree.FilteredScan(r); scan != nil {
 		return p.chooseScan(scan, conditions, g)
 	}
@@ -63,31 +64,25 @@ func (p *planner) choose(r tree.Rel, g goal) (planned tree.Rel, ordered bool) {
 		return p.chooseJoin(r, g)
 	case *tree.Filter:
 		g.rows /= max(p.selectivity(r.Conditions...), 1/mostRows)
-		r.Input, ordered = p.choose(r.Input, g)
-		return p.chooseFilter(r.Input, r.Conditions), ordered
+		r.Input, sorted = p.choose(r.Input, g)
+		return p.chooseFilter(r.Input, r.Conditions), sorted
 	case *tree.Compute:
-		g.order = slices.Clone(g.order)
-		for i, key := range g.order {
-			if e := substitute(key.Expr, r.Bindings); e != nil {
-				g.order[i].Expr = e
-			}
-		}
-		r.Input, ordered = p.choose(r.Input, g)
+		g.order, _ = substituteKeys(g.order, r.Bindings)
+		r.Input, sorted = p.choose(r.Input, g)
 		r.Estimate = over(r.Input, rowsOf(r.Input), testCost)
-		return r, ordered
+		return r, sorted
 	case *tree.Sort:
-		if r.Input, ordered = p.choose(r.Input, goal{r.Keys, g.rows}); ordered {
-			return r.Input, false
-		}
-		r.Estimate = estimate(rowsOf(r.Input), goal{r.Keys, g.rows}.cost(*r.Input.Estimated(), false))
+		return p.chooseSort(r, g)
+	case *tree.Window:
+		return r, p.chooseWindow(r, g)
 	case *tree.Limit:
 		p.chooseLimit(r)
 	case *tree.Lock:
-		return p.chooseLock(r, g), false
+		return p.chooseLock(r, g), 0
 	case *tree.Aggregate:
-		p.chooseAggregate(r)
+		return r, p.chooseAggregate(r, g)
 	case *tree.Distinct:
-		r.Input, _ = p.choose(r.Input, goal{})
+		r.Input, _ = p.choose(r.Input, goal{rows: rowsBehind(r.Input, r.Keys, g.within(&tree.Set{}).rows)})
 		r.Estimate = over(r.Input, groupCount(r.Keys, rowsOf(r.Input)), buildCost)
 	case *tree.Recursive:
 		r.Seed.Rel, r.Step.Rel = p.repeated(r.Seed.Rel, 1), p.repeated(r.Step.Rel, recursiveRuns)
@@ -96,13 +91,43 @@ func (p *planner) choose(r tree.Rel, g goal) (planned tree.Rel, ordered bool) {
 		for _, cte := range r.CTEs {
 			cte.Rel, _ = p.choose(cte.Rel, goal{})
 		}
-		r.Input, ordered = p.choose(r.Input, g)
+		r.Input, sorted = p.choose(r.Input, g)
 		r.Estimate = *r.Input.Estimated()
-		return r, ordered
+		return r, sorted
 	default:
 		p.chooseInputs(r)
 	}
-	return r, false
+	return r, 0
+}
+
+func (p *planner) chooseSort(r *tree.Sort, g goal) (tree.Rel, int) {
+	own, met := goal{order: r.Keys}, g.metBy(r.Keys)
+	if met > 0 || g.order == nil {
+		own.rows = g.rows
+	}
+	var sorted int
+	if r.Input, sorted = p.choose(r.Input, own); sorted == len(r.Keys) {
+		return r.Input, met
+	}
+	if own.rows > 0 {
+		r.Presorted = sorted
+	}
+	if r.Estimate = estimate(rowsOf(r.Input), own.cost(*r.Input.Estimated(), 0)); r.Presorted > 0 {
+		r.Cost = over(r.Input, r.Rows, buildCost).Cost
+	}
+	return r, met
+}
+
+// chooseWindow leaves the order of a window that has none to its input.
+func (p *planner) chooseWindow(r *tree.Window, g goal) (sorted int) {
+	if len(r.Keys()) == 0 {
+		g = goal{}
+	} else if _, bounded := r.Ahead(); !bounded {
+		g.rows = rowsBehind(r.Input, r.Partition, g.rows)
+	}
+	r.Input, sorted = p.choose(r.Input, g)
+	r.Estimate = over(r.Input, rowsOf(r.Input), testCost)
+	return sorted
 }
 
 // over returns the estimate of an operator that spends a cost on each row of its input.
@@ -146,10 +171,47 @@ func (p *planner) chooseLimit(r *tree.Limit) {
 	}
 	var g goal
 	if count := amount(r.Count); count > 0 {
-		g.rows = count + amount(r.Offset)
+		if g.rows = count + amount(r.Offset); isConst(r.Count) && (r.Offset == nil || isConst(r.Offset)) && r.Ties == nil {
+			limitArms(r.Input, g)
+		}
 	}
 	r.Input, _ = p.choose(r.Input, g)
 	r.Estimate = estimate(rowsOf(r.Input)*g.share(rowsOf(r.Input)), costOf(r.Input))
+}
+
+// limitArms has each arm of a UNION ALL under a sort yield only its own first rows, which an index may lead to.
+func limitArms(r tree.Rel, g goal) {
+	const mostRows = 1 << 20
+	switch r := r.(type) {
+	case *tree.Sort:
+		if g.order == nil && g.rows <= mostRows {
+			limitArms(r.Input, goal{r.Keys, g.rows})
+		}
+	case *tree.Compute:
+		if order, all := substituteKeys(g.order, r.Bindings); all {
+			limitArms(r.Input, goal{order, g.rows})
+		}
+	case *tree.SetOp:
+		for _, arm := range r.Arms {
+			if order, all := substituteKeys(g.order, bindings(r.Columns, arm.Exprs)); all && order != nil && r.Kind == tree.Append &&
+				!slices.ContainsFunc(tree.KeyExprs(order), func(e *tree.Expr) bool { return !copyable(e) }) {
+				arm.Rel = &tree.Limit{Input: &tree.Sort{Input: arm.Rel, Keys: order}, Count: tree.Constant(types.Int8, types.NewInt(int64(g.rows)))}
+			}
+		}
+	}
+}
+
+// substituteKeys substitutes in the keys where it can, and reports whether that was all of them.
+func substituteKeys(keys []tree.SortKey, bindings []tree.Binding) (_ []tree.SortKey, all bool) {
+	keys, all = slices.Clone(keys), true
+	for i, key := range keys {
+		if e := substitute(key.Expr, bindings); e != nil {
+			keys[i].Expr = e
+		} else {
+			all = false
+		}
+	}
+	return keys, all
 }
 
 // chooseLock leaves the lock to a scan of one row by its key, which then needs one request for both.
@@ -166,21 +228,43 @@ func (p *planner) chooseLock(r *tree.Lock, g goal) tree.Rel {
 // leastStreamed is the fewest groups that are yielded as they end, if the rows come in order, rather than summarized by the ranges.
 const leastStreamed = 10_000
 
-func (p *planner) chooseAggregate(r *tree.Aggregate) {
-	if first := p.extreme(r); first != nil {
+func (p *planner) chooseAggregate(r *tree.Aggregate, g goal) (sorted int) {
+	if first := p.extremes(r); first != nil {
 		r.Input = first
 	} else {
-		r.Input, _ = p.choose(r.Input, goal{})
+		r.Input, sorted = p.choose(r.Input, firstGroups(r, g))
 	}
 	keys := make([]*tree.Expr, len(r.Keys))
 	for i, k := range r.Keys {
 		keys[i] = k.Expr
 	}
 	r.Estimate = over(r.Input, groupCount(keys, rowsOf(r.Input))*float64(max(1, len(r.Sets))), probeCost)
+	if r.Streaming = sorted > 0; r.Streaming {
+		return sorted
+	}
 	rising := risingColumn(r.Input)
 	if i := slices.IndexFunc(keys, func(e *tree.Expr) bool { return risesAs(e, rising, e.Type.Base()) }); i >= 0 && r.Sets == nil && r.Rows >= leastStreamed {
 		r.Keys[0], r.Keys[i], r.Streaming = r.Keys[i], r.Keys[0], true
 	}
+	return 0
+}
+
+// firstGroups returns the goal for the rows of the first few groups by some key, which it makes the first.
+func firstGroups(r *tree.Aggregate, g goal) goal {
+	if g.order == nil || r.Sets != nil {
+		return goal{}
+	}
+	key := g.order[0]
+	for i, k := range r.Keys {
+		if key.Expr.Op != tree.Ref || key.Expr.Column != k.Column || !copyable(k.Expr) {
+			continue
+		}
+		if rows := rowsBehind(r.Input, []*tree.Expr{k.Expr}, g.rows); rows > 0 {
+			r.Keys[0], r.Keys[i], key.Expr = k, r.Keys[0], k.Expr
+			return goal{[]tree.SortKey{key}, rows}
+		}
+	}
+	return goal{}
 }
 
 func isExtreme(call *tree.AggregateCall) bool {
@@ -188,37 +272,52 @@ func isExtreme(call *tree.AggregateCall) bool {
 	return f.Schema == "pg_catalog" && (f.Name == "min" || f.Name == "max") && call.Filter == nil && call.Collation.Bytewise()
 }
 
-// extreme returns the one row that decides a lone min or max, if an index leads straight to it.
-func (p *planner) extreme(r *tree.Aggregate) tree.Rel {
+// extremes returns the few rows that decide calls of only min and max, if indexes lead straight to them.
+func (p *planner) extremes(r *tree.Aggregate) tree.Rel {
 	scan, conditions := tree.FilteredScan(r.Input)
-	if scan == nil || len(r.Keys) > 0 || len(r.Calls) != 1 || !isExtreme(r.Calls[0]) || slices.ContainsFunc(conditions, (*tree.Expr).Volatile) {
+	if scan == nil || len(r.Keys) > 0 || len(r.Calls) == 0 || slices.ContainsFunc(conditions, func(e *tree.Expr) bool { return e.Volatile() || len(r.Calls) > 1 && e.HasSubquery() }) {
 		return nil
 	}
-	call := r.Calls[0]
+	all := &tree.SetOp{Columns: tree.Output(scan).List}
+	for _, call := range r.Calls {
+		first := p.extreme(scan, conditions, call)
+		if first == nil || len(r.Calls) == 1 {
+			return first
+		}
+		all.Arms = append(all.Arms, &tree.Query{Rel: first, Exprs: tree.Refs(all.Columns)})
+		all.Estimate = estimate(all.Rows+1, all.Cost+costOf(first))
+	}
+	return all
+}
+
+func (p *planner) extreme(scan *tree.Scan, conditions []*tree.Expr, call *tree.AggregateCall) tree.Rel {
+	if !isExtreme(call) {
+		return nil
+	}
 	f := call.Func.Func
 	key := tree.SortKey{Expr: call.Args[0]}
 	key.Desc, key.NullsFirst = f.Name == "max", f.Name == "max"
 	conditions = append(slices.Clip(conditions), tree.Test(tree.Not, tree.Test(tree.IsNull, key.Expr)))
 	a := p.bestAccess(scan, conditions, goal{[]tree.SortKey{key}, 1})
-	if !a.ordered || !copyable(key.Expr) {
+	if a.sorted == 0 || !copyable(key.Expr) {
 		return nil
 	}
 	return &tree.Limit{Estimate: estimate(1, a.Cost/a.Rows+requestCost), Input: a.build(scan), Count: oneRow}
 }
 
 // chooseScan plans the read of a table under conditions.
-func (p *planner) chooseScan(scan *tree.Scan, conditions []*tree.Expr, g goal) (tree.Rel, bool) {
+func (p *planner) chooseScan(scan *tree.Scan, conditions []*tree.Expr, g goal) (tree.Rel, int) {
 	a := p.bestAccess(scan, conditions, g)
 	if outer, own := partition(conditions, usesOuter(tree.Output(scan))); len(outer) > 0 && p.runs > 1 {
 		once := p.bestAccess(scan, own, goal{})
 		if j := p.decorrelate(once.build(scan), outer); j != nil && j.Cost < a.Cost {
-			return j, false
+			return j, 0
 		}
 	}
-	if j := p.lookUpList(scan, conditions); j != nil && g.cost(j.Estimate, false) < g.cost(a.Estimate, a.ordered) {
-		return j, false
+	if j := p.lookUpList(scan, conditions); j != nil && g.cost(j.Estimate, 0) < g.cost(a.Estimate, a.sorted) {
+		return j, 0
 	}
-	return a.build(scan), a.ordered
+	return a.build(scan), a.sorted
 }
 
 func usesOuter(own *tree.Set) func(*tree.Expr) bool {

@@ -372,7 +372,9 @@ func (g *generator) pairing() string {
 func (g *generator) selection() (sql string, ordered bool) {
 	g.names = 0
 	name, own := g.alias(tableColumns)
-	switch choice := g.IntN(20); {
+	switch choice := g.IntN(24); {
+	case choice >= 20:
+		return g.firstRows(name, own), true
 	case choice >= 5 && (g.large || choice < 8):
 		return g.pairing(), false
 	case choice < 5:
@@ -389,4 +391,36 @@ func (g *generator) selection() (sql string, ordered bool) {
 		return fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s%s", selected, from, g.condition(own, g.bySize(1, 0)), keys, g.pick("", " LIMIT 3")), true
 	}
 	return g.query(nil, 1+g.IntN(2)), false
+}
+
+// firstRows returns a query that needs only the first of its rows in some order.
+func (g *generator) firstRows(name string, own []column) string {
+	from, where := g.table()+" "+name, g.pick("true", g.condition(own, 0))
+	x, y, id := g.column(own, "int"), g.column(own, "int"), own[0].name
+	if g.oneIn(3) {
+		other, columns := g.source(nil, 0)
+		from, id = from+g.pick(" JOIN ", " LEFT JOIN ")+other+" ON "+g.column(own, "int")+" = "+columns[0].name, id+", "+columns[0].name
+		y = g.pick(y, g.column(columns, "int"))
+	}
+	from += " WHERE " + where
+	first, second, test := g.direction(), g.direction(), g.pick("<", "<=", ">", ">=")
+	limit := fmt.Sprintf(" ORDER BY 1%s, 2%s LIMIT %d OFFSET %d", first, second, 1+g.IntN(6), g.IntN(2))
+	switch g.IntN(8) {
+	case 0:
+		return fmt.Sprintf("SELECT %s, %s FROM %s", x, g.pick(y, own[0].name), from) + limit
+	case 1:
+		return fmt.Sprintf("SELECT %s, %s FROM %s AND (%[1]s, %[2]s) %[4]s (%s, %s)", x, y, from, test, g.number(), g.number()) + limit
+	case 2:
+		return fmt.Sprintf("SELECT %s, sum(%s) FROM %s GROUP BY 1%s", x, y, from, g.pick("", ", "+y)) + limit
+	case 3:
+		return fmt.Sprintf("SELECT DISTINCT ON (%s) %[1]s, %s FROM %s", x, y, from) + limit
+	case 4:
+		return fmt.Sprintf("SELECT %s, %s FROM %s UNION ALL SELECT a, id FROM %s", x, y, from, g.table()) + limit
+	case 5:
+		return fmt.Sprintf("SELECT min(%s), max(%s), max(%[1]s) FROM %[3]s", x, y, from)
+	case 6:
+		return fmt.Sprintf("SELECT * FROM (SELECT %s, row_number() OVER (ORDER BY %[1]s%s) n FROM %s) s WHERE n %s %s ORDER BY n", x, first, from, test, g.number())
+	}
+	call := fmt.Sprintf(g.pick("sum(%s)", "lag(%s)", "lead(%s, 2)", "last_value(%s)"), y)
+	return fmt.Sprintf("SELECT %s, %s OVER (ORDER BY %[1]s%[3]s, %s, %s) FROM %s", x, call, first, id, y, from) + limit
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
+	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -252,7 +253,7 @@ func (p *planner) bestStep(left step, l *link, kind tree.JoinKind, inOrder bool)
 // coversKey reports whether exprs include all keys of a unique index.
 func coversKey(scan *tree.Scan, exprs []*tree.Expr) bool {
 	return slices.ContainsFunc(scan.Indexes, func(x *tree.Index) bool {
-		return x.Unique && x.Predicate == nil && !slices.ContainsFunc(x.Keys, func(k tree.SortKey) bool {
+		return table.Probeable(x.Index) && x.Predicate == nil && !slices.ContainsFunc(x.Keys, func(k tree.SortKey) bool {
 			return !slices.ContainsFunc(exprs, func(e *tree.Expr) bool { return tree.Equal(e.Bare(), k.Expr) })
 		})
 	})
@@ -281,37 +282,34 @@ func (s *step) build(left tree.Rel, kind tree.JoinKind) *tree.Join {
 }
 
 // chooseJoin plans a join whose sides stay as they are.
-func (p *planner) chooseJoin(j *tree.Join, g goal) (tree.Rel, bool) {
+func (p *planner) chooseJoin(j *tree.Join, g goal) (tree.Rel, int) {
 	columns := tree.Output(j.Left)
-	if j.Kind == tree.Full || !tree.Uses(tree.KeyExprs(g.order)...).Within(columns) {
+	if g = g.within(columns); j.Kind == tree.Full {
 		g = goal{}
 	}
 	if j.Kind == tree.Semi || j.Kind == tree.Anti {
 		g.rows /= otherShare
 	}
-	left, ordered := p.choose(j.Left, g)
+	left, sorted := p.choose(j.Left, g)
 	m := p.member(j.Right, columns)
 	m.lateral = m.lateral || j.Method == tree.Lateral
 	wanted := step{Estimate: *left.Estimated(), rising: risingColumn(left)}
-	share := 1.0
-	if ordered || g.order == nil {
-		share = g.share(wanted.Rows)
-	}
+	share := g.shareIf(sorted, wanted.Rows)
 	wanted.Rows *= share
-	s := p.bestStep(wanted, p.link(m, j.On, j.Kind), j.Kind, ordered || sorted(left))
+	s := p.bestStep(wanted, p.link(m, j.On, j.Kind), j.Kind, sorted > 0 || hasOrder(left))
 	s.Rows /= share
 	planned := s.build(left, j.Kind)
 	planned.Calls = j.Calls
-	return planned, ordered
+	return planned, sorted
 }
 
-// sorted reports whether r is a subquery with an order, which people expect a join to keep.
-func sorted(r tree.Rel) bool {
+// hasOrder reports whether r is a subquery with an order, which people expect a join to keep.
+func hasOrder(r tree.Rel) bool {
 	switch r := r.(type) {
 	case *tree.Compute:
-		return sorted(r.Input)
+		return hasOrder(r.Input)
 	case *tree.Limit:
-		return sorted(r.Input)
+		return hasOrder(r.Input)
 	case *tree.Sort:
 		return true
 	}

@@ -230,7 +230,7 @@ func (p *planner) candidates(g *joinGraph, q *sequence) []int {
 }
 
 // orderJoins plans a tree of inner joins. If one member can give the goal's order, it also tries starting from that.
-func (p *planner) orderJoins(j *tree.Join, want goal) (tree.Rel, bool) {
+func (p *planner) orderJoins(j *tree.Join, want goal) (tree.Rel, int) {
 	g := p.graph(j)
 	var starts []*sequence
 	for i, m := range g.members {
@@ -239,17 +239,17 @@ func (p *planner) orderJoins(j *tree.Join, want goal) (tree.Rel, bool) {
 		}
 	}
 	best := p.search(g, starts, false)
-	used := tree.Uses(tree.KeyExprs(want.order)...)
-	if owners := g.owners(used); bits.OnesCount64(owners) == 1 {
-		i, share := bits.TrailingZeros64(owners), want.share(best.Rows)
+	for i, m := range g.members {
 		// A key that is computed above the join has no owner, and may tell apart the rows that one row of the table becomes.
-		if m := g.members[i]; m.scan != nil && used.Within(m.columns) {
-			if a := p.bestAccess(m.scan, m.conditions, goal{want.order, rowsOf(m.rel) * share}); a.ordered {
-				if q := p.search(g, []*sequence{start(i, a.build(m.scan), share)}, true); q.Cost < want.cost(best.Estimate, false) {
-					return q.build(), true
-				}
+		own := want.within(m.columns)
+		if m.scan == nil || !tree.Uses(tree.KeyExprs(own.order)...).Meets(m.columns) {
+			continue
+		}
+		if a := p.bestAccess(m.scan, m.conditions, goal{own.order, rowsOf(m.rel) * want.share(best.Rows)}); a.sorted > 0 {
+			if q := p.search(g, []*sequence{start(i, a.build(m.scan), want.shareIf(a.sorted, best.Rows))}, true); q.Cost < want.cost(best.Estimate, 0) {
+				return q.build(), a.sorted
 			}
 		}
 	}
-	return best.build(), false
+	return best.build(), 0
 }

@@ -32,7 +32,7 @@ func (p *planner) outline(q *tree.Query) {
 		case *tree.Join:
 			p.methods = append(p.methods, 'j', byte(r.Kind), byte(r.Method))
 		case *tree.Sort:
-			p.methods = append(p.methods, 's')
+			p.methods = append(p.methods, 's', byte(r.Presorted))
 		case *tree.Limit:
 			p.out.Limited = true
 		}

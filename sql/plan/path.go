@@ -102,29 +102,6 @@ func prefixOf(like *tree.Expr) []restriction {
 	return []restriction{bound(builtin.GreaterOrEqual, prefix), bound(builtin.Less, prefix+"\xff")}
 }
 
-// A goal is what an operator's parent would like of it.
-type goal struct {
-	order []tree.SortKey
-	// rows is how many will be read, or zero for all.
-	rows float64
-}
-
-// share returns how much of an operator's work the goal needs, if it yields so many rows.
-func (g goal) share(rows float64) float64 {
-	if g.rows == 0 {
-		return 1
-	}
-	return min(1, g.rows/rows)
-}
-
-// cost returns the cost of meeting the goal from rows that may already be in order.
-func (g goal) cost(e tree.Estimate, ordered bool) float64 {
-	if ordered || g.order == nil {
-		return e.Cost * g.share(e.Rows)
-	}
-	return e.Cost + sortCost(e.Rows, e.Rows*g.share(e.Rows))
-}
-
 // An access is one way to read a table under conditions.
 type access struct {
 	tree.Estimate
@@ -132,7 +109,8 @@ type access struct {
 	// read is how many rows the scan yields, before residual is tested.
 	read                 float64
 	conditions, residual []*tree.Expr
-	ordered              bool
+	// sorted is how many keys of the goal's order the rows come in.
+	sorted int
 	// keyed says that a foreign table can be asked for the keys of many outer rows at once, and batched that it will be.
 	keyed, batched bool
 }
@@ -157,17 +135,17 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 		}
 		a := p.indexAccess(scan, index, conditions, known, g)
 		a.Rows, a.Cost = max(1, min(rows, a.read)), p.upset(a.Cost)
-		if a.path.Single && !best.single() && a.read <= 1 || g.cost(a.Estimate, a.ordered) < g.cost(best.Estimate, best.ordered) && (!best.single() || a.single()) {
+		if a.path.Single && !best.single() && a.read <= 1 || g.cost(a.Estimate, a.sorted) < g.cost(best.Estimate, best.sorted) && (!best.single() || a.single()) {
 			best = a
 		}
 	}
 	for _, index := range scan.Inverted {
-		if a, ok := p.searchAccess(scan, index, conditions); ok && !best.single() && g.cost(a.Estimate, false) < g.cost(best.Estimate, best.ordered) {
+		if a, ok := p.searchAccess(scan, index, conditions); ok && !best.single() && g.cost(a.Estimate, 0) < g.cost(best.Estimate, best.sorted) {
 			best = a
 		}
 	}
 	for i := 0; i < len(conditions) && !best.single(); i++ {
-		if a, ok := p.unionAccess(scan, conditions, conditions[i]); ok && g.cost(a.Estimate, false) < g.cost(best.Estimate, best.ordered) {
+		if a, ok := p.unionAccess(scan, conditions, conditions[i]); ok && g.cost(a.Estimate, 0) < g.cost(best.Estimate, best.sorted) {
 			best = a
 		}
 	}
@@ -224,6 +202,8 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 			return tree.KeyBound{Expr: r.value, Inclusive: r.test == inclusive}
 		}
 		path.Low, path.High = bound(builtin.Greater, builtin.GreaterOrEqual), bound(builtin.Less, builtin.LessOrEqual)
+		path.Low.Then = tieBound(scan, path, path.Low, builtin.Greater, builtin.GreaterOrEqual, conditions)
+		path.High.Then = tieBound(scan, path, path.High, builtin.Less, builtin.LessOrEqual, conditions)
 		break
 	}
 	a.read *= p.selectivity(used...)
@@ -239,8 +219,46 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 	if l := index.Layout; l != nil && len(path.Prefix) < l.Hashed {
 		a.Cost += float64(l.Shards-1) * (requestCost + (seeks-1)*fetchCost)
 	}
-	a.ordered = g.order != nil && orient(path, g.order)
+	a.sorted = orient(scan, path, g)
 	return a
+}
+
+// tieBound returns y if the path's next keys are a and b, its bound is x, and a condition is a > x OR b > y or the like, as a comparison of rows has.
+func tieBound(scan *tree.Scan, path *tree.Path, bound tree.KeyBound, strict, inclusive builtin.Comparison, conditions []*tree.Expr) *tree.Expr {
+	keys := path.Index.Keys[len(path.Prefix):]
+	if !bound.Inclusive || len(keys) < 2 || keys[0].Desc != keys[1].Desc || path.Index.Layout != nil {
+		return nil
+	}
+	limit := func(e *tree.Expr, key tree.SortKey, tests ...builtin.Comparison) *tree.Expr {
+		for _, r := range restrictions(e, tree.Output(scan)) {
+			if r.exact && slices.Contains(tests, r.test) && r.collation == key.Collation && tree.Equal(r.key, key.Expr.Bare()) {
+				return r.value
+			}
+		}
+		return nil
+	}
+	for _, or := range conditions {
+		if or.Op == tree.Or && len(or.Args) == 2 && !or.HasSubquery() && tree.Equal(limit(or.Args[0], keys[0], strict), bound.Expr) {
+			return limit(or.Args[1].Split(tree.And)[0], keys[1], strict, inclusive)
+		}
+	}
+	return nil
+}
+
+// partitionTests returns what the conditions say of the first key by which a table is partitioned.
+func partitionTests(scan *tree.Scan, conditions []*tree.Expr) (tests []tree.PartitionTest) {
+	by := scan.Table.Partitioning
+	if by == nil || by.Keys[0].Column == 0 || !by.Keys[0].Order.Collation.Bytewise() {
+		return nil
+	}
+	for _, e := range conditions {
+		for _, r := range restrictions(e, tree.Output(scan)) {
+			if r.key.Op == tree.Ref && r.key.Column == scan.Columns[by.Keys[0].Column-1] && r.value != nil && r.collation == nil && !r.value.HasSubquery() {
+				tests = append(tests, tree.PartitionTest{Test: r.test, KeyMatch: tree.KeyMatch{Expr: r.value, List: r.list}})
+			}
+		}
+	}
+	return tests
 }
 
 // rowsPassed returns how many rows of interleaved tables a path steps over for each that it reads.
@@ -253,53 +271,11 @@ func rowsPassed(scan *tree.Scan, path *tree.Path) float64 {
 	return scan.FamilyRows / scan.TableRows
 }
 
-// orient reports whether a path can yield its rows in an order, and sets its direction for that.
-func orient(path *tree.Path, order []tree.SortKey) bool {
-	if singleRow(path) {
-		return true
-	}
-	var fixed []*tree.Expr
-	var keys []tree.SortKey
-	for i, k := range path.Index.Keys {
-		if i < len(path.Prefix) && !path.Prefix[i].List {
-			fixed = append(fixed, k.Expr.Bare())
-		} else {
-			keys = append(keys, k)
-		}
-	}
-	matched, reverse := 0, false
-	for _, want := range order {
-		if tree.IndexOf(fixed, want.Expr.Bare()) >= 0 {
-			continue
-		}
-		if matched == len(keys) {
-			if !path.Index.Primary || path.Index.Deferrable {
-				return false
-			}
-			break
-		}
-		have := keys[matched]
-		if matched++; matched == 1 {
-			reverse = have.Desc != want.Desc
-		}
-		nullsAgree := have.NullsFirst != want.NullsFirst == reverse || neverNull(have.Expr)
-		if !tree.Equal(have.Expr, want.Expr) || have.Desc != want.Desc != reverse || !nullsAgree || have.Collation != want.Collation {
-			return false
-		}
-	}
-	path.Reverse = reverse
-	return true
-}
-
-// neverNull reports whether e is a column that its table's rows always have.
-func neverNull(e *tree.Expr) bool {
-	return e.Op == tree.Ref && e.Column.Table != nil && e.Column.Table.Columns[e.Column.Num-1].NotNull
-}
-
 // build returns the operators of an access to scan, which it leaves as it is.
 func (a *access) build(scan *tree.Scan) tree.Rel {
 	chosen := *scan
 	chosen.Path, chosen.Estimate = a.path, estimate(a.read, a.Cost)
+	chosen.Partitions = partitionTests(scan, a.conditions)
 	if scan.Remote != nil {
 		chosen.Remote = remote(scan, a.conditions, a.batched)
 	}

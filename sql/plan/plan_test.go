@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -57,6 +58,15 @@ func TestMethodsFitTheQuery(t *testing.T) {
 		{"SELECT kind FROM parent ORDER BY day DESC LIMIT 1 OFFSET 703", "Backward using parent_day_idx", "97"},
 		{"SELECT sum(cardinality(ARRAY(SELECT n FROM child WHERE parent = id))) FROM parent WHERE id BETWEEN (SELECT 5) AND (SELECT 9)", "using child_pkey", "10"},
 		{"SELECT max(id) FROM parent", "Index Scan Backward", "12000"},
+		{"SELECT min(id), max(day) FROM parent", "Backward using parent_day_idx", "1|2052-11-08"},
+		{"SELECT kind FROM parent ORDER BY day DESC, kind LIMIT 1", "Incremental Sort", "0"},
+		{"SELECT parent, count(*) FROM child GROUP BY 1 ORDER BY 1 DESC LIMIT 1", "Backward using child_pkey", "12000|2"},
+		{"SELECT DISTINCT ON (parent) other FROM child ORDER BY parent, other DESC LIMIT 1", "Incremental Sort", "3"},
+		{"SELECT kind FROM (SELECT *, row_number() OVER (ORDER BY day) n FROM parent) s WHERE n = 3", "using parent_day_idx", "3"},
+		{"SELECT lead(kind) OVER (ORDER BY day) FROM parent ORDER BY day LIMIT 1", "using parent_day_idx", "2"},
+		{"SELECT id FROM parent UNION ALL SELECT parent FROM child ORDER BY 1 DESC LIMIT 1", "Backward using child_pkey", "12000"},
+		{"SELECT s.n FROM parent LEFT JOIN (SELECT parent, count(*) n FROM child GROUP BY 1) s ON parent = id WHERE id = 5", "using child_pkey", "2"},
+		{"SELECT count(*) FROM child LEFT JOIN parent ON id = parent", "partial aggregate", "24000"},
 		{"SELECT sum(kind) FROM parent", "Ranges: 2", "594000"},
 		{"SELECT kind FROM parent WHERE id = 7", "Ranges: 1", "7"},
 	} {
@@ -81,4 +91,41 @@ func TestASubqueryOrdersTheRowsOfAJoin(t *testing.T) {
 	c.Run(`CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (a int, n int, PRIMARY KEY (a, n));
 		INSERT INTO a SELECT generate_series(1, 3000); INSERT INTO b SELECT id, generate_series(1, 3) FROM a; ANALYZE`)
 	c.Want("SELECT id, (SELECT -id FROM a i WHERE i.id = b.n) FROM a JOIN b ON b.a = a.id ORDER BY 1, 2 LIMIT 1", "1|-3")
+}
+
+func TestAPreparedStatementIsPlannedForItsValues(t *testing.T) {
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run(`CREATE TABLE t (id int PRIMARY KEY, name text); CREATE INDEX by_name ON t (name);
+		INSERT INTO t SELECT g, 'n' || g FROM generate_series(1, 3000) g; ANALYZE`)
+	for i, where := range []string{"name LIKE $1", "$1::text IS NULL OR name = $1"} {
+		if plan := c.Run(fmt.Sprintf("PREPARE p%d AS SELECT * FROM t WHERE %s; EXPLAIN EXECUTE p%[1]d ('n2999')", i, where)); !strings.Contains(plan, "by_name") {
+			t.Errorf("%s has the plan\n%s", where, plan)
+		}
+	}
+}
+
+func TestScansReadLittleMoreThanIsWanted(t *testing.T) {
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run(`CREATE TABLE t (id int PRIMARY KEY, a int, b int); CREATE INDEX ON t (a, b); CREATE INDEX ON t (b);
+		INSERT INTO t SELECT g, g % 3, g / 2 FROM generate_series(1, 3000) g;
+		CREATE TABLE p (a int) PARTITION BY RANGE (a); CREATE TABLE p0 PARTITION OF p FOR VALUES FROM (0) TO (1000);
+		CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (1000) TO (1010); CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (1010) TO (3000);
+		CREATE TABLE rest PARTITION OF p DEFAULT; INSERT INTO p SELECT id FROM t; ANALYZE`)
+	// A scan counts only the rows that pass its filter, so a division by zero marks one that must not be read.
+	scanned := regexp.MustCompile(`Scan .*actual rows=(\d+)`)
+	for sql, want := range map[string]string{
+		"SELECT id FROM t WHERE 1 / (id - 4) < 2 AND (a, b) > (1, 1400) ORDER BY a, b LIMIT 1": "2803",
+		"SELECT id FROM t ORDER BY b DESC, id DESC LIMIT 1":                                    "3000",
+		"SELECT id FROM t ORDER BY b, a DESC LIMIT 1 OFFSET 1":                                 "2",
+		"SELECT sum(id) FROM t GROUP BY b ORDER BY b LIMIT 1 OFFSET 2":                         "9",
+		"SELECT sum(a) OVER (ORDER BY b) FROM t ORDER BY b LIMIT 1 OFFSET 1":                   "3",
+		"SELECT count(*) FROM p WHERE 1 / (a - 4) < 2 AND a > 999 AND a < 1010":                "10",
+		"SELECT count(*) FROM p WHERE 1 / (a - 4) < 2 AND a IN (1000, 3000, NULL)":             "2",
+	} {
+		c.Want(sql, want)
+		plan := c.Run("EXPLAIN (ANALYZE, TIMING OFF) " + sql)
+		if rows := scanned.FindStringSubmatch(plan); rows == nil || len(rows[1]) > 2 {
+			t.Errorf("%s read 100 rows or more:\n%s", sql, plan)
+		}
+	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/tree"
+	"github.com/spandreldb/spandrel/sql/types"
 )
 
 // pushFilters tests each condition as early as it can be, and makes inner joins of the outer
@@ -29,6 +30,10 @@ func (p *planner) push(r tree.Rel, conditions []*tree.Expr) tree.Rel {
 		below, above = onlyKeys(conditions, r, r.Keys)
 	case *tree.Window:
 		below, above = onlyKeys(conditions, r, r.Partition)
+		if count := lastRowNumber(r, above); count != nil {
+			r.Input = p.push(r.Input, below)
+			return filter(&tree.Limit{Input: r, Count: count}, above)
+		}
 	case *tree.Aggregate:
 		if above = conditions; r.Sets == nil && len(r.Keys) > 0 {
 			var keys, stuck []*tree.Expr
@@ -48,6 +53,20 @@ func (p *planner) push(r tree.Rel, conditions []*tree.Expr) tree.Rel {
 		*input, below = p.push(*input, below), nil
 	}
 	return filter(r, above)
+}
+
+// lastRowNumber returns how many of a window's rows can meet the conditions, if one of them bounds their number.
+func lastRowNumber(w *tree.Window, conditions []*tree.Expr) *tree.Expr {
+	for _, e := range conditions {
+		for _, r := range restrictions(e, tree.Output(w)) {
+			if len(w.Partition) == 0 && r.value != nil && isConst(r.value) && !r.list && !tree.Holds(r.test, 1) && slices.ContainsFunc(w.Calls, func(c *tree.WindowCall) bool {
+				return c.Func.Func.Kind == builtin.KindWindow && c.Func.Func.Name == "row_number" && tree.Equal(r.key, c.Column.Ref())
+			}) {
+				return tree.Constant(types.Int8, types.NewInt(max(r.value.Value.Int(), 0)))
+			}
+		}
+	}
+	return nil
 }
 
 // refilter is filter that extends a Filter if r is one.
@@ -139,7 +158,9 @@ func (p *planner) pushJoin(j *tree.Join, conditions []*tree.Expr) tree.Rel {
 		toLeft, toRight = append(toLeft, projections(j.On, right)...), append(toRight, projections(j.On, left)...)
 	case tree.Left:
 		toLeft, above = partition(conditions, early(right))
-		toRight, j.On = partition(j.On, early(left))
+		known := slices.Concat(toLeft, j.On)
+		inferred, _ := partition(implied(known)[len(known):], func(e *tree.Expr) bool { return tree.Uses(e).Meets(right) })
+		toRight, j.On = partition(slices.Concat(j.On, inferred), early(left))
 	default:
 		above = conditions
 	}

@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 
+	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/tree"
 )
 
@@ -114,6 +115,12 @@ func prune(place *tree.Rel, needed *tree.Set) {
 			prune(place, needed)
 			return
 		}
+	case *tree.Join:
+		if r.Kind == tree.Left && !needed.Meets(tree.Output(r.Right)) && pairsOnce(r) {
+			*place = r.Left
+			prune(place, needed)
+			return
+		}
 	case *tree.Aggregate:
 		r.Calls = slices.DeleteFunc(r.Calls, func(c *tree.AggregateCall) bool {
 			return !needed.Has(c.Column) && !slices.ContainsFunc(c.Args, (*tree.Expr).Volatile)
@@ -134,4 +141,21 @@ func prune(place *tree.Rel, needed *tree.Set) {
 	for _, input := range inputs {
 		prune(input, needed)
 	}
+}
+
+// pairsOnce reports whether a join has no effects, and finds its right rows by a unique key of their table.
+func pairsOnce(j *tree.Join) bool {
+	scan, _ := tree.FilteredScan(j.Right)
+	if scan == nil || tree.Volatile(j.Right) || slices.ContainsFunc(j.On, (*tree.Expr).Volatile) {
+		return false
+	}
+	var keys []*tree.Expr
+	for _, e := range j.On {
+		for _, r := range restrictions(e, tree.Output(scan)) {
+			if r.test == builtin.Equal && r.exact && !r.list && r.value != nil {
+				keys = append(keys, r.key)
+			}
+		}
+	}
+	return coversKey(scan, keys)
 }

@@ -195,7 +195,7 @@ func (p *Purge) candidates(ctx context.Context, s *Session, r *catalog.Relation)
 	case x == nil && p.storage != r.Storage:
 		p.storage, p.left = r.Storage, []txn.Span{r.Storage.Span()}
 	case x != nil && p.storage != x.Storage:
-		p.storage, p.left = x.Storage, Range{High: Bound{types.NewInt(s.now()), true}}.AppendSpans(nil, x)
+		p.storage, p.left = x.Storage, Range{High: Bound{Value: types.NewInt(s.now()), Inclusive: true}}.AppendSpans(nil, x)
 	}
 	if err := s.Step(ctx); err != nil {
 		return nil, err

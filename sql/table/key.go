@@ -31,6 +31,17 @@ func AppendKey(dst []byte, x *catalog.Index, values []types.Value) []byte {
 type Bound struct {
 	Value     types.Value
 	Inclusive bool
+	// Then, unless it is NULL, bounds the next key too where this one equals Value. Both keys have one direction.
+	Then types.Value
+}
+
+// appendKey extends prefix by the bound on the keys that follow it.
+func (b Bound) appendKey(prefix []byte, keys []catalog.IndexKey) []byte {
+	key := keys[0].Type.AppendKey(prefix, b.Value, keys[0].Order)
+	if b.Then.IsNull() {
+		return key
+	}
+	return keys[1].Type.AppendKey(key, b.Then, keys[1].Order)
 }
 
 // A Range selects a part of an index. Its values have the representation of the keys' types.
@@ -66,19 +77,19 @@ func (r Range) span(x *catalog.Index) txn.Span {
 		}
 		return txn.PrefixSpan(prefix)
 	}
-	key := x.Keys[len(r.Prefix)]
-	if key.Desc {
+	keys := x.Keys[len(r.Prefix):]
+	if keys[0].Desc {
 		first, last = last, first
 	}
 	// Only the key of NULL starts with 0x01 or 0xfe.
 	span := txn.Span{Start: append(prefix, 0x02), End: append(prefix, 0xfe)}
 	if !first.Value.IsNull() {
-		if span.Start = key.Type.AppendKey(prefix, first.Value, key.Order); !first.Inclusive {
+		if span.Start = first.appendKey(prefix, keys); !first.Inclusive {
 			span.Start = txn.PrefixSpan(span.Start).End
 		}
 	}
 	if !last.Value.IsNull() {
-		if span.End = key.Type.AppendKey(prefix, last.Value, key.Order); last.Inclusive {
+		if span.End = last.appendKey(prefix, keys); last.Inclusive {
 			span.End = txn.PrefixSpan(span.End).End
 		}
 	}

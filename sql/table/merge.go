@@ -26,6 +26,7 @@ type member struct {
 	columns columnMap
 	row     []types.Value
 	current []byte
+	pruned  bool
 }
 
 func newMerger(r *catalog.Relation, x *catalog.Index, wanted []int) *merger {
@@ -64,15 +65,55 @@ func (r *Reader) route(prefix []types.Value) (_ *member, known bool, err error) 
 		}
 		values[i] = prefix[place]
 	}
-	if r.router == nil {
-		if r.router, err = newRouter(keys, r.table.Members); err != nil {
-			return nil, false, err
-		}
+	if err := r.makeRouter(); err != nil {
+		return nil, false, err
 	}
 	if place := r.router.find(values); place >= 0 {
 		return r.merger.members[place], true, nil
 	}
 	return nil, true, nil
+}
+
+func (r *Reader) makeRouter() (err error) {
+	if r.router == nil {
+		r.router, err = newRouter(r.table.Partitioning.Keys, r.table.Members)
+	}
+	return err
+}
+
+// KeepPartitions undoes Prune.
+func (r *Reader) KeepPartitions() {
+	for _, m := range r.merger.members {
+		m.pruned = false
+	}
+}
+
+// Prune has later scans leave out partitions whose first key cannot be less than, equal to or greater than any of the values, as is wanted.
+func (r *Reader) Prune(less, equal, greater bool, values []types.Value) error {
+	if err := r.makeRouter(); err != nil {
+		return err
+	}
+	members, keys := r.merger.members, r.router.keys
+	kept := make([]bool, len(members))
+	for _, v := range values {
+		if !less && !greater && len(keys) == 1 {
+			if place := r.router.find([]types.Value{v}); place >= 0 {
+				kept[place] = true
+			}
+			continue
+		}
+		for place, partition := range r.table.Members {
+			kept[place] = kept[place] || partition.Partition.From == nil
+		}
+		at := txn.PrefixSpan(keys[0].Type.AppendKey(nil, v, keys[0].Order))
+		for _, p := range r.router.ranges {
+			kept[p.place] = kept[p.place] || less && bytes.Compare(p.Start, at.Start) < 0 || equal && p.Overlaps(at) || greater && bytes.Compare(p.End, at.End) > 0
+		}
+	}
+	for place, m := range members {
+		m.pruned = m.pruned || !kept[place]
+	}
+	return nil
 }
 
 // decodeMember decodes a row of whichever partition has its key.
@@ -93,6 +134,7 @@ func (r *Reader) seekMembers(tx *txn.Txn, part Range, options txn.ScanOptions) {
 	case only != nil:
 		m.waiting = append(m.waiting, only)
 	}
+	m.waiting = slices.DeleteFunc(m.waiting, func(m *member) bool { return m.pruned })
 	for _, member := range m.waiting {
 		member.Seek(tx, part, options)
 	}

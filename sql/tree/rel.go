@@ -58,6 +58,8 @@ type Scan struct {
 	FamilyRows float64
 	// Path is nil to read every row.
 	Path *Path
+	// Partitions hold of the first partition key in every row that is wanted. They are still tested.
+	Partitions []PartitionTest
 	// Lock makes the read of a Path to single rows take their locks too.
 	Lock *RowLock
 	// Pushdown, if not nil, is sent to the ranges. It has at least the columns to read.
@@ -136,10 +138,18 @@ type KeyMatch struct {
 	List bool
 }
 
+// A PartitionTest compares a key with a value, or with each of a list.
+type PartitionTest struct {
+	Test builtin.Comparison
+	KeyMatch
+}
+
 // A KeyBound is one end of a range. It is absent if Expr is nil.
 type KeyBound struct {
 	Expr      *Expr
 	Inclusive bool
+	// Then, if not nil, is an inclusive bound on the next key, for the rows that equal Expr.
+	Then *Expr
 }
 
 // Values yields rows of expressions.
@@ -247,7 +257,7 @@ type Aggregate struct {
 	Sets      [][]int
 	SetNumber *Column
 	Calls     []*AggregateCall
-	// Streaming says that rows with equal values of the first key arrive together.
+	// Streaming says that rows with equal values of the first key arrive together. Their groups leave in the same order.
 	Streaming bool
 }
 
@@ -280,6 +290,35 @@ func (w *Window) Keys() []SortKey {
 		keys = append(keys, SortKey{Expr: e})
 	}
 	return append(keys, w.Order...)
+}
+
+// Ahead returns how many rows after the current one and its peers the results may depend on, if that is bounded.
+func (w *Window) Ahead() (rows int, bounded bool) {
+	for _, c := range w.Calls {
+		name, end := c.Func.Func.Name, c.Frame.End.Kind
+		if c.Func.Func.Kind == builtin.KindAggregate {
+			name = ""
+		}
+		switch name {
+		case "row_number", "rank", "dense_rank":
+		case "lag", "lead":
+			distance := 1
+			if len(c.Args) > 1 {
+				if c.Args[1].Op != Const || c.Args[1].IsConstNull() {
+					return 0, false
+				}
+				distance = int(c.Args[1].Value.Int())
+			}
+			rows = max(rows, distance, -distance)
+		case "", "first_value", "last_value", "nth_value":
+			if end != Current && end != Preceding {
+				return 0, false
+			}
+		default:
+			return 0, false
+		}
+	}
+	return rows, true
 }
 
 // A WindowCall is a call over a frame.
@@ -342,6 +381,8 @@ type Sort struct {
 	Input     Rel
 	Keys      []SortKey
 	ForWindow bool
+	// Presorted is by how many of the keys the input is sorted already.
+	Presorted int
 }
 
 // Distinct keeps the first row for each value of its keys.

@@ -104,6 +104,9 @@ func MapExprs(r Rel, mapping func(*Expr) *Expr) {
 		if r.Path != nil {
 			f.path(r.Path)
 		}
+		for i := range r.Partitions {
+			f.each(&r.Partitions[i].Expr)
+		}
 	case *Values:
 		f.lists(r.Rows...)
 	case *Functions:
@@ -380,7 +383,7 @@ func (f mapper) path(p *Path) {
 	for i := range p.Searches {
 		f.each(&p.Searches[i].Operand)
 	}
-	f.each(&p.Low.Expr, &p.High.Expr)
+	f.each(&p.Low.Expr, &p.Low.Then, &p.High.Expr, &p.High.Then)
 	for _, alternative := range p.Alternatives {
 		f.path(alternative)
 	}

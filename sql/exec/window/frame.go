@@ -34,6 +34,11 @@ func (p *Partition) Add(row rows.Row, newGroup bool) error {
 	return p.Rows.Add(row)
 }
 
+// HasPeersOf reports whether a group has begun after that of the row at a place, which is then complete.
+func (p *Partition) HasPeersOf(at int) bool {
+	return len(p.starts) > 0 && p.starts[len(p.starts)-1] > at
+}
+
 // Reset empties the partition.
 func (p *Partition) Reset() {
 	p.Rows.Reset()

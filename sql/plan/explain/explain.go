@@ -166,6 +166,10 @@ func (d *describer) fill(n *node, r tree.Rel) {
 	case *tree.Sort:
 		n.kind = "Sort"
 		n.note("Sort Key", d.sortKeys(r.Keys))
+		if r.Presorted > 0 {
+			n.kind = "Incremental Sort"
+			n.note("Presorted Key", d.sortKeys(r.Keys[:r.Presorted]))
+		}
 	case *tree.Distinct:
 		n.kind = "Unique"
 		n.note("Group Key", d.list(r.Keys))
