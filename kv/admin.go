@@ -39,6 +39,7 @@ type RangeInfo struct {
 	Span wire.Span
 	place.Range
 
+	surveyed   clock.Timestamp // just before it was asked about
 	generation uint64
 	damaged    bool // on the node that reports it
 }
@@ -134,10 +135,11 @@ func (s *Store) Nodes(ctx context.Context) (nodes []NodeInfo, err error) {
 
 // Ranges lists, in key order, the ranges that have a replica on a live node.
 func (s *Store) Ranges(ctx context.Context) ([]RangeInfo, error) {
-	latest := map[raftgroup.GroupID]RangeInfo{}
+	latest, now := map[raftgroup.GroupID]RangeInfo{}, s.env.Clock.Now()
 	err := s.survey(ctx, func(_ system.Node, r *report) {
 		for _, info := range r.ranges {
 			if known := latest[info.ID]; info.generation > known.generation || info.generation == known.generation && info.Leader != 0 {
+				info.surveyed = now
 				latest[info.ID] = info
 			}
 		}

@@ -52,7 +52,7 @@ func (s *Store) followDemand() {
 		}
 		u.note(requests, nearest, s.env.Self)
 		if u.pulled >= steadyRounds && nearest != s.env.Self && status.Stay <= s.env.Clock.Now() {
-			s.handOver(s.ctx, status, nearest)
+			s.handOver(s.ctx, status, nearest, wire.Pin(s.env.Clock.Now()))
 		}
 		// Splitting helps only if moving whole ranges cannot, and the load is not best served where it is.
 		if requests > limit && 5*u.load > 3*total && (favourite == 0 || nearest != favourite) {
@@ -118,8 +118,8 @@ func (s *Store) splitHot(r *replica.Replica, hot int) {
 }
 
 // handOver has another node lead a range, and reports whether it does.
-func (s *Store) handOver(ctx context.Context, status replica.Status, to rpc.NodeID) bool {
-	err := s.Serve(ctx, s.env.Self, status.Route.Range, &wire.Move{Start: status.Route.Start, To: to})
+func (s *Store) handOver(ctx context.Context, status replica.Status, to rpc.NodeID, heeds wire.Pin) bool {
+	err := s.Serve(ctx, s.env.Self, status.Route.Range, &wire.Move{Start: status.Route.Start, To: to, Heeds: heeds})
 	if err != nil {
 		s.config.Logger.Debug("could not hand a range over", "range", status.Route.Range, "node", to, "error", err)
 	}
@@ -148,7 +148,7 @@ func (s *Store) handOverToAny(ctx context.Context, status replica.Status) {
 	for _, strict := range []bool{true, false} {
 		for _, to := range voters {
 			fits := s.config.Cluster.Duty(to) == system.Active && status.Rule.Leads(place.Region(s.config.Cluster.Locality(to)))
-			if to != s.env.Self && fits == strict && s.handOver(ctx, status, to) {
+			if to != s.env.Self && fits == strict && s.handOver(ctx, status, to, 0) {
 				return
 			}
 		}

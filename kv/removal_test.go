@@ -1,9 +1,11 @@
 package kv_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/internal/testcluster"
@@ -30,6 +32,19 @@ func TestScatterUsesEveryNode(t *testing.T) {
 		return replicas == 30
 	})
 	check()
+}
+
+func TestAPlanGivesWayToALaterPin(t *testing.T) {
+	t.Parallel()
+	c := testcluster.New(t, 3)
+	start, client, planned := wire.Everything.Start, c.Node(0).Store.Client(), wire.Pin(c.DB(1).Now().Add(time.Hour))
+	c.Place(start, 1)
+	for _, op := range []wire.Op{&wire.Move{Start: start, To: 2, Heeds: planned}, &wire.Place{Start: start, Voters: []rpc.NodeID{1, 2, 3}, Heeds: planned}} {
+		if err := client.Do(t.Context(), op); !errors.Is(err, wire.ErrTryAgain) {
+			t.Errorf("%T: %v", op, err)
+		}
+	}
+	must(t, client.Do(t.Context(), &wire.Move{Start: start, To: 2, Heeds: wire.Pin(c.DB(1).Now().Add(time.Hour))}))
 }
 
 func TestFounderWithoutReplicasFoundsNothing(t *testing.T) {

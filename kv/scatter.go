@@ -96,12 +96,18 @@ func placesOf(ranges []RangeInfo) []place.Range {
 }
 
 // carryOut moves a range's replicas, and then its leader, which is to stay until the given time.
+// A plan takes a while to carry out, so one that pins nothing gives way to a pin that was made since its survey.
 func (s *Store) carryOut(ctx context.Context, info RangeInfo, change place.Change, stay clock.Timestamp) error {
-	start := info.Span.Start
-	if err := s.client.Do(ctx, &wire.Place{Start: start, Voters: change.Voters, Readers: change.Readers}); err != nil || change.Leader == 0 {
+	start, heeds := info.Span.Start, wire.Pin(0)
+	if stay == 0 {
+		heeds = wire.Pin(info.surveyed.Add(scatterStay))
+	} else if err := s.client.Do(ctx, &wire.Move{Start: start, To: info.Leader, Stay: stay}); err != nil {
 		return err
 	}
-	if err := s.client.Do(ctx, &wire.Move{Start: start, To: change.Leader, Stay: stay}); err != nil {
+	if err := s.client.Do(ctx, &wire.Place{Start: start, Voters: change.Voters, Readers: change.Readers, Heeds: heeds}); err != nil || change.Leader == 0 {
+		return err
+	}
+	if err := s.client.Do(ctx, &wire.Move{Start: start, To: change.Leader, Stay: stay, Heeds: heeds}); err != nil {
 		return err
 	}
 	// The new leader has taken over once it answers.

@@ -16,6 +16,8 @@ const (
 	slowestCopy = 1 << 20
 )
 
+var errPinned = fmt.Errorf("%w: the range was placed by hand meanwhile", wire.ErrTryAgain)
+
 // Voters lists the nodes whose replicas vote.
 func (s Status) Voters() (voters []rpc.NodeID) {
 	for _, peer := range s.Peers {
@@ -55,6 +57,9 @@ func (r *Replica) place(ctx context.Context, op *wire.Place) error {
 		status := r.Status()
 		if !status.Leading || status.Frozen || !r.Span().Contains(op.Start) || r.Group() == nil {
 			return ErrNotServing
+		}
+		if op.Heeds.Forbids(status.Stay) {
+			return errPinned
 		}
 		done, err := r.stepToward(ctx, status, op.Voters, op.Readers)
 		if err != nil && r.Locks() != nil {

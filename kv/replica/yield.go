@@ -68,6 +68,10 @@ func (r *Replica) move(ctx context.Context, op *wire.Move) error {
 	if err != nil {
 		return err
 	}
+	if op.Heeds.Forbids(r.state.Pin.on(r.env.Self)) {
+		r.mu.Unlock()
+		return errPinned
+	}
 	return r.yield(t, yield{pin: pin{op.To, op.Stay}}, func() error {
 		if op.To == r.env.Self {
 			return nil

@@ -58,7 +58,14 @@ type Move struct {
 	Start []byte
 	To    rpc.NodeID
 	Stay  clock.Timestamp
+	Heeds Pin
 }
+
+// A Pin, unless it is zero, has a request refused with ErrTryAgain by a leader that was chosen to stay beyond this time.
+type Pin clock.Timestamp
+
+// Forbids reports whether a leader that is to stay until the given time must refuse the request.
+func (p Pin) Forbids(stay clock.Timestamp) bool { return p != 0 && Pin(stay) > p }
 
 // Key implements Op.
 func (m *Move) Key() []byte      { return m.Start }
@@ -69,6 +76,7 @@ func (m *Move) request(c *codec.Coder) {
 	c.Bytes(&m.Start)
 	codec.Uint(c, &m.To)
 	codec.Int64(c, &m.Stay)
+	codec.Int64(c, &m.Heeds)
 }
 
 // Place gives the range that holds Start exactly these replicas. It adds before it removes, and removes
@@ -76,6 +84,7 @@ func (m *Move) request(c *codec.Coder) {
 type Place struct {
 	Start           []byte
 	Voters, Readers []rpc.NodeID
+	Heeds           Pin
 }
 
 // Key implements Op.
@@ -87,6 +96,7 @@ func (p *Place) request(c *codec.Coder) {
 	c.Bytes(&p.Start)
 	CodeNodes(c, &p.Voters)
 	CodeNodes(c, &p.Readers)
+	codec.Int64(c, &p.Heeds)
 }
 
 // CodeNodes writes or reads a list of nodes.
