@@ -89,7 +89,7 @@ func (r *Replica) ID() raftgroup.GroupID { return r.id }
 // Group returns the range's Raft group.
 func (r *Replica) Group() *raftgroup.Group {
 	if r.group.Load() == nil {
-		r.group.Store(r.env.Group(r.id))
+		r.group.CompareAndSwap(nil, r.env.Group(r.id)) // A slow caller's nil must not replace another's answer.
 	}
 	return r.group.Load()
 }
