@@ -45,6 +45,7 @@ type Config struct {
 	FS          vfs.FS
 	ClockSource clock.Source
 	Dial        rpc.Dialer
+	Lenience    time.Duration
 	CommitStep  func(txn.Step)
 	LogEntries  int
 	StageAt     int

@@ -26,7 +26,7 @@ func OpenStorage(ctx context.Context, config Config) (*Storage, error) {
 	c := clock.New(config.ClockSource)
 	cluster, err := system.Open(ctx, system.Config{
 		Dir: config.Data, Listen: config.Peer, Advertise: config.Advertise, SQLAddress: config.Listen, Locality: config.Locality,
-		ClusterKey: config.ClusterKey, Join: config.Join, Clock: c, MaxOffset: config.MaxOffset, Logger: config.Logger, Dial: config.Dial,
+		ClusterKey: config.ClusterKey, Join: config.Join, Clock: c, MaxOffset: config.MaxOffset, Logger: config.Logger, Dial: config.Dial, Lenience: config.Lenience,
 	})
 	if err != nil {
 		return nil, err

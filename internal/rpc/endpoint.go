@@ -21,6 +21,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spandreldb/spandrel/clock"
 )
@@ -59,6 +60,9 @@ type Config struct {
 	Clock   *clock.Clock
 	Logger  *slog.Logger
 	Dial    Dialer // nil means TCP
+
+	// Lenience is how much longer than usual a link may be silent. It is for tests, whose nodes take turns in one process.
+	Lenience time.Duration
 
 	// Heard, if set, gets the clock value of each batch that arrives, with the
 	// epoch that its sender had set. It runs on the reader and must not block.

@@ -114,7 +114,7 @@ func (e *Endpoint) pulse() {
 			case l == nil || l.wire == nil:
 			case e.withdrawn.Load():
 				_ = l.close(errWithdrawn)
-			case p.suspicion.pulse(l.wire.socket.countPulse()):
+			case p.suspicion.pulse(max(0, l.wire.socket.countPulse()-int(e.config.Lenience/pulseInterval))):
 				_ = l.close(errSilent)
 			default:
 				l.pulse()

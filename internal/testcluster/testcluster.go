@@ -18,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/spandreldb/spandrel/internal/node"
+	"github.com/spandreldb/spandrel/internal/rpc/rpctest"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/txn"
 )
@@ -60,7 +61,7 @@ func New(t testing.TB, size int, adjust ...func(i int, config *node.Config)) *Cl
 	})
 	for i := range size {
 		config := node.Config{
-			Data: dirs[i], Peer: "127.0.0.1:0", ClusterKey: strings.Repeat("k", 32), Memory: 96 << 20, Dial: c.dialer(i),
+			Data: dirs[i], Peer: reservePort(t), Lenience: rpctest.Lenience, ClusterKey: strings.Repeat("k", 32), Memory: 96 << 20, Dial: c.dialer(i),
 			Logger: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})).With("node", i),
 		}
 		if i > 0 {
@@ -71,7 +72,6 @@ func New(t testing.TB, size int, adjust ...func(i int, config *node.Config)) *Cl
 		}
 		c.configs, c.disks = append(c.configs, config), append(c.disks, vfs.NewCrashableMem())
 		c.Start(i)
-		c.configs[i].Peer = c.Node(i).Cluster.PeerAddress()
 		c.Eventually("the node serves", func() bool {
 			_, _, err := c.Node(i).Cluster.Snapshot(t.Context())
 			return err == nil
@@ -82,6 +82,24 @@ func New(t testing.TB, size int, adjust ...func(i int, config *node.Config)) *Cl
 		return err == nil && len(ranges) == 1 && len(ranges[0].Voters) == min(size, 3)
 	})
 	return c
+}
+
+// reservePort returns an address that can be listened on again and again, and that the system gives to nobody else
+// while its node is down. A connection that was accepted there holds it.
+func reservePort(t testing.TB) string {
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(err)
+	dialled, err := net.Dial("tcp", listener.Addr().String())
+	check(err)
+	accepted, err := listener.Accept()
+	check(errors.Join(err, listener.Close()))
+	t.Cleanup(func() { check(errors.Join(dialled.Close(), accepted.Close())) })
+	return listener.Addr().String()
 }
 
 // Node returns a node, or nil while it is down.

@@ -61,7 +61,8 @@ type Config struct {
 	Clock      *clock.Clock
 	MaxOffset  time.Duration // between any two nodes' wall clocks; zero assumes nothing
 	Logger     *slog.Logger
-	Dial       rpc.Dialer // nil means TCP
+	Dial       rpc.Dialer    // nil means TCP
+	Lenience   time.Duration // as in rpc.Config
 }
 
 // A Cluster is a node's view of its cluster. It is safe for concurrent use.
@@ -130,7 +131,7 @@ func (c *Cluster) open(ctx context.Context, listener net.Listener) (err error) {
 	c.keeper.TrustWalls(c.config.MaxOffset)
 	c.endpoint, err = rpc.New(rpc.Config{
 		Self: c.Self(), Cluster: c.identity.cluster, Key: c.config.ClusterKey, Address: c.record.PeerAddress,
-		Clock: c.config.Clock, Logger: c.config.Logger, Dial: c.config.Dial, Heard: c.heard, Answer: c.admit,
+		Clock: c.config.Clock, Logger: c.config.Logger, Dial: c.config.Dial, Lenience: c.config.Lenience, Heard: c.heard, Answer: c.admit,
 	})
 	if err != nil {
 		return err
@@ -191,6 +192,7 @@ func (c *Cluster) Start(host *raftgroup.Host, beforeServing func(context.Context
 	c.reportLapses()
 	c.serveWhenAdmitted(beforeServing)
 	c.keep("record this node's addresses", c.unregistered, c.register)
+	c.keep("reach a majority through the addresses to join", func() bool { return len(c.config.Join) > 0 && !c.quorumInSight() }, c.seek)
 	c.growVoters()
 	c.keep("delete the replica of the system range", func() bool { return c.shedding || c.leftOut() }, c.shedReplica)
 	c.watchForRemoval()

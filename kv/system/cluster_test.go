@@ -105,10 +105,12 @@ func TestTimeMovesOnAfterAllRestartInThePast(t *testing.T) {
 	}
 	// All addresses change too, so the nodes find each other as they first did.
 	machines[0].start()
+	machines[0].links.Cut(3, 1, 2) // The last gets no answer while it starts.
 	for _, m := range machines[1:] {
 		m.join = []string{machines[0].PeerAddress()}
 		m.start()
 	}
+	machines[0].links.Heal()
 	for _, m := range machines {
 		if now, _ := m.snapshot(); now <= committed {
 			t.Errorf("node %d went back by %v", m.id, committed.Sub(now))

@@ -5,10 +5,11 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/rpc"
@@ -26,6 +27,7 @@ type machine struct {
 	t     *testing.T
 	id    rpc.NodeID
 	dir   string
+	log   vfs.FS // in memory, or a busy disk could outlast a lease
 	links *rpctest.Links
 	join  []string
 
@@ -49,7 +51,7 @@ func must(t *testing.T, err error) {
 func testConfig(dir string, join ...string) Config {
 	return Config{
 		Dir: dir, Listen: "127.0.0.1:0", ClusterKey: testKey, Join: join,
-		Clock: clock.New(clock.System), Logger: slog.New(slog.DiscardHandler),
+		Clock: clock.New(clock.System), Lenience: rpctest.Lenience, Logger: slog.New(slog.DiscardHandler),
 	}
 }
 
@@ -64,7 +66,7 @@ func serving(t *testing.T, n int) []*machine {
 	links := rpctest.NewLinks()
 	var machines []*machine
 	for id := range rpc.NodeID(n) {
-		m := &machine{Source: clock.System, t: t, id: id + 1, dir: t.TempDir(), links: links, lapses: make(chan Member, 64)}
+		m := &machine{Source: clock.System, t: t, id: id + 1, dir: t.TempDir(), log: vfs.NewMem(), links: links, lapses: make(chan Member, 64)}
 		if id > 0 {
 			m.join = []string{machines[id-1].PeerAddress()}
 		}
@@ -85,7 +87,7 @@ func (m *machine) start() {
 	m.Cluster, m.join = c, nil
 	m.links.Name(m.id, c.PeerAddress())
 	m.host, err = raftgroup.Open(raftgroup.Config{
-		Dir: filepath.Join(m.dir, "log"), Endpoint: c.Endpoint(), Clock: config.Clock, Logger: config.Logger,
+		Dir: "log", FS: m.log, Endpoint: c.Endpoint(), Clock: config.Clock, Logger: config.Logger,
 		Fatal: func(err error) { m.t.Error(err) }, LogEntries: 16,
 		Install: func(_ raftgroup.GroupID, at raftgroup.Position, data io.Reader) (raftgroup.StateMachine, error) {
 			return c.Install(at, data)

@@ -20,6 +20,8 @@ const (
 	// checkWait is how long a resuming node waits for the addresses that it was
 	// told to join. They may reveal a wrong folder, or a node that has moved.
 	checkWait = 300 * time.Millisecond
+	// seekEvery is how often it asks them again while it is cut off.
+	seekEvery = time.Second
 	// reportJoinAfter spaces out the reports of a join that is not answered.
 	reportJoinAfter = 2 * time.Second
 )
@@ -89,6 +91,19 @@ func (c *Cluster) resume(ctx context.Context) (err error) {
 		c.book.nodes[n.ID-1] = n
 	}
 	return nil
+}
+
+// seek asks again who listens at the addresses to join. If the others have all moved, nothing else leads to them.
+func (c *Cluster) seek(ctx context.Context) error {
+	if answer, err := c.askAny(ctx, nil, false); err == nil {
+		r := codec.NewReader(answer)
+		if n := readNode(r); r.Err() == nil {
+			c.endpoint.SetPeer(n.ID, n.PeerAddress)
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, seekEvery, ErrNoQuorum)
+	defer cancel()
+	return c.await(ctx, c.quorumInSight)
 }
 
 func (c *Cluster) join(ctx context.Context) error {

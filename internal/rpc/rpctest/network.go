@@ -4,6 +4,7 @@ package rpctest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"net"
@@ -15,11 +16,15 @@ import (
 	"github.com/spandreldb/spandrel/internal/rpc"
 )
 
+// Lenience keeps a link through any wait for a processor. Tests break links by closing them, so silence tells them nothing.
+const Lenience = time.Minute
+
 // A Network is a set of endpoints with the ids 1 to n.
 type Network struct {
 	*Links
 	t    testing.TB
 	size rpc.NodeID
+	name string // keeps out another test's node, which may be given the port of one that has stopped
 
 	mu    sync.Mutex
 	nodes map[rpc.NodeID]node
@@ -34,7 +39,7 @@ type node struct {
 // New returns n endpoints once all are linked. They close when the test ends.
 func New(t testing.TB, n int) *Network {
 	t.Helper()
-	w := &Network{Links: NewLinks(), t: t, size: rpc.NodeID(n), nodes: map[rpc.NodeID]node{}}
+	w := &Network{Links: NewLinks(), t: t, size: rpc.NodeID(n), name: rand.Text(), nodes: map[rpc.NodeID]node{}}
 	for id := rpc.NodeID(1); id <= w.size; id++ {
 		w.Restart(id)
 	}
@@ -78,8 +83,8 @@ func (w *Network) Restart(id rpc.NodeID) *rpc.Endpoint {
 	n.clock.Observe(clock.At(time.Now()))
 	w.Name(id, n.address)
 	n.endpoint, err = rpc.New(rpc.Config{
-		Self: id, Cluster: "test", Key: "the key of a test network", Address: n.address,
-		Clock: n.clock, Logger: slog.New(slog.DiscardHandler), Dial: w.Dialer(id),
+		Self: id, Cluster: w.name, Key: "the key of a test network", Address: n.address,
+		Clock: n.clock, Logger: slog.New(slog.DiscardHandler), Dial: w.Dialer(id), Lenience: Lenience,
 	})
 	if err != nil {
 		w.t.Fatal(err)
