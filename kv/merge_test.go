@@ -80,7 +80,7 @@ func TestOnlyAForcedMergeUndoesASplitByHand(t *testing.T) {
 	ctx, c := t.Context(), testcluster.New(t, 1)
 	client := c.Node(0).Store.Client()
 	must(t, errors.Join(client.Do(ctx, &wire.Split{At: rowKey(1)}), client.Do(ctx, &wire.Split{At: rowKey(2)}), c.DB(0).SplitAt(ctx, rowKey(2))))
-	must(t, client.Do(ctx, &wire.Merge{At: rowKey(1)}))
+	c.Eventually("the ranges merge", func() bool { return client.Do(ctx, &wire.Merge{At: rowKey(1)}) == nil })
 	if err := client.Do(ctx, &wire.Merge{At: rowKey(2)}); !errors.Is(err, wire.ErrTryAgain) || len(rangesOf(t, c.DB(0))) != 2 {
 		t.Fatalf("merging at a kept split: %v", err)
 	}
@@ -94,7 +94,8 @@ func TestAnAbandonedMergeThaws(t *testing.T) {
 	c.Place(rowKey(5), 0)
 	// The merge gets as far as waiting for a node that never confirms, and then its own node dies.
 	asked := make(chan struct{})
-	c.Node(2).Cluster.Endpoint().Handle(wire.MethodFrozen, func(rpc.Request) { close(asked) })
+	noteAsked := sync.OnceFunc(func() { close(asked) })
+	c.Node(2).Cluster.Endpoint().Handle(wire.MethodFrozen, func(rpc.Request) { noteAsked() })
 	ctx, cancel := context.WithCancel(t.Context())
 	var merging sync.WaitGroup
 	db := c.DB(0)

@@ -117,8 +117,11 @@ func TestZonesGetTheirReplicas(t *testing.T) {
 		return len(r) == 4 && slices.Contains(r[0].Voters, 4) && slices.Contains(r[0].Voters, 5) &&
 			slices.Equal(r[1].Voters, []rpc.NodeID{1, 2, 3}) && len(r[1].Readers) == 1 && slices.Equal(r[2].Voters, []rpc.NodeID{5}) && len(r[2].Readers) == 0
 	})
-	now, reader := db.Now(), int(rangesOf(t, db)[1].Readers[0])-1
-	c.Eventually("the replica without a vote serves the past", func() bool { return closedAt(c, reader, 15, now) })
+	now := db.Now()
+	c.Eventually("the replica without a vote serves the past", func() bool {
+		// It may still move, to even the load.
+		return slices.ContainsFunc(rangesOf(t, db)[1].Readers, func(n rpc.NodeID) bool { return n > 3 && closedAt(c, int(n)-1, 15, now) })
+	})
 	if err := c.DB(3).SetDuty(t.Context(), 1, txn.Removing); !errors.Is(err, txn.ErrNode) {
 		t.Errorf("removing a node that its region cannot spare: %v", err)
 	}
@@ -132,8 +135,10 @@ func TestARangeThatManyNodesReadSplits(t *testing.T) {
 	must(t, c.DB(0).Set(t.Context(), txn.RangeMaxLoad, 100))
 	random := rand.New(rand.NewPCG(1, 2))
 	c.Eventually("the range has split", func() bool {
-		for i := range 12 {
-			must(t, c.Node(i%3).Store.Client().Do(t.Context(), &wire.Get{Keys: [][]byte{rowKey(random.IntN(100))}}))
+		for i := range 9 {
+			// Each read stands for many more, so that the load does not depend on the machine's speed.
+			store, read := c.Node(i/3).Store, &wire.Get{Keys: [][]byte{rowKey(random.IntN(100))}, Promise: wire.Promise{Spared: 100}}
+			_ = store.Serve(t.Context(), rpc.NodeID(i%3+1), system.FirstRange, read) // Only the leader does.
 		}
 		return len(c.Node(0).Store.Replicas()) > 1
 	})

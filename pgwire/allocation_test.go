@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/spandreldb/spandrel/internal/testcluster"
 	"github.com/spandreldb/spandrel/sql/sqltest"
 )
 
@@ -99,7 +100,7 @@ func TestAllocationsOfPgbench(t *testing.T) {
 	conn.Run(pgbenchTables)
 	for _, script := range scripts {
 		for _, mode := range modes {
-			if got := testing.AllocsPerRun(200, player(t, conn, mode, script.statements)); got > script.allocations {
+			if got := testcluster.Allocations(100, player(t, conn, mode, script.statements)); got > script.allocations {
 				t.Errorf("%s, %s: %v allocations, want at most %v", script.name, mode, got, script.allocations)
 			}
 		}

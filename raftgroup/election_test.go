@@ -42,7 +42,7 @@ func TestLeaderThatRestartsAtOnceIsReplaced(t *testing.T) {
 		c.restart(leader)
 		c.commit(1, fmt.Sprint(i))
 	}
-	if got := c.converge(1, 1, 2, 3); len(slices.Compact(got)) != 5 {
+	if got := c.converge(1, 1, 2, 3); len(got) != 5 {
 		t.Errorf("applied %v", got)
 	}
 }

@@ -246,12 +246,14 @@ func (c *cluster) leader(id GroupID, among ...rpc.NodeID) (leader rpc.NodeID, te
 	return leader, term
 }
 
-// commit returns once a leader has applied command, which may then be there twice.
+// commit returns once a leader has applied command. It is there once, as a leader has applied all of earlier terms that ever will be.
 func (c *cluster) commit(id GroupID, command string, among ...rpc.NodeID) {
 	c.t.Helper()
 	for done := false; !done; {
 		n, term := c.leader(id, among...)
-		c.group(n, id).Propose(term, []byte(command))
+		if !slices.Contains(c.commands(n, id), command) {
+			c.group(n, id).Propose(term, []byte(command))
+		}
 		c.eventually("the commit", func() bool {
 			done = slices.Contains(c.commands(n, id), command)
 			return done || c.term(n, id) != term

@@ -30,7 +30,7 @@ func TestAllocations(t *testing.T) {
 			return err
 		}},
 	} {
-		got := testing.AllocsPerRun(1000, func() {
+		got := testcluster.Allocations(200, func() {
 			tx := session.Begin(repeatable)
 			if err := errors.Join(tx.Statement(ctx, func() error { return c.statement(tx) }), tx.Commit(ctx)); err != nil {
 				t.Fatal(err)

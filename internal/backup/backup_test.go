@@ -224,8 +224,9 @@ func TestBooksBalanceUnderLoad(t *testing.T) {
 	var middle time.Time
 	for i := range 4 {
 		for before := conn.Run("SELECT count(*) / 20 FROM ledger"); conn.Run("SELECT count(*) / 20 FROM ledger") == before; {
-			middle = now(t, conn)
+			time.Sleep(time.Millisecond)
 		}
+		middle = now(t, conn)
 		if backUp(t, url, store); i == 3 {
 			stop()
 		}

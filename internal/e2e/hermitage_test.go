@@ -3,13 +3,13 @@ package e2e
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -111,11 +111,17 @@ func runSchedule(t *testing.T, urls []string, level history.Level, steps []strin
 			<-done
 			continue
 		}
-		select {
-		case <-done:
-			t.Errorf("%s: it did not wait", step)
-		case <-time.After(100 * time.Millisecond):
-		}
+		eventually(t, step, func() bool {
+			select {
+			case <-done:
+				t.Errorf("%s: it did not wait", step)
+				return true
+			default:
+			}
+			blockers, err := parties[0].conn.Exec(ctx, fmt.Sprintf("SELECT unnest(pg_blocking_pids(%d))", p.conn.PID())).ReadAll()
+			must(t, err)
+			return len(blockers[0].Rows) > 0
+		})
 	}
 	anomaly, aborts := true, 0
 	for _, p := range parties {

@@ -78,7 +78,7 @@ func TestAcquire(t *testing.T) {
 		_, err := v.Relation(t.Context(), catalog.Name{Name: "t"}, txn.RowExclusive)
 		return err
 	}))
-	allocations := testing.AllocsPerRun(100, func() {
+	allocations := testcluster.Allocations(100, func() {
 		if !must(v.Acquire(t.Context(), stamp)) {
 			t.Error("a plan went stale with no change")
 		}
