@@ -137,7 +137,7 @@ func TestARangeThatManyNodesReadSplits(t *testing.T) {
 	c.Eventually("the range has split", func() bool {
 		for i := range 9 {
 			// Each read stands for many more, so that the load does not depend on the machine's speed.
-			store, read := c.Node(i/3).Store, &wire.Get{Keys: [][]byte{rowKey(random.IntN(100))}, Promise: wire.Promise{Spared: 100}}
+			store, read := c.Node(i/3).Store, &wire.Get{Keys: [][]byte{rowKey(random.IntN(100))}, At: c.DB(0).Now(), Promise: wire.Promise{Spared: 100}}
 			_ = store.Serve(t.Context(), rpc.NodeID(i%3+1), system.FirstRange, read) // Only the leader does.
 		}
 		return len(c.Node(0).Store.Replicas()) > 1
