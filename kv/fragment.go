@@ -11,8 +11,8 @@ import (
 // leastLocalPage is the smallest page that is worth reducing when it need not cross the network.
 const leastLocalPage = 256
 
-// An Evaluator returns what reduces the pairs of a scan as a fragment says, to about limit pairs.
-type Evaluator func(fragment []byte, limit int) (wire.Reducer, error)
+// An Evaluator returns what reduces the pairs of a scan as a fragment says, to about limit pairs. local says that they stay on this node.
+type Evaluator func(fragment []byte, limit int, local bool) (wire.Reducer, error)
 
 // Serve runs op on this node's replica of a range, or answers with a *wire.Redirect.
 func (s *Store) Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID, op wire.Op) error {
@@ -20,7 +20,7 @@ func (s *Store) Serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID
 	if !ok || len(scan.Fragment) == 0 || s.config.Evaluate == nil || from == s.config.Cluster.Self() && scan.Limit < leastLocalPage {
 		return s.serve(ctx, from, id, op)
 	}
-	reducer, err := s.config.Evaluate(scan.Fragment, scan.Limit)
+	reducer, err := s.config.Evaluate(scan.Fragment, scan.Limit, from == s.config.Cluster.Self())
 	if err == nil {
 		scan.Reducer = reducer
 		err = s.serve(ctx, from, id, op)

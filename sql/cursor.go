@@ -12,6 +12,9 @@ import (
 	"github.com/spandreldb/spandrel/txn"
 )
 
+// cursorPage is how many rows a cursor reads at first, as many are closed after a page.
+const cursorPage = 64
+
 // The bits of DeclareCursorStmt.Options.
 const (
 	cursorBinary   = 0x01
@@ -63,7 +66,7 @@ func (s *Session) openCursor(name string, query *statement, args []types.Value, 
 	if err := s.start(query, p.args, &p.result); err != nil {
 		return err
 	}
-	if p.scroll {
+	if p.instance.First = cursorPage; p.scroll {
 		p.startKeeping()
 	}
 	if query.plan.Computed {

@@ -56,6 +56,27 @@ func (c *planCache) lifted(text string) (*cacheEntry, error) {
 	return entry, nil
 }
 
+// split returns the parts of a short query of several statements, if each can be cached. So none has a syntax error.
+func (c *planCache) split(text string) []parse.Statement {
+	const mostParts = 32
+	if len(text) > maxCachedStatement {
+		return nil
+	}
+	parts := parse.Split(text)
+	if len(parts) > mostParts {
+		return nil
+	}
+	for _, part := range parts {
+		if !c.shape.Lift(part.Text) {
+			return nil
+		}
+		if _, err := c.lifted(part.Text); err != nil {
+			return nil
+		}
+	}
+	return parts
+}
+
 func newFamily(values []string) *family {
 	f := &family{literals: make([]literal, len(values))}
 	for i, value := range values {

@@ -22,29 +22,55 @@ func (s *Session) Query(text string) error {
 		}
 	}
 	if len(text) <= maxCachedStatement && s.plans.shape.Lift(text) {
-		entry, err := s.plans.lifted(text)
-		if err != nil {
-			return err
-		}
-		return s.runSimple(entry, true)
+		return s.runLifted(text, true)
 	}
-	s.request.text = strings.Clone(text)
-	statements, err := parse.Statements(s.request.text)
+	text = strings.Clone(text)
+	s.request.text = text
+	if parts := s.plans.split(text); parts != nil {
+		return s.runEach(len(parts), func(i int, last bool) error {
+			s.plans.shape.Lift(parts[i].Text)
+			return shifted(s.runLifted(parts[i].Text, last), parts[i].Start)
+		})
+	}
+	statements, err := parse.Statements(text)
 	if err != nil {
 		return err
 	}
 	if len(statements) == 0 {
 		statements = []parse.Statement{{}}
 	}
+	return s.runEach(len(statements), func(i int, last bool) error {
+		return s.runSimple(&cacheEntry{statement: simpleStatement(statements[i])}, "", last)
+	})
+}
+
+// shifted is for an error in the part of the client's text that begins at an offset.
+func shifted(err error, offset int) error {
+	if e, ok := errors.AsType[*pgerr.Error](err); ok && e.Position != 0 {
+		return pgerr.At(pgerr.WithoutPosition(e), e.Position+offset)
+	}
+	return err
+}
+
+// runEach runs the statements of a query, from the one at which a replay resumes.
+func (s *Session) runEach(count int, run func(i int, last bool) error) error {
 	r := &s.request
-	r.several = len(statements) > 1
-	for r.index, r.resumeAt = r.resumeAt, 0; r.index < len(statements); r.index++ {
-		entry := cacheEntry{statement: simpleStatement(statements[r.index])}
-		if err := s.runSimple(&entry, r.index == len(statements)-1); err != nil {
+	r.several = count > 1
+	for r.index, r.resumeAt = r.resumeAt, 0; r.index < count; r.index++ {
+		if err := run(r.index, r.index == count-1); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// runLifted runs a statement whose shape has just been taken.
+func (s *Session) runLifted(text string, last bool) error {
+	entry, err := s.plans.lifted(text)
+	if err != nil {
+		return err
+	}
+	return s.runSimple(entry, text, last)
 }
 
 // simpleStatement makes a statement to which the client can pass no arguments.
@@ -66,8 +92,9 @@ func parseOne(text string) (parse.Statement, error) {
 	return statements[0], nil
 }
 
-// runSimple runs one statement of a simple query. The last one commits an implicit transaction before it is acknowledged.
-func (s *Session) runSimple(entry *cacheEntry, last bool) error {
+// runSimple runs one statement of a simple query, whose text it needs if literals were lifted from it.
+// The last one commits an implicit transaction before it is acknowledged.
+func (s *Session) runSimple(entry *cacheEntry, text string, last bool) error {
 	if err := s.enter(entry.statement); err != nil {
 		return err
 	}
@@ -79,7 +106,7 @@ func (s *Session) runSimple(entry *cacheEntry, last bool) error {
 	_, err = s.submit(p, 0, func() error {
 		var err error
 		if len(entry.slots) > 0 {
-			err = s.openLifted(entry, p)
+			err = s.openLifted(entry, text, p)
 		} else {
 			err = s.open(entry.statement, nil, &p.result)
 		}
@@ -102,7 +129,7 @@ func (s *Session) runSimple(entry *cacheEntry, last bool) error {
 
 // openLifted starts a query whose literals became parameters. If anything is wrong
 // with it, the text as it was written decides: it gives the true error, or it works.
-func (s *Session) openLifted(entry *cacheEntry, p *portal) error {
+func (s *Session) openLifted(entry *cacheEntry, text string, p *portal) error {
 	err := s.plan(entry.statement)
 	unfit := err != nil
 	if err == nil {
@@ -114,7 +141,7 @@ func (s *Session) openLifted(entry *cacheEntry, p *portal) error {
 	if _, ok := errors.AsType[*pgerr.Error](err); !ok || s.Interrupted() != nil {
 		return err
 	}
-	parsed, err := parseOne(s.request.text)
+	parsed, err := parseOne(text)
 	if err != nil {
 		return err
 	}

@@ -153,7 +153,8 @@ func (s Snapshot) Digest(span wire.Span, at clock.Timestamp, rest func() error) 
 	var row []byte
 	var restErr error
 	err := iterate(s.snapshot, span, func(iter *pebble.Iterator) error {
-		_, err := visitForward(iter, at, &skipper{gaps: new(gaps)}, func(key []byte, value wire.Value, _ bool) bool {
+		_, err := visitForward(iter, at, &skipper{gaps: new(gaps)}, func(key []byte, v visited, _ bool) bool {
+			value := v.value()
 			if value.Found {
 				row = codec.AppendBytes(codec.AppendInt64(codec.AppendBytes(row[:0], key), value.Version), value.Data)
 				_, _ = hash.Write(row) // A hash takes all that it is given.

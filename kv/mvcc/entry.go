@@ -38,3 +38,13 @@ func readEntry(entry []byte) (key []byte, value wire.Value, size int) {
 		Found:   entry[12] == liveTag,
 	}, size
 }
+
+// visitEntry is readEntry for a scan.
+func visitEntry(entry []byte) (key []byte, v visited) {
+	key, v.at = entryKey(entry), clock.Timestamp(binary.LittleEndian.Uint64(entry))
+	if entry[12] == liveTag {
+		end := headerSize + len(key) + int(binary.LittleEndian.Uint16(entry[10:]))
+		v.data = entry[headerSize+len(key) : end : end]
+	}
+	return key, v
+}

@@ -18,11 +18,11 @@ func job(n int) []byte { return fmt.Appendf(nil, "q%06d", n) }
 
 // head returns the first key of a queue, or its last, and how many keys it met on the way.
 func head(t *testing.T, e *Engine, at clock.Timestamp, reverse bool) (first string, met int) {
-	_, err := e.visit(wire.Everything, []wire.Span{wire.Everything}, at, at, reverse, func(key []byte, value wire.Value, _ bool) bool {
-		if met++; value.Found {
+	_, err := e.visit(wire.Everything, []wire.Span{wire.Everything}, at, at, reverse, func(key []byte, v visited, _ bool) bool {
+		if met++; v.data != nil {
 			first = string(key)
 		}
-		return !value.Found
+		return v.data == nil
 	})
 	if err != nil {
 		t.Error(err)

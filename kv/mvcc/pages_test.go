@@ -100,7 +100,7 @@ func TestAPageIsNotFilledFromBeforeAnIngest(t *testing.T) {
 	items := []wire.Item{{Key: job(50), Change: wire.Delete}}
 	tables, err := e.BuildTables(items, 2)
 	must(t, err)
-	_, err = e.visit(wire.Everything, []wire.Span{wire.Everything}, 1, 1, false, func(key []byte, _ wire.Value, _ bool) bool {
+	_, err = e.visit(wire.Everything, []wire.Span{wire.Everything}, 1, 1, false, func(key []byte, _ visited, _ bool) bool {
 		if bytes.Equal(key, job(0)) {
 			must(t, e.Ingest(tables, items))
 		}

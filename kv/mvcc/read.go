@@ -129,8 +129,8 @@ func (r *Reader) Changed(guard wire.Guard, at clock.Timestamp) (bool, error) {
 		return value.Version > guard.Since, err
 	}
 	changed := false
-	_, err := r.engine.visit(guard.Span, []wire.Span{guard.Span}, at, min(at, guard.Since), false, func(_ []byte, value wire.Value, _ bool) bool {
-		changed = value.Version > guard.Since
+	_, err := r.engine.visit(guard.Span, []wire.Span{guard.Span}, at, min(at, guard.Since), false, func(_ []byte, v visited, _ bool) bool {
+		changed = v.at > guard.Since
 		return !changed
 	})
 	return changed, err

@@ -44,7 +44,7 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 func (e *Engine) getEach(points []wire.Span, at clock.Timestamp, take visitor) error {
 	reader := Reader{engine: e, scattered: true}
 	for _, point := range points {
-		if value, err := reader.Get(point.Start, at); err != nil || !take(point.Start, value, false) {
+		if value, err := reader.Get(point.Start, at); err != nil || !take(point.Start, visitedOf(value), false) {
 			return errors.Join(err, reader.Close())
 		}
 	}
@@ -59,28 +59,24 @@ type replyMaker struct {
 }
 
 // add is a visitor.
-func (p *replyMaker) add(key []byte, value wire.Value, lasting bool) bool {
-	op, version := p.op, value.Version
-	op.Newest = max(op.Newest, version)
-	if value.Found && op.Reducer != nil {
-		return op.Reducer.Add(wire.Pair{Key: key, Value: value.Data, Version: version}) || p.endAt(key)
+func (p *replyMaker) add(key []byte, v visited, lasting bool) bool {
+	op, data := p.op, v.data
+	op.Newest = max(op.Newest, v.at)
+	if data != nil && op.Reducer != nil {
+		return op.Reducer.Add(key, data, v.at, lasting) || p.endAt(key)
 	}
-	if value.Found {
-		n := len(key) + len(value.Data)
+	if data != nil {
+		n := len(key) + len(data)
 		if !lasting {
 			if n > cap(p.arena)-len(p.arena) {
 				p.arena = make([]byte, 0, max(n, min(4*(p.size+n), maxArena)))
 			}
 			start := len(p.arena)
-			p.arena = append(append(p.arena, key...), value.Data...)
+			p.arena = append(append(p.arena, key...), data...)
 			middle, end := start+len(key), len(p.arena)
-			key, value.Data = p.arena[start:middle:middle], p.arena[middle:end:end]
+			key, data = p.arena[start:middle:middle], p.arena[middle:end:end]
 		}
-		if len(op.Pairs) == cap(op.Pairs) {
-			op.Pairs = slices.Grow(op.Pairs, max(1, min(15*len(op.Pairs)+4, op.Limit-len(op.Pairs))))
-		}
-		op.Pairs = append(op.Pairs, wire.Pair{Key: key, Value: value.Data, Version: version})
-		p.size += n
+		op.Pairs, p.size = wire.AppendPair(op.Pairs, op.Limit, key, data, v.at), p.size+n
 	}
 	p.keys++
 	return len(op.Pairs) < op.Limit && p.size < maxPageBytes && p.keys < maxPageKeys || p.endAt(key)

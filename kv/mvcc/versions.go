@@ -22,7 +22,7 @@ func visitForward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f vi
 			continue
 		}
 		stored, err := iter.ValueAndErr()
-		if err != nil || !f(key, valueOf(stored, version), false) {
+		if err != nil || !f(key, visitedOf(valueOf(stored, version)), false) {
 			return false, err
 		}
 		if len(stored) > 0 {
@@ -69,7 +69,7 @@ func visitBackward(iter *pebble.Iterator, at clock.Timestamp, skip *skipper, f v
 			}
 			valid = iter.Prev()
 		}
-		if iter.Error() != nil || best != 0 && !f(key, valueOf(stored, best), false) {
+		if iter.Error() != nil || best != 0 && !f(key, visitedOf(valueOf(stored, best)), false) {
 			return false, iter.Error()
 		}
 		if best == 0 || len(stored) > 0 {

@@ -14,7 +14,24 @@ import (
 )
 
 // A visitor gets a version of a key, and says whether to go on. Unless their bytes are lasting, it must copy what it keeps.
-type visitor func(key []byte, value wire.Value, lasting bool) bool
+type visitor func(key []byte, v visited, lasting bool) bool
+
+// A visited is a version in the form that a scan passes on. Unlike a wire.Value it is small enough to stay in registers.
+type visited struct {
+	data []byte // nil for a deletion
+	at   clock.Timestamp
+}
+
+func visitedOf(value wire.Value) visited {
+	if !value.Found {
+		return visited{at: value.Version}
+	}
+	return visited{value.Data, value.Version}
+}
+
+func (v visited) value() wire.Value {
+	return wire.Value{Data: v.data, Version: v.at, Found: v.data != nil}
+}
 
 // visit shows f the newest version at or below at of each key that is in span and in one of some rising parts,
 // deletions included. It may leave out deletions at or below skipUpTo, and returns a time that none of those is above.
@@ -79,22 +96,23 @@ func (w *walker) walk(part wire.Span, f visitor) (more bool, err error) {
 	return more, err
 }
 
-func (w *walker) walkPage(p *page, part wire.Span, f visitor) (_ bool, err error) {
+func (w *walker) walkPage(p *page, part wire.Span, f visitor) (bool, error) {
 	from, to := p.within(part)
 	i, step := from, 1
 	if w.skip.reverse {
 		i, step = to-1, -1
 	}
 	for ; from <= i && i < to; i += step {
-		key, value := p.entry(i)
-		if value.Version > w.at {
-			if value, err = w.older.seek(key, w.at); err != nil {
+		key, v := visitEntry(p.data[p.slots[i]:])
+		if v.at > w.at {
+			older, err := w.older.seek(key, w.at)
+			if err != nil {
 				return false, err
-			} else if value.Version == 0 {
+			} else if v = visitedOf(older); v.at == 0 {
 				continue
 			}
 		}
-		if !f(key, value, true) {
+		if !f(key, v, true) {
 			return false, nil
 		}
 	}
@@ -148,7 +166,8 @@ type filler struct {
 var fillers = sync.Pool{New: func() any { return new(filler) }}
 
 // take is a visitor. It ends the page when that is full, or before a large row or a run of deletions.
-func (m *filler) take(key []byte, value wire.Value, _ bool) bool {
+func (m *filler) take(key []byte, v visited, _ bool) bool {
+	value := v.value()
 	if !m.wanted.Contains(key) {
 		m.extra++
 	}

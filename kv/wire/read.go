@@ -79,9 +79,21 @@ type Scan struct {
 
 // A Reducer takes the pairs of a scan as they are read, and makes fewer or smaller ones that stand for them.
 type Reducer interface {
-	// Add reports whether the page should go on. It copies what it keeps.
-	Add(p Pair) (more bool)
+	// Add reports whether the page should go on. It copies what it keeps, unless the bytes are lasting.
+	Add(key, value []byte, version clock.Timestamp, lasting bool) (more bool)
 	Finish() ([]Pair, error)
+}
+
+// AppendPair appends to a page that may come to have limit pairs. It sets each field in place, which is far quicker than copying a Pair.
+func AppendPair(pairs []Pair, limit int, key, value []byte, version clock.Timestamp) []Pair {
+	n := len(pairs)
+	if n == cap(pairs) {
+		pairs = slices.Grow(pairs, max(1, min(15*n+4, limit-n)))
+	}
+	pairs = pairs[:n+1]
+	last := &pairs[n]
+	last.Key, last.Value, last.Version = key, value, version
+	return pairs
 }
 
 // Overlapping returns those of some rising spans that share a key with s.

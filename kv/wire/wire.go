@@ -5,6 +5,7 @@ package wire
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
@@ -68,6 +69,8 @@ func (s Span) Covers(other Span) bool {
 // Overlaps reports whether the spans share a key.
 func (s Span) Overlaps(other Span) bool { return !s.Intersect(other).Empty() }
 
+var greatestBoundary = bytes.Repeat([]byte{0xff}, MaxBoundary)
+
 // Last returns a key in the same range as the greatest keys of s. No boundary
 // lies between them, because it would be longer than MaxBoundary.
 func (s Span) Last() []byte {
@@ -75,7 +78,7 @@ func (s Span) Last() []byte {
 	if s.End[n] == 0 {
 		return s.End[:n]
 	}
-	last := append(bytes.Clone(s.End), bytes.Repeat([]byte{0xff}, max(0, MaxBoundary-len(s.End)))...)
+	last := slices.Concat(s.End, greatestBoundary[min(len(s.End), MaxBoundary):])
 	last[n]--
 	return last
 }

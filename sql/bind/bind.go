@@ -146,7 +146,7 @@ func (b *binder) leave() { b.depth-- }
 
 // storedExpr binds an expression that the catalog keeps as text.
 func (b *binder) storedExpr(s *scope, c clause, text string) *tree.Expr {
-	node, err := parse.Expr(text)
+	node, err := storedExprs.get(text, parse.Expr)
 	b.check(nowhere, err)
 	b.stored++
 	defer func() { b.stored-- }()

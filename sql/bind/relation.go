@@ -212,7 +212,7 @@ func (b *binder) inside(r *catalog.Relation) (end func()) {
 }
 
 func (b *binder) viewQuery(r *catalog.Relation) *pg.SelectStmt {
-	node, err := parse.One(r.Query.SQL)
+	node, err := storedQueries.get(r.Query.SQL, parse.One)
 	b.check(nowhere, err)
 	return node.GetSelectStmt()
 }

@@ -16,8 +16,6 @@ const (
 	accumulatorSize = 96
 	// partitions is how many parts the rows are cut into whose groups do not fit in memory.
 	partitions = 16
-	// rowsPerGroup is a guess, for asking the input for few rows when few groups are wanted.
-	rowsPerGroup = 4
 )
 
 // An aggregator groups by hashing. Once memory is short it makes no more groups, and sets the
@@ -161,14 +159,14 @@ func (a *aggregator) readRun(limit int) error {
 			return err
 		}
 	}
-	for {
+	for n := 0; ; n++ {
 		row, last := a.held, a.key[0]
 		if row == nil {
 			var (
 				ok  bool
 				err error
 			)
-			if row, ok, err = a.input.take(min(rowsPerGroup*limit, batchSize)); !ok {
+			if row, ok, err = a.input.take(runBatch(limit, n)); !ok {
 				a.ended = true
 				return err
 			}

@@ -147,6 +147,8 @@ func planBound(s *Session, bound *tree.Statement, args []types.Value) *Statement
 // An Instance runs a Statement, any number of times.
 type Instance struct {
 	eval.Run
+	// First may be lowered after Start, for a reader that may stop early. It is the most rows of the next batch.
+	First     int
 	session   *Session
 	statement *Statement
 	root      operator
@@ -211,7 +213,7 @@ func (in *Instance) Start(params []types.Value) error {
 	if point := in.session.Point; point != (txn.ReadPoint{}) {
 		in.point = point
 	}
-	in.opened = true
+	in.opened, in.First = true, batchSize
 	return in.root.open()
 }
 
@@ -239,7 +241,8 @@ func (b *Batch) Row(i int) []types.Value { return b.rows[i] }
 // Next returns the next rows, which are valid until it is called again, or nil at the end.
 func (in *Instance) Next() (*Batch, error) {
 	var err error
-	if in.batch.rows, err = in.root.next(batchSize); err != nil || len(in.batch.rows) == 0 {
+	in.batch.rows, err = in.root.next(in.First)
+	if in.First = batchSize; err != nil || len(in.batch.rows) == 0 {
 		return nil, err
 	}
 	if in.statement.Command == "SELECT" {

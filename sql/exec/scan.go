@@ -130,7 +130,7 @@ func (in *Instance) scan(r *tree.Scan, s eval.Scope) (operator, layout) {
 	} else if r.Path != nil && r.Path.Single {
 		return &listScan{rangeScan: scan, out: out}, f.columns
 	}
-	return &generator{in: in, start: scan.start, fill: scan.fill, skip: scan.skip, out: out, sized: unbounded(f.columns)}, f.columns
+	return &generator{in: in, start: scan.start, fill: scan.fill, skip: scan.skip, reads: true, out: out, sized: unbounded(f.columns)}, f.columns
 }
 
 func listPlace(path *tree.Path) int {
@@ -349,19 +349,19 @@ func (s *rangeScan) advance() bool {
 	return true
 }
 
-// seek begins the next scan, if there is one. limit rows have been asked for.
-func (s *rangeScan) seek(tx *txn.Txn, limit int) bool {
+// seek begins the next scan, if there is one. hint is how many rows will be read, or zero if that is not known.
+func (s *rangeScan) seek(hint int) bool {
 	if len(s.spans) == 0 && !s.advance() {
 		return false
 	}
 	options := txn.ScanOptions{Reverse: s.Path != nil && s.Path.Reverse, Fragment: s.fragment(), Summarizes: s.Pushdown != nil && s.Pushdown.Aggregate != nil}
 	s.ahead.Reset()
-	if bytes := int(min(mostAhead, s.ahead.Budget.Limit/aheadShare)); limit < batchSize {
-		options.Hint = limit
+	if bytes := int(min(mostAhead, s.ahead.Budget.Limit/aheadShare)); hint > 0 {
+		options.Hint = hint
 	} else if s.large && (!s.aimed || len(s.spans) >= batchSize/4) && s.ahead.Grow(bytes) {
 		options.Ahead = bytes
 	}
-	if len(s.spans) == 0 {
+	if tx := s.in.session.Tables.Txn(); len(s.spans) == 0 {
 		s.reader.Seek(tx, s.part, options)
 	} else {
 		s.reader.SeekAll(tx, s.spans, options)
@@ -378,11 +378,9 @@ func (f *fetcher) fragment() []byte {
 }
 
 func (s *rangeScan) fill(out Row, limit int) (bool, error) {
-	tx := s.in.beginRead()
-	defer endRead(tx)
 	for {
 		if !s.seeking {
-			if s.seeking = s.seek(tx, limit); !s.seeking {
+			if s.seeking = s.seek(limit % batchSize); !s.seeking {
 				s.ahead.Reset()
 				return false, nil
 			}
@@ -402,13 +400,16 @@ func (s *rangeScan) fill(out Row, limit int) (bool, error) {
 }
 
 // skip passes over rows of the first span without reading them.
-func (s *rangeScan) skip(rows int64) (int64, error) {
-	tx := s.in.beginRead()
-	defer endRead(tx)
-	if s.seeking = s.seek(tx, int(min(rows, batchSize-1)+1)); !s.seeking {
+func (s *rangeScan) skip(rows, wanted int64) (int64, error) {
+	defer endRead(s.in.beginRead())
+	hint := 0
+	if rows < largeScan && wanted < batchSize {
+		hint = int(rows + wanted)
+	}
+	if s.seeking = s.seek(hint); !s.seeking {
 		return 0, nil
 	}
-	return s.reader.Skip(s.in.session.Ctx, rows)
+	return s.reader.Skip(s.in.session.Ctx, rows, wanted)
 }
 
 // A listScan reads rows by a list of unique keys, a batch in each request.

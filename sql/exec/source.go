@@ -16,8 +16,10 @@ type generator struct {
 	start func() error
 	// fill reports whether there was another row.
 	fill func(out Row, limit int) (bool, error)
-	// skip, if set, may pass over up to so many rows more cheaply, and returns how many it did.
-	skip func(rows int64) (int64, error)
+	// skip, if set, may pass over up to so many rows more cheaply, and returns how many it did. So many after them are wanted.
+	skip func(rows, wanted int64) (int64, error)
+	// reads says that fill reads tables.
+	reads bool
 	// sized ends a batch early if its values are large.
 	sized bool
 	done  bool
@@ -37,7 +39,9 @@ func (g *generator) open() error {
 }
 
 func (g *generator) next(limit int) ([]Row, error) {
-	g.out.n = 0
+	if g.out.n = 0; g.reads {
+		defer endRead(g.in.beginRead())
+	}
 	for bytes := 0; !g.done && g.out.n < limit && bytes < batchBytes; {
 		row := g.out.add()
 		ok, err := g.fill(row, limit)

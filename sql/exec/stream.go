@@ -203,7 +203,7 @@ func (l *limiter) open() (err error) {
 	}
 	if source, ok := l.input.(*generator); ok && source.skip != nil && l.skip > 0 {
 		var skipped int64
-		skipped, err = source.skip(l.skip)
+		skipped, err = source.skip(l.skip, l.left)
 		l.skip -= skipped
 	}
 	return err
@@ -273,6 +273,9 @@ func (s *sorter) open() error {
 	return nil
 }
 
+// runBatch returns how many rows to ask for, after so many, in search of the end of a run that has at least some.
+func runBatch(least, read int) int { return min(max(least+1, read), batchSize) }
+
 // readRun reads to the end, or to a change of the presorted keys after so many rows.
 func (s *sorter) readRun(least int) error {
 	if len(s.presorted) == 0 {
@@ -287,7 +290,7 @@ func (s *sorter) readRun(least int) error {
 	s.Reset()
 	for n := 0; ; n++ {
 		if !s.held {
-			row, ok, err := s.take(min(max(least+1, n), batchSize))
+			row, ok, err := s.take(runBatch(least, n))
 			if s.ended = !ok; ok {
 				err = s.keys.Into(s.entry, row)
 			}

@@ -117,7 +117,7 @@ func TestShape(t *testing.T) {
 	if !s.Lift(`SELECT -1, 3000000000, 1.5, 'it''s', 2147483648, 0x1, E'a', t1."2" /* 4 */; -- 5`) {
 		t.Fatal("not lifted")
 	}
-	if want := "SELECT -\x00i, \x00l, \x00n, \x00s, 2147483648, 0x1, E'a', t1.\"2\" /* 4 */;"; string(s.Key) != want {
+	if want := "SELECT -\x00i, \x00l, \x00n, \x00s, 2147483648, 0x1, E'a', t1.\"2\""; string(s.Key) != want {
 		t.Errorf("key is %q", s.Key)
 	}
 	if !slices.Equal(s.Literals, []string{"1", "3000000000", "1.5", "it's"}) || !slices.Equal(s.offsets, []int32{8, 11, 23, 28}) {

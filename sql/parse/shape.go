@@ -34,7 +34,9 @@ func (s *Shape) Lift(text string) bool {
 	for t := lexer.Next(); t.Kind != End; t = lexer.Next() {
 		var class Class
 		value := t.Text
-		end = t.End()
+		if value != ";" {
+			end = t.End()
+		}
 		switch t.Kind {
 		case Number:
 			class = numberClass(value)
@@ -66,6 +68,24 @@ func (s *Shape) Lift(text string) bool {
 	// A comment at the end often names a request, and so never repeats.
 	s.Key = append(s.Key, text[copied:end]...)
 	return true
+}
+
+// Split cuts text at every semicolon, and leaves out the empty parts. They are its statements if each parses by itself.
+func Split(text string) (parts []Statement) {
+	lexer := NewLexer(text)
+	for start, empty := 0, true; ; {
+		t := lexer.Next()
+		if t.Kind != End && !t.Is(";") {
+			empty = false
+			continue
+		}
+		if !empty {
+			parts = append(parts, Statement{Text: text[start:t.Start], Start: start})
+		}
+		if start, empty = t.End(), true; t.Kind == End {
+			return parts
+		}
+	}
 }
 
 // numberClass returns zero for the numbers that stay in the key: those in unusual

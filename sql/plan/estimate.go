@@ -231,13 +231,16 @@ func (p *planner) sample(e *tree.Expr) float64 {
 		result := p.guess(substitute(e, []tree.Binding{{Column: used[0], Expr: constantFor(used[0].Ref(), v)}}))
 		return result != nil && result.Value.Bool(), result != nil
 	}
-	if t := e.KeyType(); t != nil && e.Args[0].Bare().Op == tree.Ref {
+	if len(e.Args) == 2 && e.Args[0].Bare().Op == tree.Ref && !resists(e) {
 		bound := p.guess(e.Args[1])
 		if bound == nil {
 			return 0
 		}
+		call, args := e.Func.Call(p.call, e.Collation), []types.Value{types.Null, bound.Value}
 		holds = func(v types.Value) (bool, bool) {
-			return tree.Holds(e.Comparison(), t.Compare(v, bound.Value, e.Collation)), true
+			args[0] = v
+			result, err := e.Func.Func.Eval(call, args)
+			return result.Bool(), err == nil
 		}
 	}
 	for _, q := range d.Quantiles {

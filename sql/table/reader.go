@@ -290,7 +290,8 @@ func (r *Reader) Next(ctx context.Context, row []types.Value) (rowKey []byte, er
 }
 
 // Skip passes over up to so many rows of a scan that has just begun, and returns how many. Its fragment must leave out none.
-func (r *Reader) Skip(ctx context.Context, rows int64) (skipped int64, err error) {
+// wanted is how many are needed after them.
+func (r *Reader) Skip(ctx context.Context, rows, wanted int64) (skipped int64, err error) {
 	if !r.secondary || r.scan == nil {
 		return 0, nil
 	}
@@ -301,7 +302,7 @@ func (r *Reader) Skip(ctx context.Context, rows int64) (skipped int64, err error
 		n := min(rows-skipped, int64(len(r.unfetched)))
 		r.unfetched, skipped = r.unfetched[n:], skipped+n
 	}
-	r.chunk = firstChunk / 4
+	r.chunk = int(min(wanted, firstChunk))
 	return skipped, nil
 }
 

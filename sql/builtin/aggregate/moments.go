@@ -25,7 +25,7 @@ func declareMoments(t *builtin.Table) {
 			}
 		}
 		if name == "int2" || name == "int4" {
-			t.Aggregate("sum("+name+") int8", exact(false, (*exactSums).bigint))
+			t.Aggregate("sum("+name+") int8", start[integerSum])
 		} else {
 			t.Aggregate("sum("+name+") numeric", exact(false, func(s *exactSums) (value, error) { return decimalResult(s.sum.Check()) }))
 		}
@@ -128,11 +128,41 @@ func (s *exactSums) Merge(_ *call, state []byte) error {
 	return nil
 }
 
-func (s *exactSums) bigint() (value, error) {
-	if i, ok := s.sum.Int64(); ok {
-		return types.NewInt(i), nil
+// An integerSum adds integers whose sum is a bigint.
+type integerSum struct{ n, sum int64 }
+
+func (s *integerSum) add(n, term int64) error {
+	sum := s.sum + term
+	if sum > s.sum != (term > 0) {
+		return types.OutOfRange(types.Int8)
 	}
-	return types.Null, types.OutOfRange(types.Int8)
+	s.n, s.sum = s.n+n, sum
+	return nil
+}
+
+func (s *integerSum) Add(_ *call, args []value) error { return s.add(1, args[0].Int()) }
+
+func (s *integerSum) Remove(_ *call, args []value) (bool, error) {
+	return true, s.add(-1, -args[0].Int())
+}
+
+func (s *integerSum) Result(*call) (value, error) {
+	if s.n == 0 {
+		return types.Null, nil
+	}
+	return types.NewInt(s.sum), nil
+}
+
+func (s *integerSum) AppendState(_ *call, dst []byte) []byte {
+	return saveValues(types.Int8, dst, types.NewInt(s.n), types.NewInt(s.sum))
+}
+
+func (s *integerSum) Merge(_ *call, state []byte) error {
+	var values [2]value
+	if err := loadValues(types.Int8, state, values[:]); err != nil {
+		return err
+	}
+	return s.add(values[0].Int(), values[1].Int())
 }
 
 func (s *exactSums) spread(lost int64, root bool) (value, error) {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/sql/builtin"
@@ -39,8 +40,9 @@ var functions = sync.OnceValue(func() *builtin.Registry { return library.Registr
 type aggregate struct {
 	f      *builtin.Func
 	call   *builtin.Call
-	args   eval.List
 	filter eval.Func
+	// args computes values, unless those are a column of the row as it is.
+	args   eval.List
 	values rows.Row
 	takes  bool
 }
@@ -55,6 +57,8 @@ type evaluation struct {
 	fragment
 	began time.Time
 	limit int
+	// local says that no row crosses the network, so that cutting one down is not worth a copy.
+	local bool
 	// stored describes the columns of the table that are read.
 	stored []*catalog.Column
 	row    rows.Row
@@ -77,9 +81,9 @@ type evaluation struct {
 
 // Evaluate returns what runs a fragment over stored rows, until it has limit pairs or what its bounds allow. That yields
 // the rows that may meet the conditions, cut down to the wanted columns, and then a pair with no key for each group that it summarized.
-func Evaluate(data []byte, limit int) (_ wire.Reducer, err error) {
+func Evaluate(data []byte, limit int, local bool) (_ wire.Reducer, err error) {
 	defer survive(&err)
-	e := &evaluation{began: time.Now(), limit: limit}
+	e := &evaluation{began: time.Now(), limit: limit, local: local}
 	return e, e.compile(data)
 }
 
@@ -152,7 +156,9 @@ func (e *evaluation) compile(data []byte) error {
 			return types.NewBool(err == nil && rows.Sieve(sifting.bits).MayHave(t, v)), err
 		})
 	}
-	addStage(b.columns, nil)
+	if e.summarize {
+		addStage(b.columns, nil)
+	}
 	e.row, e.keyExprs, e.key = make(rows.Row, len(e.stored)), s.CompileList(keys), make(rows.Row, len(keys))
 	for _, key := range keys {
 		e.keyTypes = append(e.keyTypes, key.Type)
@@ -163,80 +169,104 @@ func (e *evaluation) compile(data []byte) error {
 		if filter.Op == tree.Const && filter.Value.Bool() {
 			filter = nil
 		}
-		e.aggregates = append(e.aggregates, aggregate{
-			f: call.Func.Func, call: call.Func.Call(s.Call, call.Collation), args: s.CompileList(args), filter: s.Compile(filter), values: make(rows.Row, len(args)),
-		})
+		a := aggregate{f: call.Func.Func, call: call.Func.Call(s.Call, call.Collation), filter: s.Compile(filter)}
+		if len(args) == 1 && args[0].Op == tree.Ref {
+			a.values = e.row[slices.Index(s.Layout, args[0].Column):][:1]
+		} else if len(args) > 0 {
+			a.args, a.values = s.CompileList(args), make(rows.Row, len(args))
+		}
+		e.aggregates = append(e.aggregates, a)
 	}
 	return nil
 }
 
 // Add implements wire.Reducer.
-func (e *evaluation) Add(pair wire.Pair) (more bool) {
+func (e *evaluation) Add(key, value []byte, version clock.Timestamp, lasting bool) (more bool) {
 	defer survive(&e.err)
-	if e.err = e.add(pair); e.err != nil || len(e.out) >= e.limit || e.sent >= replyBytes {
+	wanted, err := e.take(value)
+	if wanted {
+		err = e.send(key, value, version, lasting && e.local)
+	}
+	if err != nil {
+		e.err = err
 		return false
 	}
-	if e.unclocked += len(pair.Key) + len(pair.Value); e.unclocked < clockEvery {
+	if len(e.out) >= e.limit || e.sent >= replyBytes {
+		return false
+	}
+	if e.unclocked += len(key) + len(value); e.unclocked < clockEvery {
 		return true
 	}
 	e.unclocked = 0
 	return time.Since(e.began) < requestTime
 }
 
-func (e *evaluation) add(pair wire.Pair) error {
-	if table.TagOf(pair.Value) != e.tag {
-		return nil
+// take reports whether a stored row must be sent: it may meet the conditions, and is in no summary.
+func (e *evaluation) take(value []byte) (wanted bool, _ error) {
+	if table.TagOf(value) != e.tag {
+		return false, nil
 	}
 	for i := range e.stages {
 		s := &e.stages[i]
 		if len(s.places) > 0 {
-			if err := table.DecodeRow(e.stored, s.places, pair.Value, e.row); err != nil {
-				return err
+			if err := table.DecodeRow(e.stored, s.places, value, e.row); err != nil {
+				return false, err
 			}
 		}
-		if meets, failure := s.condition.Holds(e.row); failure != nil {
-			return e.send(pair)
-		} else if !meets {
-			return nil
+		if meets, failure := s.condition.Holds(e.row); !meets {
+			return failure != nil, nil
 		}
 	}
-	if e.summarize {
-		if taken, err := e.count(); taken || err != nil {
-			return err
-		}
+	if !e.summarize {
+		return true, nil
 	}
-	return e.send(pair)
+	taken, err := e.count()
+	return !taken && err == nil, err
 }
 
-func (e *evaluation) send(pair wire.Pair) (err error) {
-	if most := len(pair.Key) + len(pair.Value); most > cap(e.arena)-len(e.arena) {
-		e.arena = make([]byte, 0, max(most, min(4*(e.sent+most), arenaSize)))
+func (e *evaluation) send(key, value []byte, version clock.Timestamp, shared bool) (err error) {
+	if !shared {
+		if most := len(key) + len(value); most > cap(e.arena)-len(e.arena) {
+			e.arena = make([]byte, 0, max(most, min(4*(e.sent+most), arenaSize)))
+		}
+		start, middle := len(e.arena), len(e.arena)+len(key)
+		if e.arena, err = table.AppendProjection(append(e.arena, key...), value, e.kept); err != nil {
+			return err
+		}
+		key, value = e.arena[start:middle:middle], slices.Clip(e.arena[middle:])
 	}
-	start, middle := len(e.arena), len(e.arena)+len(pair.Key)
-	if e.arena, err = table.AppendProjection(append(e.arena, pair.Key...), pair.Value, e.kept); err != nil {
-		return err
-	}
-	if len(e.out) == cap(e.out) {
-		e.out = slices.Grow(e.out, min(7*len(e.out)+1, e.limit-len(e.out)))
-	}
-	pair.Key, pair.Value = e.arena[start:middle:middle], slices.Clip(e.arena[middle:])
-	e.out, e.sent = append(e.out, pair), e.sent+len(e.arena)-start
+	e.out, e.sent = wire.AppendPair(e.out, e.limit, key, value, version), e.sent+len(key)+len(value)
 	return nil
+}
+
+// read computes the arguments for a row, and whether the aggregate takes them.
+func (a *aggregate) read(row rows.Row) (err error) {
+	if a.takes, err = a.filter.Holds(row); a.takes && a.args != nil {
+		err = a.args.Into(a.values, row)
+	}
+	for i := range a.values {
+		if a.values[i].IsNull() && a.f.Strict {
+			a.takes = false
+		}
+	}
+	return err
 }
 
 // count adds the present row to its group, and reports whether it could.
 func (e *evaluation) count() (bool, error) {
-	failure := e.keyExprs.Into(e.key, e.row)
+	var failure error
 	for i := 0; i < len(e.aggregates) && failure == nil; i++ {
-		a := &e.aggregates[i]
-		if a.takes, failure = a.filter.Holds(e.row); a.takes {
-			failure = a.args.Into(a.values, e.row)
-			a.takes = !a.f.Strict || !slices.ContainsFunc(a.values, types.Value.IsNull)
-		}
+		failure = e.aggregates[i].read(e.row)
 	}
 	group := rows.None
-	if failure == nil {
-		group = e.groups.Find(e.key)
+	switch {
+	case failure != nil:
+	case len(e.key) > 0:
+		if failure = e.keyExprs.Into(e.key, e.row); failure == nil {
+			group = e.groups.Find(e.key)
+		}
+	case e.groups.Len() > 0:
+		group = 0
 	}
 	if group == rows.None {
 		if failure != nil || e.keyBytes > groupBytes {

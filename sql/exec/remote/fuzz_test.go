@@ -26,11 +26,11 @@ func storedRow(n int64, text string) []byte {
 }
 
 func evaluate(data, row []byte) ([]wire.Pair, error) {
-	reducer, err := Evaluate(data, 10)
+	reducer, err := Evaluate(data, 10, false)
 	if err != nil {
 		return nil, err
 	}
-	reducer.Add(wire.Pair{Key: []byte("k"), Value: row})
+	reducer.Add([]byte("k"), row, 0, false)
 	return reducer.Finish()
 }
 
