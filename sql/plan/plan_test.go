@@ -12,7 +12,7 @@ import (
 
 func TestSixtyTables(t *testing.T) {
 	c := sqltest.Connect(t, sqltest.Start(t))
-	c.Run("CREATE TABLE t (id int PRIMARY KEY, next int); INSERT INTO t SELECT g, g + 1 FROM generate_series(0, 99) g")
+	c.Run("CREATE TABLE t (id int PRIMARY KEY, next int); INSERT INTO t SELECT g, g + 1 FROM generate_series(0, 9999) g; ANALYZE t")
 	from, where := []string{"t t0"}, []string{"t0.id = 7"}
 	for i := 1; i < 60; i++ {
 		// Written in this order, the first joins would be cross joins.
