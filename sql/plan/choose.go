@@ -3,7 +3,6 @@ package plan
 import (
 	"slices"
 
-	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -37,7 +36,9 @@ func (p *planner) subqueries(e *tree.Expr, rows float64) {
 		if len(e.Sub.Free().List) > 0 {
 			runs = p.runs * rows
 		}
-		e.Sub.Planned = true
+		if e.Sub.Planned = true; e.Op == tree.Exists {
+			e.Sub.Rel = anyRow(e.Sub.Rel)
+		}
 		p.query(&e.Sub.Query, runs)
 	})
 }
@@ -361,24 +362,41 @@ func (p *planner) lookUpList(scan *tree.Scan, conditions []*tree.Expr) *tree.Joi
 		if e.Op != tree.Some || len(scan.Indexes) == 0 && scan.Remote == nil || len(e.Sub.Free().List) > 0 || e.Volatile() {
 			continue
 		}
-		tests := e.Args[0].Split(tree.And)
-		// Each row of the table must match at most one distinct row, so the test must compare them as Distinct does.
-		if len(tests) != len(e.Sub.Columns) || slices.ContainsFunc(tests, func(test *tree.Expr) bool {
-			return test.Comparison() != builtin.Equal || test.KeyType() == nil || test.Args[1].Bare().Op != tree.Ref ||
-				!sortsAs(test.Args[1].Bare().Type.Base(), test.KeyType())
-		}) {
-			continue
-		}
-		a := p.bestAccess(scan, slices.Concat(conditions[:i], tests, conditions[i+1:]), goal{})
-		if !a.keyed && (a.path == nil || !tree.Free(a.bare(scan)).Meets(tree.SetOf(e.Sub.Columns...))) {
+		tests, others := e.Args[0].Split(tree.And), slices.Concat(conditions[:i], conditions[i+1:])
+		if keys, _ := p.lookUpKeys(scan, others, tests, tree.SetOf(e.Sub.Columns...)); len(keys) != len(e.Sub.Columns) || keys == nil {
 			continue
 		}
 		p.subqueries(e, 1)
-		values := &tree.Compute{Estimate: *e.Sub.Rel.Estimated(), Input: e.Sub.Rel, Bindings: bindings(e.Sub.Columns, e.Sub.Exprs)}
-		j := &tree.Join{Left: &tree.Distinct{Estimate: over(values, values.Rows, buildCost), Input: values, Keys: tree.Refs(e.Sub.Columns)}}
-		j.Estimate = estimate(values.Rows*a.Rows, requestCost+values.Rows*(buildCost+a.repeatCost(a.method(scan), tree.Inner)))
-		a.attach(j, scan)
-		return j
+		return p.lookUpEach(scan, others, tests, &tree.Compute{Estimate: *e.Sub.Rel.Estimated(), Input: e.Sub.Rel, Bindings: bindings(e.Sub.Columns, e.Sub.Exprs)})
 	}
 	return nil
+}
+
+// lookUpKeys returns the columns that the tests equate with a table's, and the access by them, unless that can make no use of them.
+func (p *planner) lookUpKeys(scan *tree.Scan, conditions, tests []*tree.Expr, columns *tree.Set) (keys []*tree.Expr, a access) {
+	for _, test := range tests {
+		// Each row of the table must match at most one distinct row, so the test must compare them as Distinct does.
+		_, key := sides(test, columns)
+		if key == nil || key.Bare().Op != tree.Ref || !sortsAs(key.Bare().Type.Base(), test.KeyType()) {
+			return nil, a
+		}
+		keys = append(keys, key.Bare())
+	}
+	if a = p.bestAccess(scan, slices.Concat(conditions, tests), goal{}); !a.keyed && (a.path == nil || !tree.Free(a.bare(scan)).Meets(columns)) {
+		return nil, a
+	}
+	return keys, a
+}
+
+// lookUpEach plans the rows of a table that meet the conditions, and the tests with some row of planned values. It may return nil.
+func (p *planner) lookUpEach(scan *tree.Scan, conditions, tests []*tree.Expr, values tree.Rel) *tree.Join {
+	keys, a := p.lookUpKeys(scan, conditions, tests, tree.Output(values))
+	if keys == nil {
+		return nil
+	}
+	rows := rowsOf(values)
+	j := &tree.Join{Left: &tree.Distinct{Estimate: over(values, rows, buildCost), Input: values, Keys: keys}}
+	j.Estimate = estimate(rows*a.Rows, requestCost+rows*(buildCost+a.repeatCost(a.method(scan), tree.Inner)))
+	a.attach(j, scan)
+	return j
 }

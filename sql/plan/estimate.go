@@ -194,10 +194,7 @@ func (p *planner) termShare(e *tree.Expr) float64 {
 		}
 		return p.sampledShare(e, otherShare)
 	case builtin.Equal:
-		if e.Args[0].Bare().Op != tree.Ref {
-			return p.sampledShare(e, equalShare(e.Args[0], e.Args[1]))
-		}
-		return max(equalShare(e.Args[0], e.Args[1]), p.sampledShare(e, 0))
+		return p.sampledShare(e, equalShare(e.Args[0], e.Args[1]))
 	case builtin.NotEqual:
 		return max(1-equalShare(e.Args[0], e.Args[1]), rarest)
 	}
@@ -250,10 +247,11 @@ func (p *planner) sample(e *tree.Expr) float64 {
 			hits++
 		}
 	}
+	share := max(hits, rangeShare) / float64(len(d.Quantiles)) * (1 - d.Nulls + rarest)
 	if e.Comparison() == builtin.Equal && hits < 2 {
-		return 0 // One hit may be chance.
+		return min(share, equalShare(e.Args[0], e.Args[1])) // One hit may be chance.
 	}
-	return max(hits, rangeShare) / float64(len(d.Quantiles)) * (1 - d.Nulls + rarest)
+	return share
 }
 
 // groupCount guesses how many values the keys take together in so many rows.

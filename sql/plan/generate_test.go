@@ -232,7 +232,7 @@ func (g *generator) condition(scope []column, depth int) string {
 	case 7:
 		return fmt.Sprintf("(%s, %s) %s (%s, %s)", value(), value(), test, g.constant(kind), g.constant(kind))
 	case 8:
-		return g.column(scope, "text") + " LIKE " + g.pick("'a%'", "'_'", "'ab'", "'é%'")
+		return g.column(scope, "text") + g.pick(" LIKE "+g.pick("'a%'", "'_'", "'ab'", "'é%'"), " ^@ 'a'", " ~ "+g.pick("'^a'", "'^ab?'", "'^a|b'", "'^b*a'", "'^ab{0}$'"))
 	case 9, 10, 11, 12:
 		return fmt.Sprintf("%s(%s %s %s)", g.pick("", "", "", "NOT "), g.condition(scope, depth-1), g.pick("AND", "AND", "OR"), g.condition(scope, depth-1))
 	}
@@ -247,7 +247,7 @@ func (g *generator) overSubquery(scope []column, depth int) string {
 	case 0:
 		return g.value(scope, "int", 0) + " " + test + " " + g.scalar(scope, own, from, "int", depth-1)
 	case 1:
-		return fmt.Sprintf("%sEXISTS (SELECT FROM %s WHERE %s)", g.pick("", "NOT "), from, g.link(own, scope, depth-1))
+		return fmt.Sprintf("%sEXISTS (SELECT 1 FROM %s WHERE %s%s)", g.pick("", "NOT "), from, g.link(own, scope, depth-1), g.pick("", "", " ORDER BY 1 LIMIT 1", " LIMIT 0"))
 	case 2:
 		return fmt.Sprintf("%s %sIN (SELECT %s FROM %s WHERE %s)", value(), g.pick("", "", "NOT "), g.column(own, kind), from, g.condition(own, depth-1))
 	}

@@ -107,6 +107,8 @@ type member struct {
 	// scan and conditions are set if it is a table, which can then be read by look-ups.
 	scan       *tree.Scan
 	conditions []*tree.Expr
+	// unplanned, if not nil, is a copy of any other relation, which can be planned again for each link.
+	unplanned tree.Rel
 	// lateral says that it uses columns of the left side, and kept that its rows are the same in every run.
 	lateral, kept bool
 }
@@ -117,9 +119,12 @@ func (p *planner) member(r tree.Rel, left *tree.Set) *member {
 	m := &member{columns: tree.Output(r), lateral: free.Meets(left), kept: len(free.List) == 0}
 	if m.scan, m.conditions = tree.FilteredScan(r); m.lateral {
 		m.rel, m.scan = p.repeated(r, lateralRuns), nil
-	} else {
-		m.rel, _ = p.choose(r, goal{})
+		return m
 	}
+	if m.scan == nil {
+		m.unplanned = p.template(r)
+	}
+	m.rel, _ = p.choose(r, goal{})
 	return m
 }
 
@@ -132,6 +137,9 @@ type link struct {
 	// lookup, if not nil, reads them from its table, by the given method.
 	lookup *access
 	method tree.JoinMethod
+	// narrows says that the member may be run for each left row, and narrow is the plan for that once it is made.
+	narrows bool
+	narrow  tree.Rel
 	// merges, if not nil, is an equality of the column by which the member's rows rise with mergeKey.
 	merges, mergeKey *tree.Expr
 }
@@ -150,6 +158,7 @@ func (p *planner) link(m *member, conditions []*tree.Expr, kind tree.JoinKind) *
 	}
 	l.matches, l.passing = rowsOf(m.rel)*p.selectivity(equalities...), p.selectivity(rest...)
 	if m.scan == nil {
+		l.narrows = m.unplanned != nil && len(keys) > 0 && kind != tree.Full && !slices.ContainsFunc(conditions, func(e *tree.Expr) bool { return e.Volatile() || e.HasSubquery() })
 		return l
 	}
 	if len(keys) > 1 && coversKey(m.scan, keys) {
@@ -190,6 +199,7 @@ const (
 	hashRowsSoFar
 	lookUp
 	merge
+	rerun
 )
 
 // A step is a join of a member to the rows so far.
@@ -240,6 +250,9 @@ func (p *planner) bestStep(left step, l *link, kind tree.JoinKind, inOrder bool)
 	if l.lookup != nil {
 		consider(lookUp, requestCost+left.Rows*l.lookup.repeatCost(l.method, kind))
 	}
+	if l.narrows && left.Rows*requestCost < cost {
+		consider(rerun, left.Rows*max(costOf(p.narrowed(l)), requestCost))
+	}
 	if l.merges != nil && risesAs(l.mergeKey, left.rising, l.merges.KeyType()) {
 		consider(merge, right.Cost+(left.Rows+right.Rows)*mergeCost+pairs)
 	}
@@ -266,6 +279,8 @@ func (s *step) build(left tree.Rel, kind tree.JoinKind) *tree.Join {
 		j.Method, j.On = tree.Lateral, s.conditions
 	case s.tactic == lookUp:
 		s.lookup.attach(j, s.member.scan)
+	case s.tactic == rerun:
+		j.Method, j.Right = tree.Lateral, s.narrow
 	case s.tactic == merge:
 		_, others := partition(s.conditions, func(e *tree.Expr) bool { return e == s.merges })
 		j.Method = tree.Merge
@@ -300,6 +315,13 @@ func (p *planner) chooseJoin(j *tree.Join, g goal) (tree.Rel, int) {
 	s.Rows /= share
 	planned := s.build(left, j.Kind)
 	planned.Calls = j.Calls
+	if scan, conditions := tree.FilteredScan(j.Left); scan != nil && j.Kind == tree.Semi && !m.lateral && scan.Remote == nil {
+		if other := p.lookUpEach(scan, conditions, j.On, m.rel); other != nil {
+			if other.Cost += costOf(m.rel); p.upset(g.cost(other.Estimate, 0)) < g.cost(planned.Estimate, sorted) {
+				return other, 0
+			}
+		}
+	}
 	return planned, sorted
 }
 

@@ -1,10 +1,12 @@
 package plan
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -36,7 +38,7 @@ func restrictions(e *tree.Expr, own *tree.Set) []restriction {
 		return []restriction{{key: e, value: tree.Bool(true), test: builtin.Equal, source: e, exact: true}}
 	case e.Op == tree.Or:
 		return alternatives(e, own)
-	case e.Op == tree.Call && e.Func.Func.Name == "~~" && isConst(e.Args[1]) && e.Args[1].Type == types.Text:
+	case e.Op == tree.Call && prefixes[e.Func.Func.Name] != nil && e.Func.Func.OID < catalog.FirstUserOID && len(e.Args) == 2 && isConst(e.Args[1]) && e.Args[1].Type == types.Text:
 		return prefixOf(e)
 	case e.Op != tree.Call && e.Op != tree.Any || e.KeyType() == nil && orderTest(e) == builtin.NoComparison:
 		return nil
@@ -86,12 +88,25 @@ func alternatives(or *tree.Expr, own *tree.Set) []restriction {
 	return []restriction{list}
 }
 
-// prefixOf bounds the text that can match a LIKE pattern.
+// prefixes has, for each test of text against a pattern, what tells how every match begins.
+var prefixes = map[string]func(pattern string) string{
+	"~~":          func(pattern string) string { return pattern[:strings.IndexAny(pattern+"%", `%_\`)] },
+	"starts_with": func(prefix string) string { return prefix },
+	"^@":          func(prefix string) string { return prefix },
+	"~": func(pattern string) string {
+		if found := anchoredText.FindStringSubmatch(pattern); found != nil {
+			return found[1]
+		}
+		return ""
+	},
+}
+
+// anchoredText finds the plain characters that begin a regular expression without alternatives, but for one that is optional.
+var anchoredText = regexp.MustCompile(`^\^([\pL\pN _@/:-]+)(?:[^*?{(|][^|]*)?$`)
+
+// prefixOf bounds the text that can match a pattern.
 func prefixOf(like *tree.Expr) []restriction {
-	key, prefix := like.Args[0].Bare(), like.Args[1].Value.Text()
-	if end := strings.IndexAny(prefix, `%_\`); end >= 0 {
-		prefix = prefix[:end]
-	}
+	key, prefix := like.Args[0].Bare(), prefixes[like.Func.Func.Name](like.Args[1].Value.Text())
 	if t := key.Type.Base(); prefix == "" || t != types.Text && t != types.Varchar {
 		return nil
 	}

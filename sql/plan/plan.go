@@ -26,6 +26,7 @@ func passes() []func(*planner, *tree.Query) {
 		(*planner).foldConstants,
 		(*planner).liftComputes,
 		(*planner).pushFilters,
+		(*planner).delayLeftJoins,
 		(*planner).joinSubqueries,
 		(*planner).pruneColumns,
 		(*planner).addStatistics,
@@ -47,6 +48,8 @@ type planner struct {
 	large []*tree.Expr
 	// runs is how often the query being planned is expected to run in one statement.
 	runs float64
+	// nested counts the calls of narrowed that are under way.
+	nested int
 	// shares has the selectivity of the conditions that were tried on a sample.
 	shares map[*tree.Expr]float64
 	// random, if not nil, upsets the estimates.

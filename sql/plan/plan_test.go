@@ -67,6 +67,11 @@ func TestMethodsFitTheQuery(t *testing.T) {
 		{"SELECT id FROM parent UNION ALL SELECT parent FROM child ORDER BY 1 DESC LIMIT 1", "Backward using child_pkey", "12000"},
 		{"SELECT s.n FROM parent LEFT JOIN (SELECT parent, count(*) n FROM child GROUP BY 1) s ON parent = id WHERE id = 5", "using child_pkey", "2"},
 		{"SELECT count(*) FROM child LEFT JOIN parent ON id = parent", "partial aggregate", "24000"},
+		{"SELECT sum(twice) FROM parent LEFT JOIN (SELECT parent, 2 * other AS twice FROM child) s ON parent = id WHERE day = '2020-01-03'", "using child_pkey", "18"},
+		{"SELECT count(*) FROM parent JOIN (SELECT parent FROM child UNION ALL SELECT id FROM parent) s ON parent = id WHERE day = '2020-01-03'", "using child_pkey", "3"},
+		{"SELECT count(n) FROM parent a LEFT JOIN child ON parent = a.id JOIN parent b ON b.kind = a.id WHERE b.id = 5", "using child_pkey", "2"},
+		{"SELECT kind FROM parent WHERE EXISTS (SELECT 1 FROM child WHERE other = id AND parent = 5 AND n = 1 LIMIT 1)", "using parent_pkey", "11"},
+		{"SELECT count(*) FROM parent a WHERE EXISTS (SELECT FROM child JOIN parent b ON b.id = parent WHERE other = a.id AND b.id = 5)", "Unique", "2"},
 		{"SELECT sum(kind) FROM parent", "Ranges: 2", "594000"},
 		{"SELECT kind FROM parent WHERE id = 7", "Ranges: 1", "7"},
 	} {
@@ -97,7 +102,7 @@ func TestAPreparedStatementIsPlannedForItsValues(t *testing.T) {
 	c := sqltest.Connect(t, sqltest.Start(t))
 	c.Run(`CREATE TABLE t (id int PRIMARY KEY, name text); CREATE INDEX by_name ON t (name);
 		INSERT INTO t SELECT g, 'n' || g FROM generate_series(1, 3000) g; ANALYZE`)
-	for i, where := range []string{"name LIKE $1", "$1::text IS NULL OR name = $1"} {
+	for i, where := range []string{"name LIKE $1", "name ~ ('^' || $1)", "starts_with(name, $1)", "$1::text IS NULL OR name = $1"} {
 		if plan := c.Run(fmt.Sprintf("PREPARE p%d AS SELECT * FROM t WHERE %s; EXPLAIN EXECUTE p%[1]d ('n2999')", i, where)); !strings.Contains(plan, "by_name") {
 			t.Errorf("%s has the plan\n%s", where, plan)
 		}

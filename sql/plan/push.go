@@ -259,3 +259,25 @@ func reduceOuterJoin(j *tree.Join, conditions []*tree.Expr, left, right *tree.Se
 		j.Kind = tree.Inner
 	}
 }
+
+// delayLeftJoins does inner joins before the left joins that they do not depend on, so that those do not part them.
+func (p *planner) delayLeftJoins(q *tree.Query) { rewrite(&q.Rel, delayLeftJoin) }
+
+func delayLeftJoin(r tree.Rel) tree.Rel {
+	j, ok := r.(*tree.Join)
+	if !ok || j.Kind != tree.Inner || j.Method == tree.Lateral {
+		return r
+	}
+	for _, side := range []*tree.Rel{&j.Left, &j.Right} {
+		outer, ok := (*side).(*tree.Join)
+		if !ok || outer.Kind != tree.Left || outer.Method == tree.Lateral {
+			continue
+		}
+		if padded := tree.Output(outer.Right); !tree.Uses(j.On...).Meets(padded) && !tree.Free(j.Right).Meets(padded) && !tree.Volatile(j) {
+			*side = outer.Left
+			outer.Left = delayLeftJoin(j)
+			return outer
+		}
+	}
+	return r
+}

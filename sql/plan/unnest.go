@@ -6,7 +6,7 @@ import (
 	"github.com/spandreldb/spandrel/sql/tree"
 )
 
-// joinSubqueries makes joins of the conditions that run a subquery on one table for each row, so that they can use a join's methods.
+// joinSubqueries makes joins of the conditions that run a subquery on tables for each row, so that they can use a join's methods.
 func (p *planner) joinSubqueries(q *tree.Query) {
 	rewrite(&q.Rel, func(r tree.Rel) tree.Rel {
 		f, ok := r.(*tree.Filter)
@@ -44,7 +44,9 @@ func (p *planner) unnest(e *tree.Expr, left *tree.Set) (*tree.Join, []*tree.Expr
 	sub := user.Sub
 	p.inlineCTEs(&sub.Query)
 	p.foldConstants(&sub.Query)
-	p.liftComputes(&sub.Query)
+	if p.liftComputes(&sub.Query); user.Op == tree.Exists {
+		sub.Rel = anyRow(sub.Rel)
+	}
 	j, source := &tree.Join{Kind: kind}, sub.Rel
 	var above []*tree.Expr
 	switch a, _ := source.(*tree.Aggregate); {
@@ -68,14 +70,57 @@ func (p *planner) unnest(e *tree.Expr, left *tree.Set) (*tree.Join, []*tree.Expr
 	for f, ok := source.(*tree.Filter); ok; f, ok = source.(*tree.Filter) {
 		j.On, source = slices.Concat(f.Conditions, j.On), f.Input
 	}
-	scan, ok := source.(*tree.Scan)
-	if !ok || scan.Table.Virtual && scan.Remote == nil || slices.ContainsFunc(j.On, correlated) {
+	if !joinable(source, left) || slices.ContainsFunc(j.On, correlated) {
 		return nil, nil
 	}
 	var own []*tree.Expr
-	j.On, own = partition(p.terms(j.On), usesOuter(tree.Output(scan)))
-	j.Right = filter(scan, own)
+	columns := tree.Output(source)
+	j.On, own = partition(p.terms(j.On), usesOuter(columns))
+	if _, lone := source.(*tree.Scan); lone {
+		j.Right = filter(source, own)
+		return j, above
+	}
+	if !slices.ContainsFunc(j.On, func(e *tree.Expr) bool { _, key := sides(e, columns); return key != nil }) || slices.ContainsFunc(j.On, (*tree.Expr).HasSubquery) {
+		return nil, nil
+	}
+	j.Right = p.push(source, own)
 	return j, above
+}
+
+// joinable reports whether r is a table, or a few that are joined without regard to the left columns.
+func joinable(r tree.Rel, left *tree.Set) bool {
+	const mostTables = 4
+	tables, possible := 0, true
+	tree.Walk(r, func(r tree.Rel) {
+		switch r := r.(type) {
+		case *tree.Scan:
+			tables, possible = tables+1, possible && (!r.Table.Virtual || r.Remote != nil && tables == 0)
+		case *tree.Join:
+			possible = possible && r.Kind <= tree.Left
+		default:
+			possible = false
+		}
+	})
+	return possible && (tables == 1 || tables <= mostTables && !tree.Free(r).Meets(left) && !tree.Volatile(r))
+}
+
+// anyRow returns r without the operators at its top that cannot change whether it has a row.
+func anyRow(r tree.Rel) tree.Rel {
+	switch r := r.(type) {
+	case *tree.Sort:
+		return anyRow(r.Input)
+	case *tree.Distinct:
+		return anyRow(r.Input)
+	case *tree.Compute:
+		if !slices.ContainsFunc(r.Bindings, func(b tree.Binding) bool { return b.Expr.Volatile() }) {
+			return anyRow(r.Input)
+		}
+	case *tree.Limit:
+		if count := r.Count; r.Offset == nil && count != nil && isConst(count.Bare()) && !count.Bare().IsConstNull() && count.Bare().Value.Int() > 0 && !tree.Volatile(r) {
+			return anyRow(r.Input)
+		}
+	}
+	return r
 }
 
 // neededScalar returns a correlated scalar subquery that every evaluation of e runs, or nil.
