@@ -333,7 +333,7 @@ func (rs routineStatement) Run(args []types.Value, keep host.Keep) (out host.Res
 
 func (rs routineStatement) Evaluate(args []types.Value) (types.Value, *types.Type, error) {
 	plan, instance := rs.plan, rs.spare
-	if !rs.readsNothing || instance == nil || !plan.Scalar || !rs.session.view.Covers(rs.stamp) {
+	if !rs.readsNothing && !rs.session.routines.stable || instance == nil || !plan.Scalar || !rs.session.view.Covers(rs.stamp) {
 		return types.Null, nil, nil
 	}
 	rs.spare, rs.session.tx.hasRead = nil, true

@@ -17,6 +17,8 @@ type sqlBody struct {
 	host.Signature
 	session    host.Session
 	statements []host.Statement
+	// scalar is the type of a lone statement's one column, once a run has found that it fits.
+	scalar *types.Type
 }
 
 func compileSQL(s host.Session, sig host.Signature) (_ *sqlBody, err error) {
@@ -97,6 +99,13 @@ func (b *sqlBody) Run(args []types.Value, set *spool.Spool) (types.Value, error)
 }
 
 func (b *sqlBody) run(args []types.Value, set *spool.Spool) (types.Value, error) {
+	if b.scalar != nil {
+		if v, t, err := b.statements[0].Evaluate(args); err != nil {
+			return v, err
+		} else if t != nil && t.Is(b.scalar) {
+			return host.Convert(b.session, v, t, b.Result, types.NoTypmod)
+		}
+	}
 	var last host.Result
 	for i, statement := range b.statements {
 		keep := host.KeepNone
@@ -120,6 +129,8 @@ func (b *sqlBody) run(args []types.Value, set *spool.Spool) (types.Value, error)
 	var rowType *types.Type
 	if whole {
 		rowType = last.RowType()
+	} else if len(b.statements) == 1 && set == nil && !b.Result.IsRow() {
+		b.scalar = last.Columns[0].Type
 	}
 	convert := func(row []types.Value) (types.Value, error) {
 		if whole {

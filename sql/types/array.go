@@ -162,6 +162,9 @@ func (a *Array) Set(subscripts []int, v Value) (Value, error) {
 	if len(a.Dims) > 0 && len(subscripts) != len(a.Dims) {
 		return Null, errSubscriptCount
 	}
+	if len(a.Dims) == 1 && subscripts[0] == a.Dims[0].Upper()+1 {
+		return a.Append(v)
+	}
 	spans := make([]Span, len(subscripts))
 	for i, s := range subscripts {
 		spans[i] = Span{Lower: s, Upper: s}

@@ -99,9 +99,13 @@ func (v Value) holds() uint64 {
 func (v Value) Clone() Value {
 	switch v.holds() {
 	case holdsBytes:
-		return NewText(strings.Clone(v.Text()))
+		if v.b&hasRoom == 0 {
+			return NewText(strings.Clone(v.Text()))
+		}
 	case holdsArray:
-		return NewArray(&Array{Dims: v.Array().Dims, Elems: cloneAll(v.Array().Elems)})
+		if a := v.Array(); !a.grown() {
+			return NewArray(&Array{Dims: a.Dims, Elems: cloneAll(a.Elems)})
+		}
 	case holdsRecord:
 		return NewRecord(v.Record().Type, cloneAll(v.Record().Fields))
 	case holdsRange:
@@ -158,6 +162,7 @@ func (v Value) Size() int {
 type Array struct {
 	Dims  []Dim
 	Elems []Value
+	room  *arrayRoom
 }
 
 // Dim is the extent of an array in one dimension.

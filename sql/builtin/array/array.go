@@ -121,7 +121,7 @@ func extend(v, elem value, front bool) (value, error) {
 	} else if front {
 		return reshape(a, len(a.Elems)+1, append([]value{elem}, a.Elems...))
 	}
-	return reshape(a, len(a.Elems)+1, append(slices.Clip(a.Elems), elem))
+	return a.Append(elem)
 }
 
 func concatenate(_ *call, args []value) (value, error) {

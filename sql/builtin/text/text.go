@@ -65,7 +65,7 @@ func declareSequences(t *builtin.Table) {
 }
 
 func concatenate(_ *call, a []value) (value, error) {
-	return joined(a[0].Text(), a[1].Text())
+	return a[0].AppendText(a[1].Text())
 }
 
 func joined(parts ...string) (value, error) {

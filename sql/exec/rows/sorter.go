@@ -1,7 +1,9 @@
 package rows
 
 import (
+	"cmp"
 	"container/heap"
+	"encoding/binary"
 	"math/bits"
 	"slices"
 
@@ -15,6 +17,8 @@ const (
 	mostRuns = 32
 	// leastTrim is the fewest rows that a bounded sorter collects before it drops the surplus.
 	leastTrim = 256
+	// leastAbbreviated is the fewest rows for which it pays to encode their keys.
+	leastAbbreviated = 32
 )
 
 // A Sorter orders rows by their first values. Ties keep the order in which they were added, unless it is Unstable.
@@ -25,8 +29,11 @@ type Sorter struct {
 	Unstable bool
 
 	orders []types.Order
-	poll   func() error
-	memory Store
+	// abbreviated is how many of the first keys are of the plain types that sortEntry holds. key is scratch space.
+	abbreviated int
+	key         []byte
+	poll        func() error
+	memory      Store
 	// cutoff, once known, is a row that no row that is read can come after.
 	cutoff Row
 	runs   []*run
@@ -42,9 +49,14 @@ type run struct {
 	head       Row
 }
 
+var plainCategories = []types.Category{types.CategoryBoolean, types.CategoryDateTime, types.CategoryNumeric, types.CategoryString}
+
 // NewSorter returns an empty sorter for rows of the given types. It calls poll now and then, and stops at its error.
 func NewSorter(budget *Budget, columns []*types.Type, orders []types.Order, poll func() error) *Sorter {
 	s := &Sorter{memory: *NewStore(budget, columns), orders: orders, poll: poll}
+	for s.abbreviated < len(orders) && slices.Contains(plainCategories, columns[s.abbreviated].Category) {
+		s.abbreviated++
+	}
 	s.merge.sorter = s
 	return s
 }
@@ -74,36 +86,67 @@ func (s *Sorter) Add(row Row) error {
 	return nil
 }
 
+// A sortEntry stands for a row, and decides most comparisons without it.
+type sortEntry struct {
+	// high and low are the first bytes of the row's keys as an index would have them. whole says that there are no more.
+	high, low uint64
+	age       int32
+	whole     bool
+}
+
+func (s *Sorter) abbreviate(e *sortEntry, row Row) {
+	const size, keptScratch = 16, 4 << 10
+	key, done := s.key[:0], 0
+	for ; done < s.abbreviated && len(key) < size; done++ {
+		key = s.memory.types[done].AppendKey(key, row[done], s.orders[done])
+	}
+	e.whole, s.key = done == len(s.orders) && len(key) <= size, append(key, make([]byte, size)...)
+	e.high, e.low = binary.BigEndian.Uint64(s.key), binary.BigEndian.Uint64(s.key[8:])
+	if cap(s.key) > keptScratch {
+		s.key = nil
+	}
+}
+
 // sort orders the rows in memory.
 func (s *Sorter) sort() (err error) {
-	type numbered struct {
-		row Row
-		age int
-	}
-	list := make([]numbered, len(s.memory.rows))
-	for i, row := range s.memory.rows {
-		list[i] = numbered{row, i}
+	all := s.memory.rows
+	list := make([]sortEntry, len(all))
+	for i, row := range all {
+		if list[i].age = int32(i); len(all) >= leastAbbreviated {
+			s.abbreviate(&list[i], row)
+		}
 	}
 	count := 0
-	compare := func(a, b numbered) int {
+	compare := func(a, b sortEntry) int {
 		if count++; count%pollEvery == 0 && err == nil {
 			err = s.poll()
 		}
 		if err != nil {
 			return 0 // Equal rows end the sort soonest.
 		}
-		if c := s.compare(a.row, b.row); c != 0 || s.Unstable {
-			return c
+		switch {
+		case a.high != b.high:
+			return cmp.Compare(a.high, b.high)
+		case a.low != b.low:
+			return cmp.Compare(a.low, b.low)
+		case !a.whole:
+			if c := s.compare(all[a.age], all[b.age]); c != 0 {
+				return c
+			}
 		}
-		return a.age - b.age
+		if s.Unstable {
+			return 0
+		}
+		return int(a.age - b.age)
 	}
 	if s.Unstable {
 		quicksort(list, compare, 2*bits.Len(uint(len(list))))
 	} else {
 		slices.SortFunc(list, compare)
 	}
+	s.memory.rows = make([]Row, len(all), cap(all))
 	for i := range list {
-		s.memory.rows[i] = list[i].row
+		s.memory.rows[i] = all[list[i].age]
 	}
 	return err
 }
