@@ -79,6 +79,8 @@ type binder struct {
 	expanding []catalog.OID
 	// stored counts the stored texts being bound, whose positions mean nothing to the client.
 	stored int
+	// inlining is set within the body of a function.
+	inlining *inlining
 	// barriers describes the enclosing constructs that a recursive reference must not be inside.
 	barriers []string
 	accesses []*access

@@ -125,7 +125,10 @@ func (b *binder) constant(n *pg.A_Const) *tree.Expr {
 }
 
 func (b *binder) param(number int, at int32) *tree.Expr {
-	if number < 1 || number > maxParams || b.Closed && number > len(b.out.Params) {
+	if in := b.inlining; in != nil && number >= 1 && number <= len(in.args) {
+		return in.args[number-1]
+	}
+	if b.inlining != nil || number < 1 || number > maxParams || b.Closed && number > len(b.out.Params) {
 		b.fail(at, pgerr.UndefinedParameter, "there is no parameter $%d", number)
 	}
 	for len(b.out.Params) < number {

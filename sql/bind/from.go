@@ -286,6 +286,9 @@ func (b *binder) rangeFunction(s *scope, n *pg.RangeFunction) (tree.Rel, *item) 
 		if it.scalar = !only.Expand; only.Expr.Type.Base().Kind == types.KindComposite {
 			it.rowType = only.Expr.Type.Base()
 		}
+		if query := b.inline(only); query != nil {
+			return query, it
+		}
 	}
 	return rel, it
 }

@@ -298,9 +298,9 @@ func (b *binder) columnRef(s *scope, n *pg.ColumnRef) *tree.Expr {
 		}
 	}
 	switch {
-	case variable != nil && b.VariablesWin:
+	case variable != nil && b.VariablesWin && b.inlining == nil:
 		return variable
-	case e != nil && variable != nil && !b.ColumnsWin:
+	case e != nil && variable != nil && !b.ColumnsWin && b.inlining == nil:
 		b.fail(at, pgerr.AmbiguousColumn, "column reference %q is ambiguous", strings.Join(parts, "."))
 	case e != nil:
 		return e
@@ -317,6 +317,9 @@ func (b *binder) columnRef(s *scope, n *pg.ColumnRef) *tree.Expr {
 
 // variable resolves a name to a variable of the calling function or a field of one, or returns nil.
 func (b *binder) variable(s *scope, parts []string, star bool, at int32) *tree.Expr {
+	if in := b.inlining; in != nil && in.stored == b.stored && !star {
+		return in.argument(parts)
+	}
 	if b.Variable == nil || b.stored > 0 {
 		return nil
 	}

@@ -230,19 +230,21 @@ type gatherer struct {
 	input    operator
 	nextSize func(last int) int
 	size     int
-	err      error
-	out      *buffer
+	// small counts the first batches, which are as small as a limit asks.
+	small int
+	err   error
+	out   *buffer
 }
 
 func (g *gatherer) open() error {
-	g.size, g.err = 0, nil
+	g.size, g.small, g.err = 0, 0, nil
 	return g.input.open()
 }
 
 func (g *gatherer) next(limit int) ([]Row, error) {
 	if g.size == 0 && g.err == nil {
-		if limit == batchSize {
-			g.size = batchSize
+		if g.small++; limit == batchSize || g.small == 2 {
+			g.size = limit
 		}
 		return g.input.next(limit)
 	}

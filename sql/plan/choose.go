@@ -315,8 +315,11 @@ func (p *planner) chooseScan(scan *tree.Scan, conditions []*tree.Expr, g goal) (
 			return j, 0
 		}
 	}
-	if j := p.lookUpList(scan, conditions); j != nil && g.cost(j.Estimate, 0) < g.cost(a.Estimate, a.sorted) {
-		return j, 0
+	if j := p.lookUpList(scan, conditions); j != nil {
+		// Only now is it known how few rows the subquery lets through.
+		if a.Rows = min(a.Rows, j.Rows); g.cost(j.Estimate, 0) < g.cost(a.Estimate, a.sorted) {
+			return j, 0
+		}
 	}
 	return a.build(scan), a.sorted
 }

@@ -140,26 +140,35 @@ func arrayLength(e *tree.Expr) float64 {
 func (p *planner) selectivity(conditions ...*tree.Expr) float64 {
 	const narrowest = 0.002
 	share := 1.0
-	// bounded has the share that the first bound on a column leaves. A second one mostly cuts it from the other side.
-	var bounded map[*tree.Column]float64
+	// bounded has the first bound on a column. A second one mostly cuts it from the other side.
+	var bounded map[*tree.Column]*tree.Expr
 	for _, e := range conditions {
 		term := p.termShare(e)
 		if test := orderTest(e); test != builtin.NoComparison && test != builtin.Equal && test != builtin.NotEqual && e.Args[0].Bare().Op == tree.Ref {
 			column := e.Args[0].Bare().Column
-			if first, ok := bounded[column]; !ok {
+			if other := bounded[column]; other == nil {
 				if bounded == nil {
-					bounded = map[*tree.Column]float64{}
+					bounded = map[*tree.Column]*tree.Expr{}
 				}
-				bounded[column] = term
-			} else if term == rangeShare || first == rangeShare {
-				term = min(betweenShare/first, 1)
+				bounded[column] = e
+			} else if first := p.termShare(other); term == rangeShare || first == rangeShare {
+				term = min(min(betweenShare, widestShare(other, e))/first, 1)
 			} else {
-				term = max(first+term-1, narrowest) / first
+				term = min(max(first+term-1, narrowest), widestShare(other, e)) / first
 			}
 		}
 		share *= term
 	}
 	return share
+}
+
+// widestShare returns the share of a column's values that fit between two bounds, if those are integers, and else 1.
+func widestShare(a, b *tree.Expr) float64 {
+	if !isConst(a.Args[1]) || !isConst(b.Args[1]) || !sortsAs(a.Args[1].Type, types.Int8) || !sortsAs(b.Args[1].Type, types.Int8) ||
+		tree.Holds(orderTest(a), 1) == tree.Holds(orderTest(b), 1) {
+		return 1
+	}
+	return (math.Abs(float64(a.Args[1].Value.Int())-float64(b.Args[1].Value.Int())) + 1) / distinctValues(a.Args[0])
 }
 
 func (p *planner) termShare(e *tree.Expr) float64 {

@@ -13,6 +13,21 @@ SELECT * FROM shop.orders WHERE (user_id, placed) > (:u, '2025-01-01Z') ORDER BY
 \set skip random(0, 2000)
 SELECT * FROM shop.orders ORDER BY placed DESC LIMIT 20 OFFSET :skip;
 
+-- tie-break
+SELECT * FROM shop.orders ORDER BY placed DESC, id DESC LIMIT 20;
+
+-- groups-page
+SELECT u.id, u.name, count(o.id) FROM shop.users u LEFT JOIN shop.orders o ON o.user_id = u.id WHERE u.id > :u GROUP BY u.id ORDER BY u.id LIMIT 20;
+
+-- extremes
+SELECT min(placed), max(placed) FROM shop.orders;
+
+-- optional-filter
+SELECT * FROM shop.orders WHERE :u::bigint IS NULL OR user_id = :u;
+
+-- nested-join
+SELECT u.name, p.title FROM shop.users u LEFT JOIN (shop.orders o JOIN shop.products p ON p.id = o.product_id) ON o.user_id = u.id WHERE lower(u.email) = 'user' || :u::int || '@example.com';
+
 -- prefix
 SELECT id, name FROM shop.users WHERE name LIKE 'Ab1%' LIMIT 20;
 

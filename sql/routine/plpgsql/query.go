@@ -248,6 +248,10 @@ func (p *parser) rowSource(ender string) source {
 type dynamic struct {
 	text  *query
 	using []*query
+	// A text that has USING tends to come again, so the last is kept with the types of its parameters.
+	last       string
+	params     []*types.Type
+	statements []host.Statement
 }
 
 func (d *dynamic) source(f *frame, prefix string, keep host.Keep) (result host.Result, err error) {
@@ -266,12 +270,30 @@ func (d *dynamic) source(f *frame, prefix string, keep host.Keep) (result host.R
 		args, scope.Params = append(args, f.values[v.index]), append(scope.Params, v.typ)
 		scope.Tables[name] = len(args)
 	}
-	return f.runText(prefix+text.Text(), scope, args, keep)
+	sql := prefix + text.Text()
+	if len(d.using) == 0 {
+		return f.runText(sql, scope, args, keep)
+	}
+	if sql != d.last || !slices.Equal(scope.Params, d.params) {
+		statements, err := f.session.Statements(sql, scope)
+		if err != nil {
+			return result, err
+		}
+		d.last, d.params, d.statements = sql, slices.Clone(scope.Params), statements
+	}
+	return runAll(d.statements, args, keep)
 }
 
-// runText runs the statements in text, and returns the result of the last.
-func (f *frame) runText(text string, scope host.Scope, args []types.Value, keep host.Keep) (result host.Result, err error) {
+func (f *frame) runText(text string, scope host.Scope, args []types.Value, keep host.Keep) (host.Result, error) {
 	statements, err := f.session.Statements(text, scope)
+	if err != nil {
+		return host.Result{}, err
+	}
+	return runAll(statements, args, keep)
+}
+
+// runAll returns the result of the last statement.
+func runAll(statements []host.Statement, args []types.Value, keep host.Keep) (result host.Result, err error) {
 	for i, statement := range statements {
 		if i < len(statements)-1 {
 			_, err = statement.Run(args, host.KeepNone)
