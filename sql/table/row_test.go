@@ -42,7 +42,7 @@ func TestSpanHoldsExactlyItsRange(t *testing.T) {
 	values := []types.Value{types.Null, types.NewInt(1), types.NewInt(2), types.NewInt(3)}
 	var bounds []Bound
 	for _, v := range values {
-		bounds = append(bounds, Bound{v, false}, Bound{v, true})
+		bounds = append(bounds, Bound{Value: v}, Bound{Value: v, Inclusive: true})
 	}
 	admits := func(b Bound, difference int64) bool {
 		return b.Value.IsNull() || difference > 0 || difference == 0 && b.Inclusive
