@@ -17,7 +17,7 @@ SELECT * FROM shop.orders ORDER BY placed DESC LIMIT 20 OFFSET :skip;
 SELECT * FROM shop.orders ORDER BY placed DESC, id DESC LIMIT 20;
 
 -- groups-page
-SELECT u.id, u.name, count(o.id) FROM shop.users u LEFT JOIN shop.orders o ON o.user_id = u.id WHERE u.id > :u GROUP BY u.id ORDER BY u.id LIMIT 20;
+SELECT u.id, u.name, count(o.id) FROM shop.users u LEFT JOIN shop.orders o ON o.user_id = u.id GROUP BY u.id ORDER BY u.id LIMIT 20;
 
 -- extremes
 SELECT min(placed), max(placed) FROM shop.orders;
