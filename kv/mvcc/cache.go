@@ -58,7 +58,8 @@ func (c *cache) warm(keys [][]byte) {
 	var sum byte
 	for i := range keys {
 		if entry := shards[i].entry(slots[i]); entry != nil {
-			sum += entry[0]
+			// A row is decoded from its end.
+			sum += entry[headerSize+len(entryKey(entry))+dataSize(entry)-1]
 		}
 	}
 	runtime.KeepAlive(sum)

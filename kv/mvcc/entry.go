@@ -28,10 +28,12 @@ func entryKey(entry []byte) []byte {
 	return entry[headerSize:end:end]
 }
 
+func dataSize(entry []byte) int { return int(binary.LittleEndian.Uint16(entry[10:])) }
+
 func readEntry(entry []byte) (key []byte, value wire.Value, size int) {
 	key = entryKey(entry)
 	keyEnd := headerSize + len(key)
-	size = keyEnd + int(binary.LittleEndian.Uint16(entry[10:]))
+	size = keyEnd + dataSize(entry)
 	return key, wire.Value{
 		Version: clock.Timestamp(binary.LittleEndian.Uint64(entry)),
 		Data:    entry[keyEnd:size:size],
@@ -43,7 +45,7 @@ func readEntry(entry []byte) (key []byte, value wire.Value, size int) {
 func visitEntry(entry []byte) (key []byte, v visited) {
 	key, v.at = entryKey(entry), clock.Timestamp(binary.LittleEndian.Uint64(entry))
 	if entry[12] == liveTag {
-		end := headerSize + len(key) + int(binary.LittleEndian.Uint16(entry[10:]))
+		end := headerSize + len(key) + dataSize(entry)
 		v.data = entry[headerSize+len(key) : end : end]
 	}
 	return key, v

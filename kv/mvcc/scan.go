@@ -43,7 +43,15 @@ func (e *Engine) Scan(op *wire.Scan, part wire.Span) error {
 // getEach reads single keys until take refuses more. That is quicker than scanning them, as it can use the cache and the tables' filters.
 func (e *Engine) getEach(points []wire.Span, at clock.Timestamp, take visitor) error {
 	reader := Reader{engine: e, scattered: true}
-	for _, point := range points {
+	for i, point := range points {
+		if i%warmBatch == 0 && !reader.page.Contains(point.Start) {
+			var room [warmBatch][]byte
+			keys := room[:0]
+			for _, next := range points[i:min(i+warmBatch, len(points))] {
+				keys = append(keys, next.Start)
+			}
+			e.cache.warm(keys)
+		}
 		if value, err := reader.Get(point.Start, at); err != nil || !take(point.Start, visitedOf(value), false) {
 			return errors.Join(err, reader.Close())
 		}
