@@ -83,6 +83,9 @@ const (
 	AccessExclusive      = object.AccessExclusive
 )
 
+// Advisory is set in the Class of objects that are never locked in the weak modes, nor cached.
+const Advisory = object.Advisory
+
 var (
 	// ErrRestart says that the snapshot moved up. Return it, wrapped or not, to Statement.
 	ErrRestart = errors.New("statement must run again")

@@ -14,7 +14,7 @@ import (
 
 // The classes of txn.Object for advisory locks. One int8 and two int4s name different locks.
 const (
-	AdvisoryClass = 0xad00 + iota
+	AdvisoryClass = txn.Advisory + iota
 	AdvisoryPairClass
 )
 

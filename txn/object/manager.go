@@ -35,13 +35,23 @@ type Manager struct {
 	invalidate atomic.Pointer[[]func(ID)]
 
 	mu     sync.Mutex
-	strong map[held]bool // true once it is granted
-	since  uint64        // this process's first epoch
+	strong map[held]progress
+	since  uint64 // this process's first epoch
+	home   home
 }
+
+// progress is how far a strong lock has spread.
+type progress uint8
+
+const (
+	asking  progress = iota
+	granted          // by every member
+	kept             // at home
+)
 
 // NewManager returns a manager that answers the other members until ctx ends.
 func NewManager(ctx context.Context, cluster *system.Cluster, c *clock.Clock) *Manager {
-	m := &Manager{ctx: ctx, cluster: cluster, strong: map[held]bool{}}
+	m := &Manager{ctx: ctx, cluster: cluster, strong: map[held]progress{}}
 	m.invalidate.Store(new([]func(ID)))
 	m.table = lock.NewTable(conflicts, c, func(id ID, mode lock.Mode) {
 		if Mode(mode).Strong() {
@@ -103,12 +113,19 @@ func (m *Manager) Acquire(ctx context.Context, id ID, claim lock.Claim, wait boo
 		return m.table.Acquire(ctx, id, claim, wait)
 	}
 	request := message{lock: held{Key: id, Claim: claim}, wait: wait}
+	m.mu.Lock()
+	atHome := m.atHome(request.lock)
+	if m.mu.Unlock(); atHome {
+		return m.acquireAtHome(ctx, request.lock, wait)
+	}
 	var asked []system.Member
 	for {
 		// A member that joins shows here before it lists our locks, so it is either asked or told.
 		m.mu.Lock()
 		rest := slices.DeleteFunc(slices.Clone(m.cluster.Members()), func(member system.Member) bool { return slices.Contains(asked, member) })
-		m.strong[request.lock] = len(rest) == 0
+		if m.strong[request.lock] = asking; len(rest) == 0 {
+			m.strong[request.lock] = granted
+		}
 		m.mu.Unlock()
 		if len(rest) == 0 {
 			return nil
@@ -161,8 +178,15 @@ func (m *Manager) Release(owner lock.Owner, marks lock.Marks, strong bool) {
 		return
 	}
 	m.mu.Lock()
-	maps.DeleteFunc(m.strong, func(h held, _ bool) bool { return h.Owner == owner && marks.Has(h.Mark) })
-	m.mu.Unlock()
+	spread := false
+	maps.DeleteFunc(m.strong, func(h held, state progress) bool {
+		ends := h.Owner == owner && marks.Has(h.Mark)
+		spread = spread || ends && state != kept
+		return ends
+	})
+	if m.mu.Unlock(); !spread {
+		return
+	}
 	request := message{lock: held{Claim: lock.Claim{Owner: owner}}, marks: marks}
 	var calls sync.WaitGroup
 	for _, member := range m.cluster.Members() {
@@ -178,8 +202,8 @@ func (m *Manager) list() []byte {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	reply := message{since: m.since}
-	for h, granted := range m.strong {
-		if granted {
+	for h, state := range m.strong {
+		if state == granted {
 			reply.granted = append(reply.granted, h)
 		} else {
 			reply.pending = append(reply.pending, h)
@@ -227,6 +251,7 @@ func (m *Manager) evictLapsed() {
 // It reports whether any strong lock is left.
 func (m *Manager) Reconcile(ctx context.Context) bool {
 	m.evictLapsed()
+	m.leaveHome()
 	byNode := map[rpc.NodeID][]held{}
 	for _, h := range m.table.Holds() {
 		if Mode(h.Mode).Strong() {

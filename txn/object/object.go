@@ -3,7 +3,7 @@
 // member, so the two always meet (S1).
 //
 // Invariants:
-//   - 1: a granted strong lock is in the table of every member that serves.
+//   - 1: a granted strong lock is in the table of every member that serves, unless it is an advisory lock of the home's.
 //   - 2: a node's caches are invalidated before a strong lock leaves its table.
 //   - 3: a member's locks leave the other tables only when it releases them, or has lapsed.
 package object
