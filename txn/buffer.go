@@ -125,12 +125,19 @@ func (b *buffer) rowOf(key []byte) int32 {
 func (b *buffer) written() int { return b.firstWrite + len(b.writes) }
 func (b *buffer) checked() int { return b.firstCheck + len(b.undo) }
 
-func (b *buffer) write(key, value []byte, deleted bool) error {
+func checkWrite(key, value []byte) error {
 	if !wire.Everything.Contains(key) {
 		return fmt.Errorf("key %x is outside every range", key)
 	}
 	if len(key)+len(value) > MaxWrite {
 		return fmt.Errorf("%w: a row may take at most %d MiB", ErrTooLarge, MaxWrite>>20)
+	}
+	return nil
+}
+
+func (b *buffer) write(key, value []byte, deleted bool) error {
+	if err := checkWrite(key, value); err != nil {
+		return err
 	}
 	i := b.rowOf(key)
 	r := &b.rows[i]

@@ -111,7 +111,7 @@ func (l *Loader) flush(ctx context.Context) error {
 	l.run, l.sending = spare, sending
 	go func() {
 		err := l.send(&full, number)
-		sending <- sent{run{data: full.data[:0], pairs: full.pairs[:0]}, err}
+		sending <- sent{full.emptied(), err}
 	}()
 	return nil
 }

@@ -30,6 +30,11 @@ func (r *run) size() int { return len(r.data) + runPairSize*len(r.pairs) }
 
 func (r *run) key(p runPair) []byte { return r.data[p.offset:][:p.keyLen:p.keyLen] }
 
+func (r *run) value(p runPair) []byte { return r.data[p.offset+p.keyLen:][:p.valueLen:p.valueLen] }
+
+// emptied returns a new run in the same memory.
+func (r *run) emptied() run { return run{data: r.data[:0], pairs: r.pairs[:0]} }
+
 func (r *run) add(key, value []byte, check wire.Check) {
 	if n := len(r.pairs); !r.shuffled && n > 0 {
 		r.shuffled = bytes.Compare(r.key(r.pairs[n-1]), key) >= 0

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spandreldb/spandrel/kv/lock"
 	"github.com/spandreldb/spandrel/kv/replica"
+	"github.com/spandreldb/spandrel/kv/route"
 	"github.com/spandreldb/spandrel/kv/system"
 	"github.com/spandreldb/spandrel/kv/wire"
 )
@@ -86,6 +87,7 @@ func (t *Txn) stageAt(ctx context.Context, size int) error {
 // stageBuffer moves the buffer to the ranges. It waits for each, which is what holds
 // back a writer that is faster than they are. After a failure the buffer is as it was.
 func (t *Txn) stageBuffer(ctx context.Context) error {
+	t.awaitInserts()
 	if _, _, err := t.now(ctx); err != nil {
 		return err
 	}
@@ -98,31 +100,38 @@ func (t *Txn) stageBuffer(ctx context.Context) error {
 	s, b := t.large, &t.buffer
 	s.batch++
 	s.writes, s.locks = b.written(), b.checked()
-	for items := s.histories(b); len(items) > 0; {
+	items := s.histories(b)
+	if t.lostLock {
+		items = withoutMarks(items)
+	}
+	for len(items) > 0 {
 		known, err := t.db.client.Locate(ctx, items[0].Key)
 		if err != nil {
 			return err
 		}
 		t.noteLocked(known) // A batch may queue for locks.
-		s.note(known, 0)    // It may arrive even if the call fails.
-		op := &wire.StageBatch{Start: items[0].Key, Batch: s.batch, Items: items[:itemsBefore(items, known.End)]}
-		op.Stage, _ = s.at(op.Start)
-		if t.lostLock {
-			op.Items = withoutMarks(op.Items)
-		}
-		switch err := t.db.client.Do(ctx, op); {
-		case err == nil:
-			s.note(op.Range, s.batch)
-			items = items[itemsBefore(op.Items, op.Range.End):]
-		case errors.Is(err, wire.ErrLockLost):
-			t.lostLock = true
-		default:
+		n, err := s.send(ctx, t.db.client, known, &wire.StageBatch{Items: items})
+		if items = items[n:]; errors.Is(err, wire.ErrLockLost) {
+			t.lostLock, items = true, withoutMarks(items)
+		} else if err != nil {
 			return err
 		}
 	}
 	*b = buffer{firstWrite: b.written(), firstCheck: b.checked(), stepped: b.stepped}
 	t.detachReads()
 	return nil
+}
+
+// send stages the first of op's items, in the range that is known to hold them, and returns how many.
+func (s *staging) send(ctx context.Context, client *route.Client, known Span, op *wire.StageBatch) (int, error) {
+	s.note(known, 0) // It may arrive even if the call fails.
+	op.Start, op.Batch, op.Items = op.Items[0].Key, s.batch, op.Items[:itemsBefore(op.Items, known.End)]
+	op.Stage, _ = s.at(op.Start)
+	if err := client.Do(ctx, op); err != nil {
+		return 0, err
+	}
+	s.note(op.Range, s.batch)
+	return itemsBefore(op.Items, op.Range.End), nil
 }
 
 func withoutMarks(items []wire.Item) []wire.Item {

@@ -21,6 +21,7 @@ type Txn struct {
 	guards  guardSet // read for constraints
 	early   earlyReads
 	large   *staging // nil until the buffer is first staged
+	inserts *inserts // nil unless a statement has some to finish
 	objects []objectLock
 	locked  []Span // the ranges, as they were then, in which it asked for row locks
 
@@ -86,6 +87,7 @@ func (t *Txn) Statement(ctx context.Context, run func() error) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
+		t.dropInserts()
 		if t.buffer.undoWrites(writes); t.large != nil {
 			t.large.undoStaged(writes, t.large.locks)
 		}
@@ -258,6 +260,7 @@ func (t *Txn) Savepoint() Savepoint {
 // RollbackTo undoes the writes and gives back the locks since point, which stays valid.
 func (t *Txn) RollbackTo(point Savepoint) {
 	t.Reveal() // No write is left to stand or fall with what was read early.
+	t.dropInserts()
 	t.buffer.undoWrites(point.writes)
 	// The client has seen these rows, and their checks will no longer vouch for them.
 	for _, undone := range t.buffer.undo[max(0, point.checks-t.buffer.firstCheck):] {
@@ -282,6 +285,7 @@ func (t *Txn) Rollback() {
 	if t.session.open.Load() == 0 {
 		return
 	}
+	t.dropInserts()
 	t.db.releaseRows(t.owner, lock.AllMarks, t.locked)
 	if t.large != nil {
 		t.db.tellPieces(t.large, true)

@@ -109,7 +109,7 @@ var (
 	ErrSequenceExhausted = wire.ErrExhausted
 )
 
-// A DuplicateError names a key that a Loader was given twice.
+// A DuplicateError names a key that a Loader was given twice, or that Insert found taken.
 type DuplicateError struct{ Key []byte }
 
 func (e *DuplicateError) Error() string { return fmt.Sprintf("duplicate key %x", e.Key) }

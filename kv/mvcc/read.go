@@ -136,32 +136,6 @@ func (r *Reader) Changed(guard wire.Guard, at clock.Timestamp) (bool, error) {
 	return changed, err
 }
 
-// FirstTaken returns the first key of the sorted items that has a version other than the given one, or nil.
-// It passes over those that are Blind.
-func (e *Engine) FirstTaken(items []wire.Item, version clock.Timestamp) (taken []byte, err error) {
-	span := wire.Span{Start: items[0].Key, End: wire.PointSpan(items[len(items)-1].Key).End}
-	err = iterate(e.db, span, func(iter *pebble.Iterator) error {
-		var target []byte
-		for valid := iter.First(); valid && len(items) > 0; {
-			key, found := splitKey(iter.Key())
-			switch order := bytes.Compare(key, items[0].Key); {
-			case items[0].Check == wire.Blind:
-				items = items[1:]
-			case order < 0:
-				target = appendKey(target[:0], items[0].Key, 0)
-				valid = iter.SeekGE(target)
-			case order == 0 && found != version:
-				taken = items[0].Key
-				return nil
-			default:
-				items = items[1:]
-			}
-		}
-		return nil
-	})
-	return taken, err
-}
-
 // GetPlain returns the value of a plain key, or nil.
 func (e *Engine) GetPlain(key []byte) ([]byte, error) { return getPlain(e.db, key) }
 

@@ -54,13 +54,12 @@ func (e *Engine) ReadShelf(shelf Shelf, span wire.Span, use func(*ShelfReader) e
 	})
 }
 
-// Find returns the batches of a key that is in the reader's span, or nil.
-func (r *ShelfReader) Find(key []byte) Batches {
-	if r.target = r.shelf.appendKey(r.target[:0], key, 0); !r.iter.SeekPrefixGE(r.target) {
-		return nil
-	}
-	r.key = append(r.key[:0], key...)
-	return r.batches
+// Find calls f with the batches of each of n sorted keys that is on the shelf, until it returns false. They are all in the reader's span.
+func (r *ShelfReader) Find(n int, key func(int) []byte, f func(int, Batches) bool) {
+	probe(r.iter, r.shelf, n, key, func(i int) bool {
+		r.key = append(r.key[:0], key(i)...)
+		return f(i, r.batches)
+	})
 }
 
 // All yields each key with its batches. A key is valid until the next.

@@ -21,7 +21,9 @@ type intent struct {
 	filter  uint64 // a bit for each item's key
 	logged  bool   // it is one of several participants, and prepared
 	ordered bool   // it is a whole commit, and proposed
-	woken   chan struct{}
+	// impatient makes it a conflict that another holds one of its keys.
+	impatient bool
+	woken     chan struct{}
 
 	publishing sync.Mutex // spares a recovery the work that the gateway's resolve is doing
 	replica    *Replica

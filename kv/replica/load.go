@@ -6,6 +6,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/wire"
 )
@@ -26,7 +27,8 @@ func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 	r.mu.Unlock()
 	op.Served = sort.Search(len(op.Items), func(i int) bool { return bytes.Compare(op.Items[i].Key, end) >= 0 })
 	items := op.Items[:op.Served]
-	if op.Duplicate, err = r.env.Engine.FirstTaken(items, op.Batch); err != nil || op.Duplicate != nil {
+	op.Duplicate, err = r.env.Engine.FirstTaken(checkedKeys(items), func(version clock.Timestamp, _ bool) bool { return version != op.Batch })
+	if err != nil || op.Duplicate != nil {
 		return err
 	}
 	cmd := &command{kind: kindWrite, stamp: op.Batch}
@@ -42,6 +44,16 @@ func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 		r.mu.Unlock()
 	}
 	return err
+}
+
+func checkedKeys(items []wire.Item) [][]byte {
+	keys := make([][]byte, 0, len(items))
+	for i := range items {
+		if items[i].Check != wire.Blind {
+			keys = append(keys, items[i].Key)
+		}
+	}
+	return keys
 }
 
 // carry gives cmd the versions of sorted items at its stamp: as they are, or as tables if they are many.

@@ -74,7 +74,9 @@ func (r *Replica) stamp(ctx context.Context, in *intent) (*tenure, error) {
 			r.mu.Unlock()
 			return t, nil
 		}
-		r.mu.Unlock()
+		if r.mu.Unlock(); in.impatient {
+			return nil, wire.ErrConflict
+		}
 		claim := lock.Claim{Owner: in.Owner, Mode: lockFor[item.Change], Mark: lock.AllMarks.Last}
 		if err := t.locks.Acquire(ctx, string(item.Key), claim, true); err != nil {
 			return nil, err

@@ -119,22 +119,45 @@ func (r *Replica) stageBatch(ctx context.Context, op *wire.StageBatch) error {
 	}}
 	if op.Remove {
 		cmd.kind, cmd.prepare.Seal.After = kindUnstage, 0
-	} else if n > 0 {
+	} else if n > 0 && !op.Inserts {
 		cmd.prepare.Owner = op.Owner // The batch takes over from its locks in memory.
 	}
 	in := newIntent(&cmd.prepare)
+	in.impatient = op.Inserts
 	t, err := r.stampClear(ctx, in)
 	if err != nil {
 		return err
 	}
+	if op.Inserts {
+		err = r.checkVacant(in)
+	} else {
+		err = r.validate(in.Items, nil, in.stamp)
+	}
 	var encoded []byte
-	if err = r.validate(in.Items, nil, in.stamp); err == nil && !op.Range.Covers(r.Span()) {
+	if err == nil && !op.Range.Covers(r.Span()) {
 		err = ErrNotServing // After a merge, the gateway must learn all the keys that the stage is for.
 	} else if err == nil {
 		cmd.under = t.lease
 		encoded, err = r.encodeStage(cmd)
 	}
 	return r.proposeIntent(ctx, t, in, encoded, err)
+}
+
+// checkVacant fails if a key that a batch checks has a value, or is in an earlier batch.
+func (r *Replica) checkVacant(in *intent) error {
+	keys, own, staged := checkedKeys(in.Items), in.stages.find(in.Seal.ID), false
+	err := r.findShelved(own.ID, own.bounds, len(keys), func(i int) []byte { return keys[i] }, func(int, mvcc.Batches) (bool, error) {
+		staged = true
+		return false, nil
+	})
+	if err != nil {
+		return err
+	}
+	taken, err := r.env.Engine.FirstTaken(keys, func(_ clock.Timestamp, live bool) bool { return live })
+	if err == nil && (staged || taken != nil) {
+		return wire.ErrConflict
+	}
+	return err
 }
 
 // encodeStage turns a large batch into tables, and keeps of its items only the first and the last.
@@ -306,18 +329,19 @@ func (r *Replica) recallKeys(op *wire.Recall, bounds wire.Span) error {
 
 // findShelved calls f for each of n sorted keys that is on a shelf, until it returns false.
 func (r *Replica) findShelved(id wire.Attempt, bounds wire.Span, n int, key func(int) []byte, f func(int, mvcc.Batches) (bool, error)) error {
-	i := sort.Search(n, func(i int) bool { return bytes.Compare(key(i), bounds.Start) >= 0 })
-	if i == n || !bounds.Contains(key(i)) {
+	before := func(bound []byte) int {
+		return sort.Search(n, func(i int) bool { return bytes.Compare(key(i), bound) >= 0 })
+	}
+	first, end := before(bounds.Start), before(bounds.End)
+	if first >= end {
 		return nil
 	}
 	return r.env.Engine.ReadShelf(shelfOf(id), bounds, func(shelf *mvcc.ShelfReader) (err error) {
-		for more := true; more && err == nil && i < n && bounds.Contains(key(i)); i++ {
-			if batches := shelf.Find(key(i)); batches != nil {
-				more, err = f(i, batches)
-			}
-			err = errors.Join(err, shelf.Err())
-		}
-		return err
+		shelf.Find(end-first, func(i int) []byte { return key(first + i) }, func(i int, batches mvcc.Batches) (more bool) {
+			more, err = f(first+i, batches)
+			return more && err == nil
+		})
+		return errors.Join(err, shelf.Err())
 	})
 }
 

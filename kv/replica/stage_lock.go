@@ -78,7 +78,9 @@ func (r *Replica) stampClear(ctx context.Context, in *intent) (*tenure, error) {
 		r.mu.Lock()
 		t.drop(in)
 		r.mu.Unlock()
-		if err == nil {
+		if err == nil && in.impatient {
+			err = wire.ErrConflict
+		} else if err == nil {
 			err = r.awaitStage(ctx, t, holder, in.Owner, true)
 		}
 		if err != nil {

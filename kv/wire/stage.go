@@ -107,6 +107,9 @@ type StageBatch struct {
 	Batch uint64 // rises with each batch, and with each rollback
 	// Items are in key order. Each Value is a history, and each Change the strongest in it.
 	Items []Item
+	// Inserts says that the checked items took no locks, and must have no value. Where
+	// a key has one, or is locked or staged already, the batch fails with ErrConflict.
+	Inserts bool
 	// Remove logs the end of the stage instead.
 	Remove bool
 
@@ -123,6 +126,7 @@ func (s *StageBatch) request(c *codec.Coder) {
 	c.Bytes(&s.Start)
 	codec.Uint(c, &s.Batch)
 	CodeItems(c, &s.Items)
+	c.Bool(&s.Inserts)
 	c.Bool(&s.Remove)
 }
 

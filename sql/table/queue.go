@@ -56,10 +56,20 @@ func (s *Session) flushIfFull(ctx context.Context) error {
 	if len(s.queue.ops) < queueOps && len(s.queue.arena) < queueBytes {
 		return nil
 	}
-	return s.flush(ctx)
+	return s.flushOps(ctx)
 }
 
 func (s *Session) flush(ctx context.Context) error {
+	if r := s.bulk; r != nil {
+		s.bulk = nil
+		if err := s.Txn().FinishInserts(ctx); err != nil {
+			return s.explainDuplicate(r, err, false)
+		}
+	}
+	return s.flushOps(ctx)
+}
+
+func (s *Session) flushOps(ctx context.Context) error {
 	if len(s.queue.ops) == 0 {
 		return nil
 	}

@@ -34,6 +34,8 @@ type Session struct {
 	expiryTime int64
 
 	queue queue
+	// bulk is the table whose keys were last given to Txn.Insert, until they are flushed.
+	bulk *catalog.Relation
 	// events wait for the end of their statement. Those from base on are the innermost statement's.
 	events []event
 	base   int

@@ -26,6 +26,7 @@ type Writer struct {
 	objections        []objection
 	scratch           []byte
 	evictor           *evictor // for a table whose rows expire
+	inBulk            bool     // the row that is being inserted is one of very many
 }
 
 // A layout makes the pairs that hold a table's rows.
@@ -187,6 +188,9 @@ func (w *Writer) insert(ctx context.Context, row []types.Value) error {
 
 // putNew writes a row under a key that it did not have.
 func (w *Writer) putNew(ctx context.Context, rowKey, stored []byte) error {
+	if w.inBulk {
+		return w.putInBulk(ctx, rowKey, stored, w.clustered != nil)
+	}
 	if w.clustered == nil {
 		return w.session.Txn().Put(ctx, rowKey, stored)
 	}
@@ -202,6 +206,8 @@ func (w *Writer) addEntry(ctx context.Context, ix *indexer, stored []byte) error
 	switch q := &s.queue; {
 	case !e.present:
 		return s.changePostings(ctx, nil, e.postings)
+	case w.inBulk:
+		return w.putInBulk(ctx, e.key, e.value, ix.claims(e))
 	case ix.claims(e):
 		q.ops = append(q.ops, op{kind: opInsert, key: q.keep(e.key), value: q.keep(e.value), row: q.keep(stored), indexer: ix, evictor: w.evictor})
 		return nil
