@@ -111,6 +111,9 @@ func (r *reading) offsetAt(local int64) int {
 }
 
 func (r *reading) read(input string) error {
+	if r.readISO(input) {
+		return r.finish()
+	}
 	var buf [8]token
 	tokens, err := lex(buf[:0], input)
 	if err != nil {
