@@ -117,6 +117,10 @@ func serve(ctx context.Context, config node.Config) error {
 	}
 	config.Logger.Info("serving", "sql", n.SQLAddress(), "peer", n.PeerAddress(), "http", n.HTTPAddress())
 	debug.SetMemoryLimit(min(n.HeapLimit(), debug.SetMemoryLimit(-1))) // GOMEMLIMIT may be lower.
+	// The collector lets garbage grow to the size of what is live, which in a node with empty caches is a
+	// few megabytes. These bytes count as live, and take no memory as they are never touched.
+	ballast := make([]byte, min(n.HeapLimit()/32, 128<<20))
+	defer runtime.KeepAlive(ballast)
 	for {
 		select {
 		case <-hangups:
