@@ -43,7 +43,7 @@ func TestChangesAreTheSameWithAndWithoutTheJournal(t *testing.T) {
 			slices.SortFunc(items, func(a, b wire.Item) int { return slices.Compare(a.Key, b.Key) })
 			tables, err := e.BuildTables(items, last)
 			must(t, err)
-			must(t, e.Ingest(tables, items))
+			must(t, e.Ingest(tables, true))
 			e.NoteTables(wire.Everything, last)
 		}
 		spans := []wire.Span{{Start: []byte("k001"), End: []byte("k060")}, {Start: []byte("k061"), End: []byte("l")}}

@@ -74,8 +74,8 @@ func sharedPrefix(a, b []byte) (n int) {
 }
 
 // Ingest adds tables, durably, and so perhaps ahead of earlier batches.
-// replaced must have each of their keys that may have an older version.
-func (e *Engine) Ingest(tables Tables, replaced []wire.Item) error {
+// replacing must be set if one of their keys may have an older version.
+func (e *Engine) Ingest(tables Tables, replacing bool) error {
 	var paths []string
 	for _, table := range tables {
 		path := e.stagingPath()
@@ -93,30 +93,41 @@ func (e *Engine) Ingest(tables Tables, replaced []wire.Item) error {
 		return err
 	}
 	for _, table := range tables {
-		span, err := e.spanOf(table)
+		if err := e.readTable(table, func(iter sstable.Iterator) { e.pages.forget(spanOf(iter)) }); err != nil {
+			return err
+		}
+	}
+	commit := e.cache.forgetAbsences()
+	for i := 0; replacing && i < len(tables); i++ {
+		err := e.readTable(tables[i], func(iter sstable.Iterator) {
+			for pair := iter.First(); pair != nil; pair = iter.Next() {
+				key, _ := splitKey(pair.K.UserKey)
+				e.cache.drop(key, commit)
+			}
+		})
 		if err != nil {
 			return err
 		}
-		e.pages.forget(span)
-	}
-	commit := e.cache.forgetAbsences()
-	for i := range replaced {
-		e.cache.drop(replaced[i].Key, commit)
 	}
 	e.gaps.reset()
 	return nil
 }
 
-// spanOf returns the least span that holds the keys of a table.
-func (e *Engine) spanOf(table []byte) (span wire.Span, err error) {
+func (e *Engine) readTable(table []byte, use func(sstable.Iterator)) error {
 	reader, err := sstable.NewMemReader(table, e.options.MakeReaderOptions())
 	if err != nil {
-		return span, err
+		return err
 	}
 	iter, err := reader.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles)
 	if err != nil {
-		return span, errors.Join(err, reader.Close())
+		return errors.Join(err, reader.Close())
 	}
+	use(iter)
+	return errors.Join(iter.Error(), iter.Close(), reader.Close())
+}
+
+// spanOf returns the least span that holds the keys of a table.
+func spanOf(iter sstable.Iterator) (span wire.Span) {
 	if first := iter.First(); first != nil {
 		key, _ := splitKey(first.K.UserKey)
 		span.Start = bytes.Clone(key)
@@ -125,5 +136,5 @@ func (e *Engine) spanOf(table []byte) (span wire.Span, err error) {
 		key, _ := splitKey(last.K.UserKey)
 		span.End = wire.PointSpan(key).End
 	}
-	return span, errors.Join(iter.Error(), iter.Close(), reader.Close())
+	return span
 }

@@ -241,7 +241,7 @@ func TestIngestEndsCachedAbsences(t *testing.T) {
 	_, err := stale.Get(key, 9)
 	must(t, err)
 	table, err := e.BuildTables([]wire.Item{{Key: []byte("j"), Change: wire.Put}, {Key: key, Value: []byte("v"), Change: wire.Put}}, 1)
-	must(t, errors.Join(err, e.Ingest(table, nil)))
+	must(t, errors.Join(err, e.Ingest(table, false)))
 	// A reader from before the table must not bring the absence back.
 	_, err = stale.Get(key, 9)
 	must(t, errors.Join(err, stale.Close()))
@@ -256,7 +256,7 @@ func TestAChainOfOverlappingTablesIsCompacted(t *testing.T) {
 	e := newEngine(t, vfs.NewMem())
 	for i := range byte(3 * mostSublevels) {
 		tables, err := e.BuildTables([]wire.Item{{Key: []byte{'k', i}, Change: wire.Put}, {Key: []byte{'k', i + 1}, Change: wire.Put}}, clock.Timestamp(1+i))
-		must(t, errors.Join(err, e.Ingest(tables, nil)))
+		must(t, errors.Join(err, e.Ingest(tables, false)))
 	}
 	for deadline := time.Now().Add(time.Minute); e.Behind(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {

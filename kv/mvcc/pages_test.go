@@ -31,7 +31,7 @@ func TestPagesFollowEveryKindOfChange(t *testing.T) {
 		if now%20 == 0 {
 			tables, err := e.BuildTables(items, now)
 			must(t, err)
-			must(t, e.Ingest(tables, items))
+			must(t, e.Ingest(tables, true))
 		} else {
 			must(t, write(e, now, items...))
 		}
@@ -102,7 +102,7 @@ func TestAPageIsNotFilledFromBeforeAnIngest(t *testing.T) {
 	must(t, err)
 	_, err = e.visit(wire.Everything, []wire.Span{wire.Everything}, 1, 1, false, func(key []byte, _ visited, _ bool) bool {
 		if bytes.Equal(key, job(0)) {
-			must(t, e.Ingest(tables, items))
+			must(t, e.Ingest(tables, true))
 		}
 		return true
 	})

@@ -126,7 +126,9 @@ func (r *Replica) applyCommand(cmd *command, encoded []byte) {
 		a.batch.SetPlain(a.key, encoded)
 		r.check(r.keepPrepared(encoded))
 	case kindResolve:
-		if prepared := r.dropPrepared(participant); prepared != nil && cmd.stamp != 0 {
+		if prepared := r.dropPrepared(participant); prepared != nil && prepared.written {
+			a.next.Bytes += mvcc.Size(prepared.prepare.Items)
+		} else if prepared != nil && cmd.stamp != 0 {
 			a.next.writeVersions(a.batch, prepared.prepare.Items, cmd.stamp)
 		}
 		r.logOutcome(participant, cmd.stamp)

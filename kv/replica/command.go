@@ -48,6 +48,8 @@ type command struct {
 	tables  mvcc.Tables
 	size    int64 // of the tables' versions
 	rule    place.Rule
+
+	written bool // it is a prepare whose versions this replica wrote ahead of the log
 }
 
 type yield struct {

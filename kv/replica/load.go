@@ -66,12 +66,12 @@ func (r *Replica) carry(cmd *command, items []wire.Item) (err error) {
 	return err
 }
 
-// applyCarried writes what carry put in cmd. Beside tables, its items only name the keys that had versions before.
+// applyCarried writes what carry put in cmd.
 func (r *Replica) applyCarried(cmd *command) {
 	if a := &r.apply; len(cmd.tables) == 0 {
 		a.next.writeVersions(a.batch, cmd.prepare.Items, cmd.stamp)
 	} else {
-		r.check(r.env.Engine.Ingest(cmd.tables, cmd.prepare.Items))
+		r.check(r.env.Engine.Ingest(cmd.tables, cmd.kind == kindPublish))
 		r.env.Engine.NoteTables(cmd.covered, cmd.stamp)
 		a.next.Bytes += cmd.size
 	}

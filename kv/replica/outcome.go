@@ -79,6 +79,9 @@ func (r *Replica) resolve(ctx context.Context, op *wire.Resolve) error {
 			logged := r.decide(t, op.Participant, op.CommitAt, false)
 			if t.drop(in); op.CommitAt != 0 {
 				t.locks.Release(in.Owner, lock.AllMarks)
+				if prepared := r.prepared[keyOf(op.Participant)]; prepared != nil {
+					prepared.written = true
+				}
 			}
 			r.mu.Unlock()
 			return logged.wait(ctx)

@@ -179,7 +179,7 @@ func (r *Replica) applyStage(cmd *command) {
 	if s.After = cmd.batch; len(items) > 0 {
 		s.bounds = s.bounds.Join(wire.Span{Start: bytes.Clone(items[0].Key), End: wire.PointSpan(items[len(items)-1].Key).End})
 		if len(cmd.tables) > 0 {
-			r.check(r.env.Engine.Ingest(cmd.tables, nil))
+			r.check(r.env.Engine.Ingest(cmd.tables, false))
 		} else {
 			a.batch.Shelve(shelfOf(s.ID), items, cmd.batch)
 		}
@@ -258,14 +258,7 @@ func (r *Replica) nextStep(cmd *command, rest wire.Span, step int) error {
 		items[i] = wire.Item{Key: found.Key, Value: found.Value, Change: found.Change}
 	}
 	cmd.kind, cmd.covered = kindPublish, page.Covered
-	if err := r.carry(cmd, items); err != nil || len(cmd.tables) == 0 {
-		return err
-	}
-	for i := range items {
-		items[i].Value = nil
-	}
-	cmd.prepare.Items = items
-	return nil
+	return r.carry(cmd, items)
 }
 
 // applyPublish skips a step that is not the next: a publisher that gave up may have left one in the log.
