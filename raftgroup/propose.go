@@ -12,7 +12,7 @@ const (
 	// that it does not hold up other groups on the disk and the links.
 	maxEntry = 1 << 20
 	// maxDelay is how long a command of ProposeLater waits for company.
-	maxDelay = 10 * time.Millisecond
+	maxDelay = 40 * time.Millisecond
 )
 
 // A queue holds the proposals of one term. One entry is in flight at a time, and
@@ -32,7 +32,7 @@ type queue struct {
 // state machine. It does nothing unless the replica leads in term, as told by Lead.
 func (g *Group) Propose(term uint64, command []byte) { g.propose(term, command, true) }
 
-// ProposeLater is like Propose, and keeps the same order, but waits up to 10 ms to
+// ProposeLater is like Propose, and keeps the same order, but waits up to 40 ms to
 // share an entry with another command.
 func (g *Group) ProposeLater(term uint64, command []byte) { g.propose(term, command, false) }
 

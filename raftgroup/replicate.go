@@ -23,6 +23,8 @@ const (
 	splitPatience = time.Second
 )
 
+var firstBeat = time.Now()
+
 // A follower is a leader's record of another peer.
 type follower struct {
 	leadership *leadership
@@ -92,14 +94,14 @@ func (f *follower) replicate(request *raft.AppendEntriesRequest, response *raft.
 		if err != nil {
 			return err
 		}
-		early := batchInterval - time.Since(f.lastSent)
-		if end == previous.index && early > 0 {
+		if end == previous.index && time.Since(f.lastSent) < batchInterval {
 			// The commit index can ride on the next entry. If none comes, the library asks again.
 			request.Entries, response.Success = nil, true
 			return nil
 		}
-		if f.spare && early > 0 && l.log.SizeAfter(previous.index) < maxAppend {
-			time.Sleep(early)
+		if f.spare && l.log.SizeAfter(previous.index) < maxAppend {
+			// All groups keep one beat, so their appends share a write and a sync.
+			time.Sleep(batchInterval - time.Since(firstBeat)%batchInterval)
 		}
 
 		commit := l.raft.CommitIndex()
