@@ -85,6 +85,12 @@ func (f *file) Write(p []byte) (int, error) {
 	return n, f.disk.end(f.name, err)
 }
 
+func (f *file) WriteAt(p []byte, offset int64) (int, error) {
+	f.disk.begun.Add(1)
+	n, err := f.File.WriteAt(p, offset)
+	return n, f.disk.end(f.name, err)
+}
+
 func (f *file) Sync() error {
 	f.disk.begun.Add(1)
 	return f.disk.end(f.name, f.File.Sync())

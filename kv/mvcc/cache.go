@@ -99,7 +99,7 @@ func (c *cache) fill(key []byte, value wire.Value, seen uint64) (more bool) {
 	if s.lastWrite <= seen {
 		s.store(t, key, value)
 	}
-	return !s.evicts && len(value.Data) < chunkSize/readAheadKeys
+	return !s.evicts && len(value.Data) < smallRow
 }
 
 // update notes a write by the given commit. Keys that nobody reads stay out.

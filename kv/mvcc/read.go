@@ -80,15 +80,18 @@ func (r *Reader) Expect(keys [][]byte, i int) {
 	}
 }
 
-// readAheadKeys is about one block of small rows.
-const readAheadKeys = 64
+// A miss reads ahead over so many keys at most, and only over small rows.
+const mostAhead, smallRow = 4 * blockKeys, 512
+
+// blockKeys is about one block of small rows.
+const blockKeys = 64
 
 // readAhead caches the keys that follow key, up to one that is cached already. A step
 // costs far less than a seek, so a new leader warms up that much sooner.
 func (r *Reader) readAhead(key []byte) error {
 	r.key = appendKey(r.key[:0], key, 0)
 	r.iter.SeekGE(r.key)
-	for n := 0; n < readAheadKeys && r.iter.Valid() && r.iter.NextPrefix(); n++ {
+	for n := 0; n < mostAhead && r.iter.Valid() && r.iter.NextPrefix(); n++ {
 		next, version := splitKey(r.iter.Key())
 		stored, err := r.iter.ValueAndErr()
 		if err != nil || next[0] != key[0] || !r.engine.cache.fill(next, valueOf(stored, version), r.seen) {

@@ -180,7 +180,7 @@ func (m *filler) take(key []byte, v visited, _ bool) bool {
 	case !value.Found && m.skip.run > 0 && (inGap || m.skip.run == minGap-1):
 		keep := len(m.slots) - m.skip.run
 		key, m.data, m.slots = m.key(keep), m.data[:m.slots[keep]], m.slots[:keep]
-	case !inGap && size <= maxPagedEntry && len(m.data)+size <= pageSize && m.extra <= readAheadKeys:
+	case !inGap && size <= maxPagedEntry && len(m.data)+size <= pageSize && m.extra <= blockKeys:
 		m.slots = append(m.slots, m.add(key, value))
 		return true
 	}

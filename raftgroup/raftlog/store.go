@@ -11,6 +11,7 @@
 package raftlog
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ type Store struct {
 func Open(dir string, fs vfs.FS, logger *slog.Logger, fatal func(error)) (*Store, map[uint64]*Log, error) {
 	s := &Store{fatal: fatal}
 	options := &pebble.Options{
-		FS:                 fs,
+		FS:                 paddingFS{cmp.Or(fs, vfs.Default)},
 		Logger:             pebbleLogger{logger, s},
 		FormatMajorVersion: pebble.FormatNewest,
 		CacheSize:          1 << 20,

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,7 +38,7 @@ func (d *disk) Create(name string, category vfs.DiskWriteCategory) (vfs.File, er
 	if err != nil {
 		return nil, err
 	}
-	f := &file{created, d}
+	f := &file{File: created, disk: d}
 	return f, f.Sync()
 }
 
@@ -56,6 +57,14 @@ func (d *disk) OpenReadWrite(name string, _ vfs.DiskWriteCategory, _ ...vfs.Open
 type file struct {
 	vfs.File
 	disk *disk
+	// written leaves out the zeros that the log puts ahead of its writes.
+	written atomic.Int64
+}
+
+func (f *file) Write(p []byte) (int, error) {
+	n, err := f.File.Write(p)
+	f.written.Add(int64(n))
+	return n, err
 }
 
 func (f *file) Sync() error     { return f.record(f.File.Sync) }
@@ -73,10 +82,11 @@ func (f *file) record(sync func() error) error {
 	if err != nil {
 		return err
 	}
+	written := f.written.Load()
 	if err := sync(); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(f.disk.journal, inode(info), info.Size())
+	_, err = fmt.Fprintln(f.disk.journal, inode(info), written)
 	return err
 }
 
