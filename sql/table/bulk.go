@@ -31,7 +31,20 @@ type Bulk struct {
 func (w *Writer) Bulk() *Bulk {
 	r := w.table
 	deferrable := slices.ContainsFunc(r.Indexes, func(x *catalog.Index) bool { return x.Deferrable })
-	return &Bulk{writer: w, undecided: r.Storage != 0 && r.Tag == 0 && r.Partitioning == nil && len(r.Triggers) == 0 && !deferrable}
+	return &Bulk{writer: w, undecided: r.Storage != 0 && r.Tag == 0 && r.Partitioning == nil && !deferrable && !w.runsCode()}
+}
+
+// runsCode reports whether inserting a row may call a function that must see the rows before it.
+func (w *Writer) runsCode() bool {
+	volatile := func(e *catalog.Expr) bool {
+		return e != nil && slices.ContainsFunc(e.Uses, func(use catalog.Ref) bool {
+			f := catalog.Get[*catalog.Function](w.snapshot, use.OID)
+			return f != nil && f.Volatility == 'v'
+		})
+	}
+	return len(w.table.Triggers) > 0 ||
+		slices.ContainsFunc(w.table.Columns, func(c *catalog.Column) bool { return volatile(c.Default) }) ||
+		slices.ContainsFunc(w.table.Constraints, func(c *catalog.Constraint) bool { return volatile(c.Check) })
 }
 
 // Insert is Writer.Insert.

@@ -60,13 +60,19 @@ func (s *Session) flushIfFull(ctx context.Context) error {
 }
 
 func (s *Session) flush(ctx context.Context) error {
-	if r := s.bulk; r != nil {
-		s.bulk = nil
-		if err := s.Txn().FinishInserts(ctx); err != nil {
-			return s.explainDuplicate(r, err, false)
-		}
+	if r := s.bulk; r != nil && s.unflushed == nil {
+		s.bulk, s.unflushed = nil, s.explainDuplicate(r, s.Txn().FinishInserts(ctx), false)
 	}
-	return s.flushOps(ctx)
+	if s.unflushed == nil {
+		s.unflushed = s.flushOps(ctx)
+	}
+	return s.unflushed
+}
+
+// resetQueue goes with undoing the writes of a statement.
+func (s *Session) resetQueue() {
+	s.queue.reset()
+	s.bulk, s.unflushed = nil, nil
 }
 
 func (s *Session) flushOps(ctx context.Context) error {

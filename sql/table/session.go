@@ -36,6 +36,8 @@ type Session struct {
 	queue queue
 	// bulk is the table whose keys were last given to Txn.Insert, until they are flushed.
 	bulk *catalog.Relation
+	// unflushed is why a flush dropped writes. It fails their statement, even if a function that cannot undo them has caught it.
+	unflushed error
 	// events wait for the end of their statement. Those from base on are the innermost statement's.
 	events []event
 	base   int
@@ -64,6 +66,7 @@ func (s *Session) Txn() *txn.Txn { return s.View.Txn() }
 // Begin joins a transaction, which must be ended through Commit or Rollback.
 func (s *Session) Begin(tx *txn.Txn) {
 	s.View.Begin(tx)
+	s.resetQueue()
 	s.deferral = deferral{}
 	s.epoch++
 	s.stamp = max(s.stamp+1, firstStamp)
@@ -83,7 +86,7 @@ func (s *Session) Statement(ctx context.Context, run func() error) error {
 	mark, deferred := s.View.Mark(), s.deferral
 	return s.Txn().Statement(ctx, func() error {
 		s.View.Restore(mark)
-		s.queue.reset()
+		s.resetQueue()
 		s.deferral, s.events, s.base, s.expiryTime = deferred, s.events[:0], 0, 0
 		if err := s.View.Refresh(ctx); err != nil {
 			return err
@@ -153,7 +156,7 @@ func (s *Session) Renewed(r *catalog.Relation, since Savepoint) bool {
 
 // RollbackTo undoes all since a savepoint, which stays valid.
 func (s *Session) RollbackTo(point Savepoint) {
-	s.queue.reset()
+	s.resetQueue()
 	s.Txn().RollbackTo(point.txn)
 	s.View.Restore(point.catalog)
 	s.deferral = point.deferral
