@@ -33,8 +33,11 @@ var Suite = []Row{
 	{"select-only", "prepared", 16, 1}, {"select-only", "simple", 16, 1},
 	{"oltp_read_write", "", 16, 1}, {"oltp_insert", "", 16, 1}, {"tpcc", "", 16, 1},
 	{"load", "", 1, 1}, {"copy", "", 1, 1}, {"create-index", "", 1, 1}, {"aggregate", "", 1, 1},
-	{"select-only", "prepared", 16, 16}, {"tpcb-like", "prepared", 16, 16},
+	{"select-only", "prepared", 16, 16}, {"tpcb-like", "prepared", 16, 16}, {"tpch", "", 1, 1},
 }
+
+// SingleSuite is the part of that table which compares one node with one server.
+var SingleSuite = Suite[:2]
 
 func (r Row) String() string {
 	parts := []string{r.Script}
@@ -87,6 +90,7 @@ func (c Config) validate() error {
 type sample struct {
 	rate     float64
 	p50, p99 time.Duration
+	detail   string
 }
 
 func sampleOf(rate float64, latencies []time.Duration) sample {
@@ -94,7 +98,7 @@ func sampleOf(rate float64, latencies []time.Duration) sample {
 		return sample{rate: rate}
 	}
 	slices.Sort(latencies)
-	return sample{rate, latencies[len(latencies)/2], latencies[len(latencies)*99/100]}
+	return sample{rate: rate, p50: latencies[len(latencies)/2], p99: latencies[len(latencies)*99/100]}
 }
 
 func (s sample) latencies() string {
@@ -135,7 +139,7 @@ func Run(ctx context.Context, c Config, out, progress io.Writer) error {
 		a, b := median(samples[0]), median(samples[1])
 		fmt.Fprintf(table, "%v\t%.0f\t%.0f\t%.2fx\t%s\t%s\n", row, a.rate, b.rate, a.rate/b.rate, a.latencies(), b.latencies())
 	}
-	fmt.Fprintf(out, "Transactions or rows a second, at scale %d: the median of %d runs, of %v where they are timed\n", c.Scale, c.Rounds, c.Duration)
+	fmt.Fprintf(out, "Transactions or rows a second, or queries an hour, at scale %d: the median of %d runs, of %v where they are timed\n", c.Scale, c.Rounds, c.Duration)
 	return table.Flush()
 }
 
@@ -147,7 +151,7 @@ func measure(ctx context.Context, servers [2]*server, row Row, progress io.Write
 			if err != nil {
 				return samples, fmt.Errorf("%v on %s: %w", row, servers[i].name, err)
 			}
-			fmt.Fprintf(progress, "%v, round %d: %s %.0f\n", row, round+1, servers[i].name, result.rate)
+			fmt.Fprintf(progress, "%v, round %d: %s %.0f%s\n", row, round+1, servers[i].name, result.rate, result.detail)
 			samples[i] = append(samples[i], result)
 		}
 	}

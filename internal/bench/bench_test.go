@@ -28,7 +28,7 @@ func TestSysbenchReport(t *testing.T) {
 SQL statistics:
     transactions:                        100    (812.50 per sec.)
 `)
-	if want := (sample{812.5, 1250 * time.Microsecond, 30 * time.Millisecond}); got != want || err != nil {
+	if want := (sample{rate: 812.5, p50: 1250 * time.Microsecond, p99: 30 * time.Millisecond}); got != want || err != nil {
 		t.Errorf("got %v (%v)", got, err)
 	}
 }

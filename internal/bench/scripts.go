@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/spandreldb/spandrel/internal/workload/tpcc"
+	"github.com/spandreldb/spandrel/internal/workload/tpch"
 )
 
 // tables are what one or more scripts need loaded.
@@ -27,13 +29,14 @@ var (
 	pgbenchTables  = &tables{"pgbench's tables", func(s *server, ctx context.Context) error { return s.pgbench.Init(ctx, s.Scale) }}
 	sysbenchTables = &tables{"sysbench's tables", (*server).loadSysbench}
 	tpccTables     = &tables{"TPC-C", (*server).loadTPCC}
+	tpchTables     = &tables{"TPC-H", (*server).loadTPCH}
 	updatedTable   = &tables{"a table updated three times", (*server).loadUpdated}
 )
 
 type script struct {
 	tables *tables
 	run    func(*server, context.Context, Row) (sample, error)
-	bulk   bool // it is one statement, and counts rows
+	bulk   bool // it has one client, and runs to its end
 }
 
 var scripts = withShop(map[string]script{
@@ -43,6 +46,7 @@ var scripts = withShop(map[string]script{
 	"oltp_read_write":    {sysbenchTables, (*server).runSysbench, false},
 	"oltp_insert":        {sysbenchTables, (*server).runSysbench, false},
 	"tpcc":               {tpccTables, (*server).runTPCC, false},
+	"tpch":               {tpchTables, (*server).runTPCH, true},
 	"orders":             {plainOrderTables, plainOrders.run, false},
 	"orders-interleaved": {interleavedOrderTables, interleavedOrders.run, false},
 	"load":               {nil, (*server).runLoad, true},
@@ -80,6 +84,27 @@ func (s *server) runTPCC(ctx context.Context, row Row) (sample, error) {
 	}
 	latencies := slices.Concat(result.Latencies[:]...)
 	return sampleOf(float64(len(latencies))/result.Elapsed.Seconds(), latencies), nil
+}
+
+func (s *server) tpchScale() float64 { return float64(s.Scale) / 10 }
+
+func (s *server) loadTPCH(ctx context.Context) error {
+	return s.connected(ctx, func(conn *pgx.Conn) error {
+		return tpch.Run(ctx, conn.PgConn(), nil, tpch.Config{Scale: s.tpchScale(), Replace: true}, io.Discard, io.Discard)
+	})
+}
+
+// runTPCH counts queries an hour, by the geometric mean of their times.
+func (s *server) runTPCH(ctx context.Context, _ Row) (result sample, err error) {
+	err = s.connected(ctx, func(conn *pgx.Conn) error {
+		times, err := tpch.Time(ctx, conn.PgConn(), s.tpchScale())
+		result = sample{rate: float64(time.Hour.Milliseconds()), detail: fmt.Sprintf(" %.0f ms", times)}
+		for _, took := range times {
+			result.rate /= math.Pow(took, 1.0/tpch.Queries)
+		}
+		return err
+	})
+	return result, err
 }
 
 func timed(rows int, work func() error) (sample, error) {

@@ -93,6 +93,18 @@ func Run(ctx context.Context, conn, other *pgconn.PgConn, config Config, out, pr
 	return differences
 }
 
+// Time runs each query once on a database that Run has loaded, and returns their times in milliseconds.
+func Time(ctx context.Context, conn *pgconn.PgConn, scale float64) (times []float64, _ error) {
+	for n := 1; n <= Queries; n++ {
+		results, err := measure(ctx, []*pgconn.PgConn{conn}, query(n, scale), 1)
+		if err != nil {
+			return nil, fmt.Errorf("query %d: %w", n, err)
+		}
+		times = append(times, results[0].milliseconds)
+	}
+	return times, nil
+}
+
 type result struct {
 	rows         [][][]byte
 	milliseconds float64
