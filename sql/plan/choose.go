@@ -181,6 +181,7 @@ func (p *planner) chooseLimit(r *tree.Limit) {
 }
 
 // limitArms has each arm of a UNION ALL under a sort yield only its own first rows, which an index may lead to.
+// Volatile columns must still be computed for every row.
 func limitArms(r tree.Rel, g goal) {
 	const mostRows = 1 << 20
 	switch r := r.(type) {
@@ -189,17 +190,21 @@ func limitArms(r tree.Rel, g goal) {
 			limitArms(r.Input, goal{r.Keys, g.rows})
 		}
 	case *tree.Compute:
-		if order, all := substituteKeys(g.order, r.Bindings); all {
+		if order, all := substituteKeys(g.order, r.Bindings); all && (order == nil || !computesVolatile(r)) {
 			limitArms(r.Input, goal{order, g.rows})
 		}
 	case *tree.SetOp:
 		for _, arm := range r.Arms {
 			if order, all := substituteKeys(g.order, bindings(r.Columns, arm.Exprs)); all && order != nil && r.Kind == tree.Append &&
-				!slices.ContainsFunc(tree.KeyExprs(order), func(e *tree.Expr) bool { return !copyable(e) }) {
+				!arm.Volatile() && !slices.ContainsFunc(tree.KeyExprs(order), func(e *tree.Expr) bool { return !copyable(e) }) {
 				arm.Rel = &tree.Limit{Input: &tree.Sort{Input: arm.Rel, Keys: order}, Count: tree.Constant(types.Int8, types.NewInt(int64(g.rows)))}
 			}
 		}
 	}
+}
+
+func computesVolatile(r *tree.Compute) bool {
+	return slices.ContainsFunc(r.Bindings, func(b tree.Binding) bool { return b.Expr.Volatile() })
 }
 
 // substituteKeys substitutes in the keys where it can, and reports whether that was all of them.

@@ -112,7 +112,7 @@ func anyRow(r tree.Rel) tree.Rel {
 	case *tree.Distinct:
 		return anyRow(r.Input)
 	case *tree.Compute:
-		if !slices.ContainsFunc(r.Bindings, func(b tree.Binding) bool { return b.Expr.Volatile() }) {
+		if !computesVolatile(r) {
 			return anyRow(r.Input)
 		}
 	case *tree.Limit:
