@@ -3,19 +3,17 @@ package kv
 import (
 	"context"
 	"errors"
-	"time"
+	"sync"
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/codec"
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/internal/worker"
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/replica"
 	"github.com/spandreldb/spandrel/kv/wire"
 	"github.com/spandreldb/spandrel/raftgroup"
 )
-
-// workerLinger is how long a worker lives, once it is idle.
-const workerLinger = 5 * time.Second
 
 func (s *Store) serve(ctx context.Context, from rpc.NodeID, id raftgroup.GroupID, op wire.Op) error {
 	if !s.enter() {
@@ -125,21 +123,11 @@ func (s *Store) Redirect(key []byte) *wire.Redirect {
 	return r.Redirect()
 }
 
-// dispatch gives a remote request to a worker. Workers are kept because a new goroutine must grow its stack.
-func (s *Store) dispatch(req rpc.Request) {
-	select {
-	case s.idle <- req:
-	default:
-		go s.work(req)
-	}
-}
+var replyBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func (s *Store) work(req rpc.Request) {
-	const maxKeptReply = 64 << 10
-	linger := time.NewTicker(workerLinger)
-	defer linger.Stop()
-	var reply []byte
-	for {
+// dispatch serves a remote request, off the link's reader.
+func (s *Store) dispatch(req rpc.Request) {
+	worker.Go(nil, func() {
 		id, op, err := wire.DecodeRequest(req.Body)
 		if err == nil {
 			err = s.Serve(s.ctx, req.From, id, op)
@@ -147,14 +135,11 @@ func (s *Store) work(req rpc.Request) {
 		if err != nil && s.ctx.Err() != nil {
 			err = wire.ErrUnknown
 		}
-		reply = wire.EncodeReply(reply[:0], op, err)
-		if req.Reply(reply); cap(reply) > maxKeptReply {
-			reply = nil
+		const maxKeptReply = 64 << 10
+		reply := replyBuffers.Get().(*[]byte)
+		*reply = wire.EncodeReply((*reply)[:0], op, err)
+		if req.Reply(*reply); cap(*reply) <= maxKeptReply {
+			replyBuffers.Put(reply)
 		}
-		select {
-		case req = <-s.idle:
-		case <-linger.C:
-			return
-		}
-	}
+	})
 }

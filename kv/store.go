@@ -19,7 +19,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spandreldb/spandrel/clock"
-	"github.com/spandreldb/spandrel/internal/rpc"
 	"github.com/spandreldb/spandrel/kv/disk"
 	"github.com/spandreldb/spandrel/kv/mvcc"
 	"github.com/spandreldb/spandrel/kv/replica"
@@ -61,7 +60,6 @@ type Store struct {
 	tasks   sync.WaitGroup
 	serving sync.RWMutex // held by requests, so that Close can wait for them
 	closed  bool
-	idle    chan rpc.Request // hands a request to a waiting worker
 	upkeep  *upkeep
 	erased  atomic.Uint64 // counts the times that replicas were deleted or replaced
 
@@ -77,7 +75,7 @@ const DataFolder, LogFolder = "data", "log"
 
 // Open opens the node's log and data, and starts its replicas.
 func Open(config Config) (_ *Store, err error) {
-	s := &Store{config: config, opened: make(chan struct{}), idle: make(chan rpc.Request), byID: map[raftgroup.GroupID]*slot{}, upkeep: newUpkeep()}
+	s := &Store{config: config, opened: make(chan struct{}), byID: map[raftgroup.GroupID]*slot{}, upkeep: newUpkeep()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	cluster := config.Cluster
 	s.env = replica.Env{

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spandreldb/spandrel/clock"
 	"github.com/spandreldb/spandrel/internal/rpc"
+	"github.com/spandreldb/spandrel/internal/worker"
 	"github.com/spandreldb/spandrel/kv"
 	"github.com/spandreldb/spandrel/kv/route"
 	"github.com/spandreldb/spandrel/kv/system"
@@ -90,7 +91,7 @@ func (db *DB) background(f func()) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	if db.ctx.Err() == nil {
-		db.tasks.Go(f)
+		worker.Go(&db.tasks, f)
 	}
 }
 

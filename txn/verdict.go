@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spandreldb/spandrel/internal/worker"
 	"github.com/spandreldb/spandrel/kv/lock"
 	"github.com/spandreldb/spandrel/kv/route"
 	"github.com/spandreldb/spandrel/kv/wire"
@@ -76,7 +77,7 @@ func (db *DB) prepareAll(ctx context.Context, parts []*wire.Prepare) *verdict {
 	errs := make([]error, len(parts))
 	var sends sync.WaitGroup
 	for i, part := range parts[1:] {
-		sends.Go(func() { errs[i+1] = db.client.Do(ctx, part) })
+		worker.Go(&sends, func() { errs[i+1] = db.client.Do(ctx, part) })
 	}
 	errs[0] = db.client.Do(ctx, parts[0])
 	sends.Wait()
@@ -118,7 +119,7 @@ func (db *DB) announce(v *verdict) error {
 	var sends sync.WaitGroup
 	for i := range anchors {
 		if i < len(anchors)-1 {
-			sends.Go(func() { send(i) })
+			worker.Go(&sends, func() { send(i) })
 		} else {
 			send(i)
 		}
