@@ -9,9 +9,12 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/spandreldb/spandrel/internal/sysmon"
 )
 
 func main() {
+	_ = sysmon.Calm() // Only speed depends on it.
 	root := &cobra.Command{
 		Use:           "spandrel",
 		Short:         "Spandrel is a distributed SQL database that behaves as PostgreSQL",

@@ -20,7 +20,7 @@ var root = os.DirFS("../..")
 // layers runs from the bottom up. A package belongs to the longest entry that contains it, and may
 // import its own layer and those before it. Folders that share a line share a layer.
 var layers = [][]string{
-	{"internal/codec", "internal/certs", "internal/socket", "internal/worker"},
+	{"internal/codec", "internal/certs", "internal/socket", "internal/sysmon", "internal/worker"},
 	{"clock"},
 	{"internal/rpc"},
 	{"raftgroup"},

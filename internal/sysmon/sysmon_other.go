@@ -1,0 +1,6 @@
+//go:build !linux
+
+package sysmon
+
+// Calm does nothing.
+func Calm() error { return nil }
