@@ -3,6 +3,7 @@ package kv
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/spandreldb/spandrel/kv/mvcc"
@@ -61,7 +62,8 @@ func (s *Store) chooseCut(cuts []mvcc.Cut, size int64) ([]byte, error) {
 }
 
 func (s *Store) split(r *replica.Replica, key []byte, reason string) {
-	if err := s.client.Do(s.ctx, &wire.Split{At: key}); err != nil {
+	// Both halves stand still during the flush that follows a split. This one leaves it little to write.
+	if err := errors.Join(s.env.Engine.Flush(), s.client.Do(s.ctx, &wire.Split{At: key})); err != nil {
 		s.config.Logger.Debug("could not split a range; will try again", "range", r.ID(), "error", err)
 	} else {
 		s.config.Logger.Info("split a range", "range", r.ID(), "for", reason)

@@ -20,10 +20,10 @@ type echo struct {
 	waiters []signal
 }
 
-func (e *echo) Applied() Position { return e.at }
-func (e *echo) Flush() error      { return nil }
-func (e *echo) Lead(term uint64)  { e.term.Store(term) }
-func (e *echo) Follow()           { e.term.Store(0) }
+func (e *echo) Applied() Position  { return e.at }
+func (e *echo) Flush(uint64) error { return nil }
+func (e *echo) Lead(term uint64)   { e.term.Store(term) }
+func (e *echo) Follow()            { e.term.Store(0) }
 
 func (e *echo) Snapshot() (Position, func(io.Writer) error, func()) {
 	return e.at, func(io.Writer) error { return nil }, func() {}

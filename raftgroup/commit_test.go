@@ -93,7 +93,7 @@ func TestCutCommandAppliesWholeOrNotAtAll(t *testing.T) {
 	send(3, raftlog.Peers, encodePeers(Origin(voters(1, 9, 8, 7)).Peers))
 	send(3, raftlog.Commands, piece("b", 1))
 	settle()
-	c.check(c.nodes[1].machines[1].Flush())
+	c.check(c.nodes[1].machines[1].Flush(0))
 	c.crash(1)
 	c.restart(1)
 	send(3, raftlog.Commands, piece("c", 0))

@@ -24,8 +24,8 @@ type StateMachine interface {
 	// Snapshot returns a consistent view of the state now: its position, a
 	// function that writes it, and one that releases it.
 	Snapshot() (Position, func(w io.Writer) error, func())
-	// Flush makes all that is applied durable.
-	Flush() error
+	// Flush makes the state durable, at least up to an index that it has applied.
+	Flush(index uint64) error
 	// Lead reports that this replica leads, and has applied all earlier entries.
 	// It may come before Host.Start has returned.
 	Lead(term uint64)

@@ -348,7 +348,7 @@ func (m *machine) Snapshot() (Position, func(io.Writer) error, func()) {
 }
 
 // Flush saves every group of the node, as a shared store would.
-func (m *machine) Flush() error {
+func (m *machine) Flush(uint64) error {
 	n := m.node
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -52,7 +52,7 @@ func (r *replica) truncateIfDue() {
 	}
 	r.truncating = true
 	r.spawn(func() {
-		if err := r.sm.Flush(); err != nil {
+		if err := r.sm.Flush(index); err != nil {
 			h.must(fmt.Errorf("flushing the state of group %d: %w", r.id, err))
 		}
 		r.log.Compact(index)

@@ -76,7 +76,7 @@ func Open(config Config) (*Engine, error) {
 		KeySchemas:                  sstable.MakeKeySchemas(&cockroachkvs.KeySchema),
 		DisableWAL:                  true,
 		CacheSize:                   config.Memory * 5 / 16,
-		MemTableSize:                uint64(min(max(config.Memory/16, 1<<20), 32<<20)),
+		MemTableSize:                uint64(min(max(config.Memory/16, 1<<20), 64<<20)),
 		MemTableStopWritesThreshold: 4,
 		L0CompactionThreshold:       8, // Each flush spans nearly all keys, so compacting it rewrites all of the next level.
 		L0StopWritesThreshold:       200,

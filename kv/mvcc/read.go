@@ -142,6 +142,18 @@ func (r *Reader) Changed(guard wire.Guard, at clock.Timestamp) (bool, error) {
 // GetPlain returns the value of a plain key, or nil.
 func (e *Engine) GetPlain(key []byte) ([]byte, error) { return getPlain(e.db, key) }
 
+// GetDurable is GetPlain as it would be after a crash now.
+func (e *Engine) GetDurable(key []byte) (value []byte, err error) {
+	iter, err := e.db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: true})
+	if err != nil {
+		return nil, err
+	}
+	if iter.SeekPrefixGE(appendKey(nil, key, 0)) {
+		value = bytes.Clone(iter.Value())
+	}
+	return value, iter.Close()
+}
+
 func getPlain(from pebble.Reader, key []byte) ([]byte, error) {
 	value, closer, err := from.Get(appendKey(nil, key, 0))
 	if errors.Is(err, pebble.ErrNotFound) {

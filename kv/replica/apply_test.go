@@ -92,3 +92,24 @@ func TestARefusalLastsUntilItsGatewayIsDone(t *testing.T) {
 		}
 	}
 }
+
+func TestFlushWritesOnlyIfTheIndexIsNotDurable(t *testing.T) {
+	r := newFollower(t)
+	flush := func(index uint64) (durable uint64) {
+		must(t, r.Flush(index))
+		stored, err := r.env.Engine.GetDurable(appendTable(nil, stateTable, r.id))
+		must(t, err)
+		s, err := readState(stored)
+		must(t, err)
+		return s.Position.Index
+	}
+	first := r.Applied().Index
+	r.applyAll()
+	r.applyAll()
+	if got := flush(first); got != first {
+		t.Errorf("index %d is durable, want %d still", got, first)
+	}
+	if got := flush(first + 1); got != first+2 {
+		t.Errorf("index %d is durable, want %d", got, first+2)
+	}
+}

@@ -188,8 +188,19 @@ func (r *Replica) Applied() raftgroup.Position {
 	return r.state.Position
 }
 
-// Flush implements raftgroup.StateMachine.
-func (r *Replica) Flush() error { return r.env.Engine.Flush() }
+// Flush implements raftgroup.StateMachine. All ranges share the engine, so it has often been flushed since.
+func (r *Replica) Flush(index uint64) error {
+	stored, err := r.env.Engine.GetDurable(appendTable(nil, stateTable, r.id))
+	if err != nil {
+		return err
+	}
+	if stored != nil {
+		if s, err := readState(stored); err != nil || s.Position.Index >= index {
+			return err
+		}
+	}
+	return r.env.Engine.Flush()
+}
 
 // writeVersions adds items to the batch, and to the range's size.
 func (s *state) writeVersions(batch *mvcc.Batch, items []wire.Item, version clock.Timestamp) {

@@ -106,7 +106,7 @@ func (r *replica) Snapshot() (raftgroup.Position, func(io.Writer) error, func())
 	}, func() {}
 }
 
-func (r *replica) Flush() error {
+func (r *replica) Flush(uint64) error {
 	c := r.c
 	c.saving.Lock()
 	defer c.saving.Unlock()
