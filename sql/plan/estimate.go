@@ -198,7 +198,7 @@ func (p *planner) termShare(e *tree.Expr) float64 {
 	}
 	switch e.Comparison() {
 	case builtin.NoComparison:
-		if len(searches(e)) > 0 {
+		if slices.ContainsFunc(searches(e), narrows) {
 			return searchShare
 		}
 		return p.sampledShare(e, otherShare)

@@ -23,6 +23,11 @@ func searches(e *tree.Expr) (found []tree.KeySearch) {
 	return found
 }
 
+// narrows reports false for a search that is known to name no term, such as by a path with no equality.
+func narrows(s tree.KeySearch) bool {
+	return !isConst(s.Operand) || s.Operand.Value.IsNull() || inverted.Column{Type: s.Key.Type}.Search(s.Operator, s.Operand.Value) != nil
+}
+
 // searchAccess returns the access to scan through an inverted index, if any condition can use it. All are still tested.
 func (p *planner) searchAccess(scan *tree.Scan, index *tree.Index, conditions []*tree.Expr) (a access, ok bool) {
 	own := tree.Output(scan)
@@ -41,7 +46,9 @@ func (p *planner) searchAccess(scan *tree.Scan, index *tree.Index, conditions []
 	for _, e := range conditions {
 		for _, s := range searches(e) {
 			if s.Place = tree.IndexOf(keys, s.Key); s.Place >= 0 && !tree.Uses(s.Operand).Meets(own) && !s.Operand.Volatile() && !s.Operand.HasSubquery() {
-				a.path.Searches, a.read = append(a.path.Searches, s), a.read*p.selectivity(e)
+				if a.path.Searches = append(a.path.Searches, s); narrows(s) {
+					a.read *= p.selectivity(e)
+				}
 			}
 		}
 	}

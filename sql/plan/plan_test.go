@@ -82,6 +82,17 @@ func TestMethodsFitTheQuery(t *testing.T) {
 	}
 }
 
+func TestAnInvertedIndexIsLeftAloneIfItCannotNarrow(t *testing.T) {
+	c := sqltest.Connect(t, sqltest.Start(t))
+	c.Run(`CREATE TABLE docs (id int PRIMARY KEY, doc jsonb); INSERT INTO docs SELECT g, jsonb_build_object('n', g) FROM generate_series(1, 5000) g;
+		CREATE INDEX by_doc ON docs USING gin (doc); ANALYZE`)
+	for condition, want := range map[string]bool{"doc @? '$.n ? (@ == 7)'": true, "doc @? '$.n ? (@ > 7)'": false, "doc @> '{}'": false} {
+		if plan := c.Run("EXPLAIN SELECT * FROM docs WHERE id < 1000 AND " + condition); strings.Contains(plan, "by_doc") != want {
+			t.Errorf("the plan for %s:\n%s", condition, plan)
+		}
+	}
+}
+
 func TestListsOfParametersInAnOrReachTheirTable(t *testing.T) {
 	c := sqltest.Connect(t, sqltest.Start(t))
 	c.Run("CREATE TABLE a (id int, x int); CREATE TABLE b (id int, y int)")
