@@ -68,33 +68,38 @@ func NewBool(b bool) Value {
 
 // NewArray makes an array.
 func NewArray(elems []Value) Value {
-	var b builder
+	size := 0
+	for _, e := range elems {
+		size += len(e)
+	}
+	b := newBuilder(size, len(elems))
 	c := b.open(KindArray)
 	for _, e := range elems {
 		b.out = append(b.out, e...)
 		b.added(&c)
 	}
 	b.close(c)
-	return Value(b.out)
+	return b.value()
 }
 
-// NewObject makes an object. Of members with one key, the last counts.
+// NewObject makes an object, and sorts members. Of those with one key, the last counts.
 func NewObject(members []Member[Value]) Value {
-	last := make(map[string]int, len(members))
-	for i, m := range members {
-		last[m.Key] = i
+	slices.SortStableFunc(members, func(x, y Member[Value]) int { return compareKeys(x.Key, y.Key) })
+	size := 0
+	for _, m := range members {
+		size += 1 + len(m.Key) + len(m.Value) + offsetSize
 	}
-	var b builder
+	b := newBuilder(size, len(members))
 	c := b.open(KindObject)
 	for i, m := range members {
-		if last[m.Key] == i {
+		if i+1 == len(members) || members[i+1].Key != m.Key {
 			b.key(m.Key)
 			b.out = append(b.out, m.Value...)
 			b.added(&c)
 		}
 	}
 	b.close(c)
-	return Value(b.out)
+	return b.value()
 }
 
 // builder writes a Value.
@@ -103,6 +108,17 @@ type builder struct {
 	// spans is a stack of the children of the open containers.
 	spans []span
 }
+
+const offsetSize = 4
+
+// newBuilder has room for one container, unless that would be too large.
+func newBuilder(size, children int) builder {
+	const most = 1 << 20
+	return builder{make([]byte, 0, min(1+size+offsetSize*(children+1), most)), make([]span, 0, children)}
+}
+
+// value returns what is written, which must stay as it is while that is in use.
+func (b *builder) value() Value { return Value(unsafe.String(&b.out[0], len(b.out))) }
 
 type span struct{ start, end int }
 
@@ -127,7 +143,7 @@ func (b *builder) added(c *container) {
 func (b *builder) close(c container) {
 	spans, object := b.spans[c.firstSpan:], Kind(b.out[c.start]) == KindObject
 	if object {
-		written := Value(unsafe.String(&b.out[0], len(b.out)))
+		written := b.value()
 		order := func(x, y span) int {
 			return compareKeys(written[x.start:x.end].cutKey().Key, written[y.start:y.end].cutKey().Key)
 		}
@@ -218,7 +234,7 @@ func (v Value) Elements() []Value {
 
 // Members returns the members of an object.
 func (v Value) Members() []Member[Value] {
-	members := make([]Member[Value], v.Len())
+	members := make([]Member[Value], v.Len(), v.Len()+1) // An edit may add one.
 	for i := range members {
 		members[i] = v.member(i)
 	}

@@ -130,40 +130,83 @@ func (r *runner) unwrapping(emit sink) sink {
 	}
 }
 
+func (n *node) unwraps() bool {
+	return n.kind == kindKey || n.kind == kindAnyKey || n.kind == kindFilter || n.kind == kindMethod && n.name != "type" && n.name != "size"
+}
+
+// forks reports whether a step may give several items for one.
+func (n *node) forks() bool {
+	return n.kind > kindKey && n.kind < kindComparison && n.kind != kindFilter
+}
+
 // eval runs n and the steps after it.
 func (r *runner) eval(n *node, it item, emit sink) error {
-	if n == nil {
-		return emit(it)
-	} else if err := r.Poll(); err != nil {
+	n, it, err := r.follow(n, it)
+	if err != nil || it.json == "" {
 		return err
 	}
+	return r.spread(n, it, emit)
+}
+
+// follow takes the steps that give one item or none, as most do, and returns the first that may give more.
+func (r *runner) follow(n *node, it item) (rest *node, _ item, err error) {
+	for err = r.Poll(); n != nil && err == nil && it.json != ""; n = n.next {
+		if n.forks() || r.lax && it.is(jsonb.KindArray) && n.unwraps() {
+			break
+		}
+		it, err = r.advance(n, it)
+	}
+	return n, it, err
+}
+
+// spread is eval for what follow leaves.
+func (r *runner) spread(n *node, it item, emit sink) error {
+	if n == nil {
+		return emit(it)
+	}
 	next := func(it item) error { return r.eval(n.next, it, emit) }
-	if n.kind == kindKey || n.kind == kindAnyKey || n.kind == kindFilter || n.kind == kindMethod && n.name != "type" && n.name != "size" {
+	if n.unwraps() {
 		return r.unwrapping(func(it item) error { return r.step(n, it, next) })(it)
 	}
 	return r.step(n, it, next)
 }
 
-func (r *runner) step(n *node, it item, next sink) error {
+// advance takes a step that does not fork. The item is missing if it gives none.
+func (r *runner) advance(n *node, it item) (item, error) {
 	switch n.kind {
 	case kindLiteral:
-		return next(item{json: n.literal})
+		return item{json: n.literal}, nil
 	case kindRoot:
-		return next(r.root)
+		return r.root, nil
 	case kindCurrent:
-		return next(r.current)
+		return r.current, nil
 	case kindLast:
-		return next(number(numeric.FromInt(int64(r.size - 1))))
+		return number(numeric.FromInt(int64(r.size - 1))), nil
 	case kindVariable:
 		if r.Variables == "" || r.Variables.Field(n.name) == "" {
-			return pgerr.New(pgerr.UndefinedObject, `could not find jsonpath variable "%s"`, n.name)
+			return item{}, pgerr.New(pgerr.UndefinedObject, `could not find jsonpath variable "%s"`, n.name)
 		}
-		return next(r.variable(n.name, r.Variables.Field(n.name)))
+		return r.variable(n.name, r.Variables.Field(n.name)), nil
 	case kindKey:
-		if v := it.json.Field(n.name); v != "" {
-			return next(item{json: v})
+		if v := it.json.Field(n.name); v != "" || r.lenient {
+			return item{json: v}, nil
 		}
-		return r.mismatch(pgerr.SQLJSONMemberNotFound, `JSON object does not contain key "%s"`, n.name)
+		return item{}, pgerr.New(pgerr.SQLJSONMemberNotFound, `JSON object does not contain key "%s"`, n.name)
+	case kindFilter:
+		outer := r.current
+		r.current = it
+		result, err := r.test(n.args[0], it)
+		if r.current = outer; result != yes {
+			it = item{}
+		}
+		return it, err
+	}
+	result, err := r.test(n, it)
+	return item{json: [...]jsonb.Value{jsonb.NewBool(false), jsonb.Null, jsonb.NewBool(true)}[result]}, err
+}
+
+func (r *runner) step(n *node, it item, next sink) error {
+	switch n.kind {
 	case kindAnyKey:
 		if !it.is(jsonb.KindObject) {
 			return r.mismatch(pgerr.SQLJSONObjectNotFound, "jsonpath wildcard member accessor can only be applied to an object")
@@ -177,24 +220,16 @@ func (r *runner) step(n *node, it item, next sink) error {
 		return n.descend(it, 0, next)
 	case kindMethod:
 		return methods[n.name].run(r, n, it, next)
-	case kindFilter:
-		outer := r.current
-		r.current = it
-		result, err := r.test(n.args[0], it)
-		if r.current = outer; err != nil || result != yes {
-			return err
-		}
-		return next(it)
 	case kindSign:
 		return r.signed(n, it, next)
 	case kindArithmetic:
 		return r.arithmetic(n, it, next)
 	}
-	result, err := r.test(n, it)
-	if err != nil {
+	it, err := r.advance(n, it)
+	if err != nil || it.json == "" {
 		return err
 	}
-	return next(item{json: [...]jsonb.Value{jsonb.NewBool(false), jsonb.Null, jsonb.NewBool(true)}[result]})
+	return next(it)
 }
 
 func (n *node) descend(it item, level int, next sink) error {
@@ -245,23 +280,35 @@ func (r *runner) subscript(n *node, it item, next sink) error {
 	return nil
 }
 
-func (r *runner) collect(n *node, it item, unwrap bool) (found []item, err error) {
+func (r *runner) collect(n *node, it item, unwrap bool) ([]item, error) {
+	n, it, err := r.follow(n, it)
+	if err != nil || it.json == "" {
+		return nil, err
+	} else if n == nil && !it.is(jsonb.KindArray) {
+		return []item{it}, nil
+	}
+	var found []item
 	var held budget
 	emit := func(it item) error { found = append(found, it); return held.spend(it) }
 	if unwrap {
 		emit = r.unwrapping(emit)
 	}
-	err = r.eval(n, it, emit)
+	err = r.spread(n, it, emit)
 	return found, err
 }
 
 var errFound = errors.New("found")
 
 // exists stops at the first item, unless strict mode must see every error.
-func (r *runner) exists(n *node, it item) (found bool, err error) {
+func (r *runner) exists(n *node, it item) (bool, error) {
 	defer func(outer *node) { r.probing = outer }(r.probing)
 	r.probing = n
-	err = r.eval(n, it, func(item) error {
+	n, it, err := r.follow(n, it)
+	if err != nil || it.json == "" || n == nil {
+		return err == nil && it.json != "", err
+	}
+	found := false
+	err = r.spread(n, it, func(item) error {
 		if found = true; r.lax {
 			return errFound
 		}
