@@ -121,6 +121,11 @@ func (b *buffer) rowOf(key []byte) int32 {
 	return i
 }
 
+// expect makes room for n more keys that are checked and written.
+func (b *buffer) expect(n int) {
+	b.rows, b.writes, b.undo = doubled(b.rows, n), doubled(b.writes, n), doubled(b.undo, n)
+}
+
 // written and checked return the positions of the next write and of the next check.
 func (b *buffer) written() int { return b.firstWrite + len(b.writes) }
 func (b *buffer) checked() int { return b.firstCheck + len(b.undo) }

@@ -107,6 +107,7 @@ func (t *Txn) lockKeys(ctx context.Context, keys [][]byte, mode LockMode, wait W
 			return 0, err
 		}
 	}
+	t.buffer.expect(len(wanted))
 	t.get = wire.Get{Keys: t.get.Keys, Values: t.get.Values}
 	if !t.options.Optimistic {
 		t.get.Lock, t.get.Wait = lock.Claim{Owner: t.owner, Mode: mode, Mark: t.session.nextMark()}, wait

@@ -44,7 +44,7 @@ func (r *run) add(key, value []byte, check wire.Check) {
 }
 
 // doubled makes room for n more. append alone would copy a large slice five times over.
-func doubled[T byte | runPair](s []T, n int) []T {
+func doubled[T any](s []T, n int) []T {
 	if n <= cap(s)-len(s) {
 		return s
 	}

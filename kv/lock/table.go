@@ -30,6 +30,7 @@ type queue[K comparable] struct {
 	key     K
 	holds   []Claim
 	waiting []*waiter[K]
+	room    [1]Claim // for holds
 }
 
 // A holding is an owner's reference to one of its claims in a queue.
@@ -240,6 +241,7 @@ func (t *Table[K]) queueOf(key K) *queue[K] {
 	if q == nil {
 		if q = pop(&t.spareQueues); q == nil {
 			q = &queue[K]{}
+			q.holds = q.room[:0]
 		}
 		q.key, t.queues[key] = key, q
 	}

@@ -35,6 +35,18 @@ type Runtime struct {
 	snapshot *catalog.Snapshot
 	bodies   map[catalog.OID][]compiled
 	count    int
+
+	// These stand in for a closure, which would cost more than a short routine does.
+	next    invocation
+	runNext func() error
+	result  types.Value
+}
+
+type invocation struct {
+	function *catalog.Function
+	call     compiled
+	args     []types.Value
+	set      *spool.Spool
 }
 
 type compiled struct {
@@ -66,7 +78,18 @@ func (c collated) Statements(text string, scope host.Scope) ([]host.Statement, e
 }
 
 // NewRuntime returns a runtime for a session.
-func NewRuntime(s Session) *Runtime { return &Runtime{session: s} }
+func NewRuntime(s Session) *Runtime {
+	r := &Runtime{session: s}
+	r.runNext = func() error {
+		args, set := r.next.args, r.next.set
+		body, err := r.body(r.next.function, r.next.call)
+		if err == nil {
+			r.result, err = body.Run(args, set)
+		}
+		return err
+	}
+	return r
+}
 
 func (r *Runtime) typeOf(oid catalog.OID) *types.Type { return r.session.View().TypeByOID(oid) }
 
@@ -141,13 +164,9 @@ func (r *Runtime) Call(f *catalog.Function, c *builtin.Call, args []types.Value)
 }
 
 func (r *Runtime) run(f *catalog.Function, call compiled, args []types.Value, set *spool.Spool) (result types.Value, err error) {
-	err = r.session.Invoke(f, func() error {
-		body, err := r.body(f, call)
-		if err == nil {
-			result, err = body.Run(args, set)
-		}
-		return err
-	})
+	r.next = invocation{f, call, args, set}
+	err = r.session.Invoke(f, r.runNext)
+	result, r.result, r.next = r.result, types.Null, invocation{}
 	return result, err
 }
 
