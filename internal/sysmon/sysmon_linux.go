@@ -1,6 +1,8 @@
 package sysmon
 
 /*
+#cgo LDFLAGS: -Wl,--wrap=pthread_create
+#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 
@@ -10,10 +12,21 @@ static int slacken_on_signal(void) {
 	struct sigaction action = {.sa_handler = slacken, .sa_flags = SA_ONSTACK | SA_RESTART};
 	return sigaction(SIGRTMAX, &action, 0) == 0 ? SIGRTMAX : -1;
 }
+
+// The monitor starts threads, which would inherit its slack.
+__typeof__(pthread_create) __real_pthread_create;
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg) {
+	int slack = prctl(PR_GET_TIMERSLACK);
+	prctl(PR_SET_TIMERSLACK, 0);
+	int err = __real_pthread_create(thread, attr, run, arg);
+	prctl(PR_SET_TIMERSLACK, slack);
+	return err;
+}
 */
 import "C"
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"syscall"
@@ -39,9 +52,8 @@ func monitor() (thread int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer threads.Close()
 	oldest, err := threads.Readdirnames(2)
-	if err != nil {
+	if err := errors.Join(err, threads.Close()); err != nil {
 		return 0, err
 	}
 	return strconv.Atoi(oldest[len(oldest)-1])

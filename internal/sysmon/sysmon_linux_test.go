@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -33,4 +34,23 @@ func TestCalmSlackensTheMonitor(t *testing.T) {
 	}
 	await("syscall", fmt.Sprint(syscall.SYS_NANOSLEEP, " ")) // Other threads wait for events.
 	await("timerslack_ns", "1000000\n")
+
+	// The monitor starts a thread in place of each that blocks.
+	var sleepers sync.WaitGroup
+	for range 20 {
+		sleepers.Go(func() {
+			_ = syscall.Nanosleep(&syscall.Timespec{Nsec: 100e6}, nil)
+		})
+	}
+	sleepers.Wait()
+	threads, err := os.ReadDir("/proc/self/task")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, other := range threads {
+		slack, _ := os.ReadFile("/proc/" + other.Name() + "/timerslack_ns")
+		if string(slack) == "1000000\n" && other.Name() != fmt.Sprint(thread) {
+			t.Errorf("thread %s has the monitor's slack", other.Name())
+		}
+	}
 }

@@ -3,6 +3,7 @@ package replica
 import (
 	"errors"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -20,9 +21,11 @@ func must(t *testing.T, err error) {
 }
 
 // newFollower returns a replica with no Raft group, which is fed by applyAll.
-func newFollower(t *testing.T) *Replica {
+func newFollower(t *testing.T) *Replica { return newFollowerOn(t, vfs.NewMem()) }
+
+func newFollowerOn(t *testing.T, fs vfs.FS) *Replica {
 	fatal := func(err error) { t.Fatal(err) }
-	engine, err := mvcc.Open(mvcc.Config{Dir: "data", FS: vfs.NewMem(), Memory: 1 << 20, Logger: slog.New(slog.DiscardHandler), Fatal: fatal})
+	engine, err := mvcc.Open(mvcc.Config{Dir: "data", FS: fs, Memory: 1 << 20, Logger: slog.New(slog.DiscardHandler), Fatal: fatal})
 	must(t, err)
 	t.Cleanup(func() { must(t, engine.Close()) })
 	env := &Env{Self: 1, Clock: clock.New(nil), Engine: engine, Fatal: fatal, Changed: func() {}}
@@ -111,5 +114,27 @@ func TestFlushWritesOnlyIfTheIndexIsNotDurable(t *testing.T) {
 	}
 	if got := flush(first + 1); got != first+2 {
 		t.Errorf("index %d is durable, want %d", got, first+2)
+	}
+}
+
+func TestFlushGoesOnPastADamagedFile(t *testing.T) {
+	fs := vfs.NewMem()
+	r := newFollowerOn(t, fs)
+	r.applyAll()
+	must(t, r.env.Engine.Flush())
+	names, err := fs.List("data")
+	must(t, err)
+	for _, name := range names {
+		if strings.HasSuffix(name, ".sst") {
+			file, err := fs.OpenReadWrite("data/"+name, vfs.WriteCategoryUnspecified)
+			must(t, err)
+			_, err = file.WriteAt([]byte("damage"), 0)
+			must(t, errors.Join(err, file.Close()))
+		}
+	}
+	r.applyAll()
+	must(t, r.Flush(r.Applied().Index))
+	if len(r.env.Engine.Damaged()) == 0 {
+		t.Error("the damage went unnoticed")
 	}
 }

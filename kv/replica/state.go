@@ -191,10 +191,10 @@ func (r *Replica) Applied() raftgroup.Position {
 // Flush implements raftgroup.StateMachine. All ranges share the engine, so it has often been flushed since.
 func (r *Replica) Flush(index uint64) error {
 	stored, err := r.env.Engine.GetDurable(appendTable(nil, stateTable, r.id))
-	if err != nil {
+	if err != nil && !mvcc.IsDamage(err) { // A damaged file is for the scrubber, and need not stop the node.
 		return err
 	}
-	if stored != nil {
+	if err == nil && stored != nil {
 		if s, err := readState(stored); err != nil || s.Position.Index >= index {
 			return err
 		}
