@@ -75,7 +75,7 @@ type binder struct {
 	out *tree.Statement
 	// role is whose privileges count: the user, or the owner of the view being expanded.
 	role catalog.OID
-	// expanding lists the views and the tables with policies that are being expanded.
+	// expanding lists the views, functions and tables with policies that are being expanded.
 	expanding []catalog.OID
 	// stored counts the stored texts being bound, whose positions mean nothing to the client.
 	stored int
@@ -93,6 +93,8 @@ type binder struct {
 	// untyped holds the uses of parameters that had no type yet, and whether each was given one.
 	untyped      map[*tree.Expr]bool
 	depth, nodes int
+	// formulas counts the bodies of functions that were bound as expressions.
+	formulas int
 }
 
 type failure struct{ err error }

@@ -37,6 +37,9 @@ func (b *binder) call(m *builtin.Match, given []*tree.Expr, at int32) *tree.Expr
 	if b.collate(e).Collation == types.Indeterminate && m.Func.UsesCollation() {
 		b.check(at, types.ErrIndeterminate)
 	}
+	if m.Func.OID >= catalog.FirstUserOID && !m.Func.ReturnsSet {
+		e.Formula = b.formula(e)
+	}
 	return e
 }
 

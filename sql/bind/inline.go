@@ -3,6 +3,8 @@ package bind
 import (
 	"slices"
 
+	pg "github.com/pganalyze/pg_query_go/v6"
+
 	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/parse"
@@ -30,40 +32,49 @@ func (in *inlining) argument(parts []string) *tree.Expr {
 	return nil
 }
 
-// inlinable returns the function of a call if that only runs a query, with arguments that can be repeated.
-func (b *binder) inlinable(e *tree.Expr) *catalog.Function {
-	if !e.ReturnsSet() || b.stored > 0 || !b.checking() || len(b.Tables) > 0 || e.Collation != nil && e.Collation != types.DefaultCollation {
-		return nil
+func newInlining(f *catalog.Function, args []*tree.Expr, stored int) *inlining {
+	in := &inlining{function: f, args: args, stored: stored}
+	for _, p := range f.Params {
+		if p.IsInput() {
+			in.names = append(in.names, p.Name)
+		}
 	}
-	f := catalog.Get[*catalog.Function](b.Catalog.Snapshot, e.Func.Func.OID)
-	if f == nil || f.Language != "sql" || builtin.Volatility(f.Volatility) == builtin.Volatile || f.Strict || f.SecurityDefiner || f.Settings != nil ||
-		slices.ContainsFunc(e.Args, func(arg *tree.Expr) bool {
-			return arg.Volatile() || arg.HasSubquery() || len(tree.Uses(arg).List) > 0 || arg.Type.IsRow() || arg.Explicit
-		}) {
-		return nil
+	return in
+}
+
+func defaultCollated(e *tree.Expr) bool {
+	return e.Collation == nil || e.Collation == types.DefaultCollation
+}
+
+// loneQuery returns the function of a call and its body, if that is one query which runs as the caller's own would.
+func (b *binder) loneQuery(call *tree.Expr) (*catalog.Function, *pg.SelectStmt) {
+	f := catalog.Get[*catalog.Function](b.Catalog.Snapshot, call.Func.Func.OID)
+	if f == nil || f.Language != "sql" || builtin.Kind(f.Kind) != builtin.KindFunction || f.SecurityDefiner || f.Settings != nil || !defaultCollated(call) {
+		return nil, nil
 	}
-	return f
+	node, err := storedQueries.get(f.Body, parse.One)
+	if err != nil || node.GetSelectStmt().GetIntoClause() != nil {
+		return nil, nil
+	}
+	return f, node.GetSelectStmt()
 }
 
 // inline returns the query of a function in FROM in place of its call, so that conditions can reach its tables. It may return nil.
 func (b *binder) inline(call tree.FunctionCall) tree.Rel {
-	f := b.inlinable(call.Expr)
-	if f == nil {
+	unrepeatable := func(arg *tree.Expr) bool {
+		return arg.Volatile() || arg.HasSubquery() || len(tree.Uses(arg).List) > 0 || arg.Type.IsRow() || arg.Explicit
+	}
+	if !call.Expr.ReturnsSet() || b.stored > 0 || !b.checking() || len(b.Tables) > 0 || slices.ContainsFunc(call.Expr.Args, unrepeatable) {
 		return nil
 	}
-	node, err := storedQueries.get(f.Body, parse.One)
-	if err != nil || node.GetSelectStmt() == nil || node.GetSelectStmt().IntoClause != nil {
+	f, body := b.loneQuery(call.Expr)
+	if body == nil || builtin.Volatility(f.Volatility) == builtin.Volatile || f.Strict {
 		return nil
 	}
 	b.stored++
-	b.inlining = &inlining{function: f, args: call.Expr.Args, stored: b.stored}
-	for _, p := range f.Params {
-		if p.IsInput() {
-			b.inlining.names = append(b.inlining.names, p.Name)
-		}
-	}
+	b.inlining = newInlining(f, call.Expr.Args, b.stored)
 	writes, locks := b.out.Writes, b.out.Locks
-	r := b.query(&scope{}, node.GetSelectStmt())
+	r := b.query(&scope{}, body)
 	b.resolveUnknowns(r)
 	b.stored--
 	b.inlining, b.out.Writes, b.out.Locks = nil, writes, locks

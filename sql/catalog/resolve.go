@@ -87,6 +87,13 @@ func (v *View) ReadStored() (leave func()) {
 	return func() { v.stored-- }
 }
 
+// ReadAsWritten suspends ReadStored until leave is called, for the body of a function.
+func (v *View) ReadAsWritten() (leave func()) {
+	stored := v.stored
+	v.stored = 0
+	return func() { v.stored = stored }
+}
+
 // SchemasFor returns the schemas in which to look for a name. There are none if its schema does not exist.
 func (v *View) SchemasFor(name Name) ([]*Schema, error) {
 	if name.Schema == "" && v.stored == 0 {

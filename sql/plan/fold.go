@@ -17,7 +17,25 @@ func (p *planner) foldConstants(q *tree.Query) {
 	for i, e := range q.Exprs {
 		q.Exprs[i] = p.fold(e)
 	}
-	tree.Walk(q.Rel, func(r tree.Rel) { tree.MapExprs(r, p.fold) })
+	tree.Walk(q.Rel, func(r tree.Rel) {
+		tree.MapExprs(r, p.fold)
+		if scan, ok := r.(*tree.Scan); ok {
+			p.foldIndexes(scan.Indexes)
+			p.foldIndexes(scan.Inverted)
+		}
+	})
+}
+
+// foldIndexes keeps the expressions of indexes in the form that they take in a query.
+func (p *planner) foldIndexes(indexes []*tree.Index) {
+	for _, index := range indexes {
+		for i, k := range index.Keys {
+			index.Keys[i].Expr = p.fold(k.Expr)
+		}
+		if index.Predicate != nil {
+			index.Predicate = p.fold(index.Predicate)
+		}
+	}
 }
 
 func isConst(e *tree.Expr) bool { return e.Op == tree.Const }
@@ -51,6 +69,9 @@ func (p *planner) fold(e *tree.Expr) *tree.Expr {
 	if e.Op == tree.Call && e.Func.Func.Strict && !e.ReturnsSet() && slices.ContainsFunc(e.Args, (*tree.Expr).IsConstNull) {
 		return constantFor(e, types.Null)
 	}
+	if body := inlineFormula(e); body != nil {
+		return p.fold(body)
+	}
 	if e.Op == tree.Not {
 		return negate(e.Args[0])
 	}
@@ -77,6 +98,31 @@ func (p *planner) fold(e *tree.Expr) *tree.Expr {
 	return constantFor(e, v)
 }
 
+// inlineFormula returns the body of a called function with the arguments in their places, or nil.
+func inlineFormula(call *tree.Expr) *tree.Expr {
+	if call.Formula == nil {
+		return nil
+	}
+	bindings := make([]tree.Binding, len(call.Args))
+	for i, arg := range call.Args {
+		uses := 0
+		call.Formula.Body.Walk(func(e *tree.Expr) {
+			if e.Column == call.Formula.Params[i] {
+				uses++
+			}
+		})
+		if !copyable(arg) || uses > 1 && arg.Find(callsRoutine) != nil {
+			return nil
+		}
+		bindings[i] = tree.Binding{Column: call.Formula.Params[i], Expr: arg}
+	}
+	return substitute(call.Formula.Body, bindings)
+}
+
+func callsRoutine(e *tree.Expr) bool {
+	return e.Op == tree.Call && e.Func.Func.OID >= catalog.FirstUserOID
+}
+
 func (p *planner) foldable(e *tree.Expr) bool {
 	temporal := e.Type.Category == types.CategoryDateTime || e.Type.Category == types.CategoryTimespan
 	return e.OwnVolatility() == builtin.Immutable || p.guessing && temporal && e.OwnVolatility() == builtin.Stable
@@ -95,7 +141,7 @@ func (p *planner) evaluate(e *tree.Expr, args []types.Value) (v types.Value, ok 
 	switch e.Op {
 	case tree.Call:
 		f := e.Func.Func
-		if !p.foldable(e) || f.ReturnsSet || f.OID >= catalog.FirstUserOID {
+		if !p.foldable(e) || f.ReturnsSet || callsRoutine(e) {
 			return v, false
 		}
 		v, p.err = f.Eval(e.Func.Call(p.call, e.Collation), args)

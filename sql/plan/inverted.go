@@ -34,14 +34,14 @@ func (p *planner) searchAccess(scan *tree.Scan, index *tree.Index, conditions []
 	// The path has no keys, because it yields its rows in no order of theirs.
 	a = access{path: &tree.Path{Index: &tree.Index{Index: index.Index}}, read: scan.TableRows, residual: conditions}
 	if index.Predicate != nil {
-		if !tree.Implies(conditions, p.fold(index.Predicate)) {
+		if !tree.Implies(conditions, index.Predicate) {
 			return a, false
 		}
 		a.read *= p.selectivity(index.Predicate)
 	}
 	keys := make([]*tree.Expr, len(index.Keys))
 	for i, k := range index.Keys {
-		keys[i] = p.fold(k.Expr).Bare()
+		keys[i] = k.Expr.Bare()
 	}
 	for _, e := range conditions {
 		for _, s := range searches(e) {

@@ -145,7 +145,7 @@ func (p *planner) bestAccess(scan *tree.Scan, conditions []*tree.Expr, g goal) a
 		}
 	}
 	for _, index := range scan.Indexes {
-		if index.Predicate != nil && !tree.Implies(conditions, p.fold(index.Predicate)) {
+		if index.Predicate != nil && !tree.Implies(conditions, index.Predicate) {
 			continue
 		}
 		a := p.indexAccess(scan, index, conditions, known, g)
@@ -199,7 +199,7 @@ func (p *planner) indexAccess(scan *tree.Scan, index *tree.Index, conditions []*
 	}
 	seeks, listed, nulls := 1.0, false, false
 	for _, k := range index.Keys {
-		key := p.fold(k.Expr).Bare()
+		key := k.Expr.Bare()
 		r, ok := take(key, func(r restriction) bool { return r.test == builtin.Equal && !r.list })
 		if !ok && !listed {
 			if r, ok = take(key, func(r restriction) bool { return r.list }); ok {

@@ -69,6 +69,14 @@ type Expr struct {
 	Func   *builtin.Match
 	Cast   *builtin.Cast
 	Sub    *Subquery
+	// Formula, if not nil, may stand in for the call of a function that a user defined.
+	Formula *Formula
+}
+
+// A Formula is a function's whole body, as an expression over a column for each argument.
+type Formula struct {
+	Params []*Column
+	Body   *Expr
 }
 
 // A Subquery is a query inside an expression.
