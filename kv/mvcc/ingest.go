@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 
-	"github.com/cockroachdb/pebble/v2/objstorage"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -42,16 +42,28 @@ func (e *Engine) BuildShelfTables(shelf Shelf, items []wire.Item, batch uint64) 
 
 func (e *Engine) buildTables(items []wire.Item, add func(*sstable.Writer, *wire.Item) error) (tables Tables, err error) {
 	for len(items) > 0 && err == nil {
-		var file objstorage.MemObj
-		table, n := sstable.NewWriter(&file, e.options.MakeWriterOptions(0, e.db.TableFormat())), runLength(items)
+		n := runLength(items)
+		file := make(tableFile, 0, Size(items[:n]))
+		table := sstable.NewWriter(&file, e.options.MakeWriterOptions(0, e.db.TableFormat()))
 		for i := 0; i < n && err == nil; i++ {
 			err = add(table, &items[i])
 		}
 		err = errors.Join(err, table.Close())
-		tables, items = append(tables, file.Data()), items[n:]
+		tables, items = append(tables, file), items[n:]
 	}
 	return tables, err
 }
+
+// A tableFile takes a table in memory. Unlike Pebble's own it can start with room for all of it.
+type tableFile []byte
+
+func (f *tableFile) Write(p []byte) error {
+	*f = append(*f, p...)
+	return nil
+}
+
+func (*tableFile) Finish() error { return nil }
+func (*tableFile) Abort()        {}
 
 // runLength ends a file where the keys jump, as from a table's rows to its index. A file that spanned the
 // jump would overlap those of every later batch, and be compacted with them.
@@ -83,7 +95,8 @@ func (e *Engine) Ingest(tables Tables, replacing bool) error {
 		if err != nil {
 			return err
 		}
-		_, err = file.Write(bytes.Clone(table)) // A file may scribble on what it is given.
+		// A file may scribble on what it is given, so it gets a copy, a little at a time.
+		_, err = io.CopyBuffer(file, io.LimitReader(bytes.NewReader(table), int64(len(table))), make([]byte, MinTable))
 		if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 			return err
 		}

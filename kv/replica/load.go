@@ -3,6 +3,7 @@ package replica
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sort"
 	"time"
 
@@ -47,10 +48,10 @@ func (r *Replica) load(ctx context.Context, op *wire.Load) error {
 }
 
 func checkedKeys(items []wire.Item) [][]byte {
-	keys := make([][]byte, 0, len(items))
+	var keys [][]byte
 	for i := range items {
 		if items[i].Check != wire.Blind {
-			keys = append(keys, items[i].Key)
+			keys = append(slices.Grow(keys, len(items)-i), items[i].Key)
 		}
 	}
 	return keys
