@@ -58,7 +58,7 @@ func (s *Session) applyStartupSettings(asked []Setting) error {
 // applySettings passes on to the other layers what has changed.
 func (s *Session) applySettings() {
 	values := s.settings
-	if s.applied == values.Changes {
+	if s.applied == s.call.Changes {
 		return
 	}
 	s.store.SetLockTimeout(values.LockTimeout)
@@ -66,7 +66,7 @@ func (s *Session) applySettings() {
 	s.view.SetGuards(catalog.Guards{Policies: !values.RowSecurity, Views: values.RestrictViews, Foreign: values.RestrictForeign})
 	s.activity.setApplication(values.ApplicationName)
 	s.applyRoles()
-	s.applied = values.Changes
+	s.applied = s.call.Changes
 }
 
 func (s *Session) keepSettings() (restore func()) {

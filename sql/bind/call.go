@@ -37,7 +37,7 @@ func (b *binder) call(m *builtin.Match, given []*tree.Expr, at int32) *tree.Expr
 	if b.collate(e).Collation == types.Indeterminate && m.Func.UsesCollation() {
 		b.check(at, types.ErrIndeterminate)
 	}
-	if m.Func.OID >= catalog.FirstUserOID && !m.Func.ReturnsSet {
+	if e.CallsRoutine() && !m.Func.ReturnsSet {
 		e.Formula = b.formula(e)
 	}
 	return e
@@ -104,6 +104,9 @@ func (b *binder) fieldCall(s *scope, arg *tree.Expr, name string, at int32) *tre
 func (b *binder) funcCall(s *scope, n *pg.FuncCall) *tree.Expr {
 	name, at := b.qualified(n.Location, names(n.Funcname)), n.Location
 	q := builtin.Request{Schema: name.Schema, Name: name.Name, Variadic: n.FuncVariadic, Extra: b.routines(name, at)}
+	for q.Ahead < len(q.Extra) && b.Catalog.BeforeSystem(q.Extra[q.Ahead].Schema) {
+		q.Ahead++
+	}
 	var args []*tree.Expr
 	for _, node := range n.Args {
 		if named := node.GetNamedArgExpr(); named != nil {

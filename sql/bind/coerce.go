@@ -185,11 +185,20 @@ func (b *binder) collateClause(e *tree.Expr, name []*pg.Node, at int32) *tree.Ex
 	if out.Type.Collation == nil {
 		b.fail(at, pgerr.DatatypeMismatch, "collations are not supported by type %s", out.Type)
 	}
+	// These compute by their own collation, which the clause must leave alone.
+	if out.Op == tree.Call || out.Op == tree.Greatest || out.Op == tree.Least {
+		out = *relabel(e, e.Type, e.Typmod)
+	}
 	wanted := b.qualified(at, names(name)).Name
 	if out.Collation, out.Explicit = types.CollationByName(wanted), true; out.Collation == nil {
 		b.fail(at, pgerr.UndefinedObject, "collation %q for encoding \"UTF8\" does not exist", wanted)
 	}
 	return &out
+}
+
+// relabel returns e, which is of type t, under a cast that leaves its value alone.
+func relabel(e *tree.Expr, t *types.Type, typmod int32) *tree.Expr {
+	return &tree.Expr{Op: tree.Cast, Type: t, Typmod: typmod, Args: []*tree.Expr{e}, Cast: &builtin.Cast{From: t, To: t, Volatility: builtin.Immutable}}
 }
 
 func (b *binder) typeCast(s *scope, n *pg.TypeCast) *tree.Expr {
@@ -211,8 +220,7 @@ func (b *binder) typeCast(s *scope, n *pg.TypeCast) *tree.Expr {
 		b.check(n.Location, builtin.CannotCast(e.Type, to))
 	}
 	if out.Typmod != typmod && out.Type.Is(to) {
-		out = &tree.Expr{Op: tree.Cast, Type: to, Typmod: typmod, Args: []*tree.Expr{out}, Cast: &builtin.Cast{From: to, To: to, Volatility: builtin.Immutable}}
-		b.collate(out)
+		out = b.collate(relabel(out, to, typmod))
 	}
 	return out
 }

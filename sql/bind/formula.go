@@ -28,7 +28,7 @@ func (b *binder) formula(call *tree.Expr) *tree.Formula {
 	}
 	f, query := b.loneQuery(call)
 	node := loneExpression(query)
-	if node == nil || slices.Contains(b.expanding, f.OID) {
+	if node == nil || slices.Contains(b.expanding, f.OID) || slices.ContainsFunc(call.Args, func(arg *tree.Expr) bool { return !defaultCollated(arg) }) {
 		return nil
 	}
 	b.formulas++
@@ -54,6 +54,10 @@ func (b *binder) formula(call *tree.Expr) *tree.Formula {
 	if err != nil || body == nil || body.Explicit || !defaultCollated(body) || body.Volatility() > call.OwnVolatility() ||
 		body.Find(func(e *tree.Expr) bool { return e.Op == tree.Try }) != nil ||
 		f.Strict && slices.ContainsFunc(formula.Params, func(c *tree.Column) bool { return !nullWith(body, c) }) {
+		return nil
+	}
+	// The call may be an index's key, which the reader's search path must not turn into another function.
+	if call.OwnVolatility() == builtin.Immutable && body.Find((*tree.Expr).CallsRoutine) != nil {
 		return nil
 	}
 	return &formula

@@ -5,6 +5,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"github.com/spandreldb/spandrel/sql/builtin"
 	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/pgerr"
 	"github.com/spandreldb/spandrel/sql/tree"
@@ -189,8 +190,12 @@ func (b *binder) arrange(r *result, late []**tree.Expr, order []tree.SortKey, di
 // settle computes the expressions that return sets or are volatile, and replaces each by its column.
 func (b *binder) settle(rel tree.Rel, exprs ...**tree.Expr) tree.Rel {
 	computed := &tree.Compute{Input: b.expandSets(rel, exprs...)}
+	// A volatile one may change a setting that a stable one reads, so these keep their order.
+	if !slices.ContainsFunc(exprs, func(e **tree.Expr) bool { return (*e).Volatile() }) {
+		return computed
+	}
 	for _, e := range exprs {
-		if (*e).Volatile() {
+		if (*e).Volatility() != builtin.Immutable {
 			c := b.out.ColumnFor("", *e)
 			computed.Bindings, *e = append(computed.Bindings, tree.Binding{Column: c, Expr: *e}), c.Ref()
 		}

@@ -20,6 +20,8 @@ type Request struct {
 	Variadic bool
 	// Extra holds the user's functions of this name, in the order of the search path.
 	Extra []*Func
+	// Ahead is how many of those the path puts before the built-in ones.
+	Ahead int
 }
 
 // Match is the overload that a call means, with its polymorphic types resolved.
@@ -70,6 +72,9 @@ const castHint = "You might need to add explicit type casts."
 // code is UndefinedFunction, and the binder may try the name as a cast or a field.
 func (r *Registry) ResolveFunc(q Request) (*Match, error) {
 	var candidates []candidate
+	for _, f := range q.Extra[:q.Ahead] {
+		candidates = addCandidate(candidates, f, q)
+	}
 	for _, f := range r.funcsByName[q.Name] {
 		// The functions of citext are in whichever schema the extension is.
 		visible := f.Schema == q.Schema || q.Schema == "" && f.Schema == "pg_catalog"
@@ -80,7 +85,7 @@ func (r *Registry) ResolveFunc(q Request) (*Match, error) {
 			candidates = addCandidate(candidates, f, q)
 		}
 	}
-	for _, f := range q.Extra {
+	for _, f := range q.Extra[q.Ahead:] {
 		candidates = addCandidate(candidates, f, q)
 	}
 	switch best := r.choose(candidates, q.Args); {

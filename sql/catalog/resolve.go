@@ -78,6 +78,14 @@ func (v *View) SearchPath(implicit bool) []*Schema {
 	return path
 }
 
+// BeforeSystem reports whether search_path names pg_catalog, and a schema before it.
+func (v *View) BeforeSystem(schema string) bool {
+	system := slices.Index(v.path, "pg_catalog")
+	return system > 0 && slices.ContainsFunc(v.path[:system], func(name string) bool {
+		return name == schema || name == "$user" && schema == v.NameOf(v.User())
+	})
+}
+
 func (v *View) mayUse(s *Schema) bool { return s.OID == v.scope.temp || v.Allowed(v.User(), s, Usage) }
 
 // ReadStored makes names resolve as those of an Expr must, until leave is called: without

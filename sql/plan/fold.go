@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
-	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -70,6 +69,7 @@ func (p *planner) fold(e *tree.Expr) *tree.Expr {
 		return constantFor(e, types.Null)
 	}
 	if body := inlineFormula(e); body != nil {
+		p.unsure = true
 		return p.fold(body)
 	}
 	if e.Op == tree.Not {
@@ -88,6 +88,10 @@ func (p *planner) fold(e *tree.Expr) *tree.Expr {
 		return e
 	}
 	v, ok := p.evaluate(e, values)
+	p.unsure = p.unsure || !ok && e.OwnVolatility() == builtin.Immutable
+	if p.unsure && p.err != nil {
+		p.err, ok = nil, false
+	}
 	if !ok || p.err != nil {
 		return e
 	}
@@ -111,16 +115,12 @@ func inlineFormula(call *tree.Expr) *tree.Expr {
 				uses++
 			}
 		})
-		if !copyable(arg) || uses > 1 && arg.Find(callsRoutine) != nil {
+		if !copyable(arg) || uses > 1 && arg.Find((*tree.Expr).CallsRoutine) != nil {
 			return nil
 		}
 		bindings[i] = tree.Binding{Column: call.Formula.Params[i], Expr: arg}
 	}
 	return substitute(call.Formula.Body, bindings)
-}
-
-func callsRoutine(e *tree.Expr) bool {
-	return e.Op == tree.Call && e.Func.Func.OID >= catalog.FirstUserOID
 }
 
 func (p *planner) foldable(e *tree.Expr) bool {
@@ -141,7 +141,7 @@ func (p *planner) evaluate(e *tree.Expr, args []types.Value) (v types.Value, ok 
 	switch e.Op {
 	case tree.Call:
 		f := e.Func.Func
-		if !p.foldable(e) || f.ReturnsSet || callsRoutine(e) {
+		if !p.foldable(e) || f.ReturnsSet || e.CallsRoutine() {
 			return v, false
 		}
 		v, p.err = f.Eval(e.Func.Call(p.call, e.Collation), args)

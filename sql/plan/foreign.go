@@ -92,7 +92,7 @@ func (t translator) comparison(e *tree.Expr) (none foreign.Test, operand *tree.E
 		return foreign.Test{Column: t.column(e.Args[0]), Operator: foreign.IsNull}, nil
 	case t.column(e) != nil:
 		return foreign.Test{Column: t.column(e), Operator: "="}, tree.Bool(true)
-	case e.Op != tree.Call && e.Op != tree.Any && e.Op != tree.All || len(e.Args) != 2 || e.Func.Func.OID >= catalog.FirstUserOID:
+	case e.Op != tree.Call && e.Op != tree.Any && e.Op != tree.All || len(e.Args) != 2 || e.CallsRoutine():
 		return none, nil
 	}
 	f, key, operand := e.Func.Func, e.Args[0], e.Args[1]

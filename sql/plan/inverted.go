@@ -2,7 +2,6 @@ package plan
 
 import (
 	"github.com/spandreldb/spandrel/sql/builtin/inverted"
-	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/tree"
 )
 
@@ -11,7 +10,7 @@ const searchShare = 0.01
 
 // searches returns the ways to read a condition as a search of one of its operands for the other.
 func searches(e *tree.Expr) (found []tree.KeySearch) {
-	if e.Op != tree.Call || len(e.Args) != 2 || e.Func.Func.OID >= catalog.FirstUserOID {
+	if e.Op != tree.Call || len(e.Args) != 2 || e.CallsRoutine() {
 		return nil
 	}
 	for side, arg := range e.Args {

@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
-	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 	"github.com/spandreldb/spandrel/sql/types/datetime"
@@ -21,7 +20,7 @@ func isMoment(e *tree.Expr) bool {
 
 // orderTest is Comparison that also knows those between a date and a timestamp, or between the two kinds of timestamp.
 func orderTest(e *tree.Expr) builtin.Comparison {
-	if e.Op == tree.Call && len(e.Args) == 2 && isMoment(e.Args[0]) && isMoment(e.Args[1]) && e.Func.Func.OID < catalog.FirstUserOID {
+	if e.Op == tree.Call && len(e.Args) == 2 && isMoment(e.Args[0]) && isMoment(e.Args[1]) && !e.CallsRoutine() {
 		return max(e.Comparison(), testsByName[e.Func.Func.Name])
 	}
 	return e.Comparison()

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
-	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
 )
@@ -121,5 +120,5 @@ func (f *foldables) expr(e *tree.Expr) {
 
 // resists reports whether e is left to the executor whatever its arguments are.
 func resists(e *tree.Expr) bool {
-	return e.Sub != nil || e.OwnVolatility() != builtin.Immutable || e.ReturnsSet() || e.Func != nil && e.Func.Func.OID >= catalog.FirstUserOID
+	return e.Sub != nil || e.OwnVolatility() != builtin.Immutable || e.ReturnsSet() || e.CallsRoutine()
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
-	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/table"
 	"github.com/spandreldb/spandrel/sql/tree"
 	"github.com/spandreldb/spandrel/sql/types"
@@ -38,7 +37,7 @@ func restrictions(e *tree.Expr, own *tree.Set) []restriction {
 		return []restriction{{key: e, value: tree.Bool(true), test: builtin.Equal, source: e, exact: true}}
 	case e.Op == tree.Or:
 		return alternatives(e, own)
-	case e.Op == tree.Call && prefixes[e.Func.Func.Name] != nil && e.Func.Func.OID < catalog.FirstUserOID && len(e.Args) == 2 && isConst(e.Args[1]) && e.Args[1].Type == types.Text:
+	case e.Op == tree.Call && prefixes[e.Func.Func.Name] != nil && !e.CallsRoutine() && len(e.Args) == 2 && isConst(e.Args[1]) && e.Args[1].Type == types.Text:
 		return prefixOf(e)
 	case e.Op != tree.Call && e.Op != tree.Any || e.KeyType() == nil && orderTest(e) == builtin.NoComparison:
 		return nil

@@ -44,6 +44,9 @@ type planner struct {
 	wanted  map[*catalog.Relation]bool
 	// guessing allows folding the times that are only stable, such as now(), for an estimate.
 	guessing bool
+	// unsure says that a constant which folding left uncomputed, or a function's own test, may guard what follows.
+	// Errors then wait for the run.
+	unsure bool
 	// large lists the expressions whose values proved too large to fold.
 	large []*tree.Expr
 	// runs is how often the query being planned is expected to run in one statement.

@@ -105,7 +105,7 @@ func portable(e *tree.Expr, own *tree.Set) bool {
 	}
 	if !tree.Uses(e).Meets(own) {
 		return e.Find(func(e *tree.Expr) bool {
-			return e.Sub != nil || e.OwnVolatility() == builtin.Volatile || e.Func != nil && e.Func.Func.OID >= catalog.FirstUserOID || e.Type.Domain != nil
+			return e.Sub != nil || e.OwnVolatility() == builtin.Volatile || e.CallsRoutine() || e.Type.Domain != nil
 		}) == nil
 	}
 	switch e.Op {

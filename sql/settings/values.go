@@ -47,8 +47,6 @@ type Effects struct {
 // Values are the parameters of one session. Changes are undone with the transaction that made them.
 type Values struct {
 	Effects
-	// Changes rises with every change.
-	Changes uint64
 	// Cluster, if set, holds the values of the cluster's settings.
 	Cluster *txn.DB
 
@@ -57,7 +55,7 @@ type Values struct {
 	custom map[string]*Setting
 	undo   []change
 
-	reportedAt uint64 // Changes, at the last Report
+	reportedAt uint64 // env.Changes, at the last Report
 	told       map[*Setting]string
 }
 
@@ -176,7 +174,7 @@ func (v *Values) Set(s *Setting, text string, scope Scope) error {
 }
 
 func (v *Values) store(s *Setting, st state) {
-	v.Changes++
+	v.env.Changes++
 	v.states[s] = st
 }
 
@@ -226,11 +224,11 @@ func (v *Values) Commit() {
 }
 
 // Unreported tells whether Report may have something to say.
-func (v *Values) Unreported() bool { return v.reportedAt != v.Changes }
+func (v *Values) Unreported() bool { return v.reportedAt != v.env.Changes }
 
 // Report calls tell with each parameter that clients track, if its value is new to this one.
 func (v *Values) Report(tell func(name, value string)) {
-	v.reportedAt = v.Changes
+	v.reportedAt = v.env.Changes
 	for _, s := range table {
 		if s.flags&reported == 0 {
 			continue

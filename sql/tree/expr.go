@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spandreldb/spandrel/sql/builtin"
+	"github.com/spandreldb/spandrel/sql/catalog"
 	"github.com/spandreldb/spandrel/sql/types"
 )
 
@@ -131,6 +132,9 @@ func (e *Expr) WithArgs(args ...*Expr) *Expr {
 
 // IsConstNull reports whether e is the constant NULL.
 func (e *Expr) IsConstNull() bool { return e.Op == Const && e.Value.IsNull() }
+
+// CallsRoutine reports whether e itself applies a function that a user defined.
+func (e *Expr) CallsRoutine() bool { return e.Func != nil && e.Func.Func.OID >= catalog.FirstUserOID }
 
 // Bare returns e without the casts that neither change nor check a value.
 func (e *Expr) Bare() *Expr {

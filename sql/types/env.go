@@ -15,6 +15,8 @@ type Env struct {
 	ByteaEscape bool
 	// SearchConfig is default_text_search_config.
 	SearchConfig *tsearch.Config
+	// Changes rises with every change of a setting.
+	Changes uint64
 	// Catalog is nil where there is no database.
 	Catalog Catalog
 	// CheckDomain tests v, which may be NULL, against the constraints of t and the domains under it.

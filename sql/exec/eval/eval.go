@@ -3,7 +3,7 @@
 // Invariants:
 //   - 1: a compiled expression belongs to one goroutine, and is not re-entrant.
 //   - 2: an argument is evaluated only if SQL says so: CASE, COALESCE, AND and OR stop early.
-//   - 3: a part that depends on no row is evaluated at most once in a run, when it is first needed.
+//   - 3: a part that depends on no row is evaluated when a run first needs it, and again only if a setting changes.
 package eval
 
 import (
@@ -142,16 +142,16 @@ func (s Scope) once(e *tree.Expr, f Func) Func {
 		return f
 	}
 	var (
-		run    = s.Run
-		number uint64
-		value  types.Value
+		run             = s.Run
+		number, changes uint64
+		value           types.Value
 	)
 	return func(row []types.Value) (_ types.Value, err error) {
-		if number != run.Number {
+		if number != run.Number || changes != run.Call.Changes {
 			if value, err = f(row); err != nil {
 				return value, err
 			}
-			number = run.Number
+			number, changes = run.Number, run.Call.Changes
 		}
 		return value, nil
 	}
