@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os/exec"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -86,6 +87,18 @@ func (c Config) validate() error {
 	return nil
 }
 
+// findPrograms spares a long comparison from failing half-way.
+func (c Config) findPrograms() error {
+	for _, row := range c.Rows {
+		if program := scripts[row.Script].program; program != "" {
+			if _, err := exec.LookPath(program); err != nil {
+				return fmt.Errorf("%s needs %s: %w", row.Script, program, err)
+			}
+		}
+	}
+	return nil
+}
+
 // A sample is the result of one run: transactions or rows a second, and latencies if it has them.
 type sample struct {
 	rate     float64
@@ -115,7 +128,7 @@ func median(samples []sample) sample {
 
 // Run loads both servers, measures them, and prints each run to progress and the medians to out.
 func Run(ctx context.Context, c Config, out, progress io.Writer) error {
-	if err := c.validate(); err != nil {
+	if err := cmp.Or(c.validate(), c.findPrograms()); err != nil {
 		return err
 	}
 	ours, err := newServer(spandrel, c.SpandrelURL, c.SpandrelPassword, c)

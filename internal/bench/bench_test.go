@@ -1,6 +1,9 @@
 package bench
 
 import (
+	"errors"
+	"io"
+	"os/exec"
 	"testing"
 	"time"
 )
@@ -15,6 +18,18 @@ func TestMedian(t *testing.T) {
 func TestTheSuiteIsValid(t *testing.T) {
 	if err := (Config{Rows: Suite, Scale: 1, Rounds: 1, Duration: time.Second}).validate(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAMissingProgramIsFoundBeforeAnyRun(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	nowhere := "host=" + t.TempDir()
+	for _, script := range []string{"oltp_insert", "tpcb-like", "load", "orders", "shop/by-email"} {
+		rows := []Row{{"copy", "", 1, 1}, {script, "simple", 1, 1}}
+		c := Config{SpandrelURL: nowhere, PostgresURL: nowhere, Rows: rows, Scale: 1, Rounds: 1, Duration: time.Second}
+		if err := Run(t.Context(), c, io.Discard, io.Discard); !errors.Is(err, exec.ErrNotFound) {
+			t.Errorf("%s: got %v", script, err)
+		}
 	}
 }
 

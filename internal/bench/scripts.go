@@ -34,25 +34,26 @@ var (
 )
 
 type script struct {
-	tables *tables
-	run    func(*server, context.Context, Row) (sample, error)
-	bulk   bool // it has one client, and runs to its end
+	tables  *tables
+	run     func(*server, context.Context, Row) (sample, error)
+	program string // that it runs, if any
+	bulk    bool   // it has one client, and runs to its end
 }
 
 var scripts = withShop(map[string]script{
-	"tpcb-like":          {pgbenchTables, (*server).runPgbench, false},
-	"select-only":        {pgbenchTables, (*server).runPgbench, false},
-	"simple-update":      {pgbenchTables, (*server).runPgbench, false},
-	"oltp_read_write":    {sysbenchTables, (*server).runSysbench, false},
-	"oltp_insert":        {sysbenchTables, (*server).runSysbench, false},
-	"tpcc":               {tpccTables, (*server).runTPCC, false},
-	"tpch":               {tpchTables, (*server).runTPCH, true},
-	"orders":             {plainOrderTables, plainOrders.run, false},
-	"orders-interleaved": {interleavedOrderTables, interleavedOrders.run, false},
-	"load":               {nil, (*server).runLoad, true},
-	"copy":               {nil, (*server).runCopy, true},
-	"create-index":       {updatedTable, (*server).runCreateIndex, true},
-	"aggregate":          {updatedTable, (*server).runAggregate, true},
+	"tpcb-like":          {pgbenchTables, (*server).runPgbench, "pgbench", false},
+	"select-only":        {pgbenchTables, (*server).runPgbench, "pgbench", false},
+	"simple-update":      {pgbenchTables, (*server).runPgbench, "pgbench", false},
+	"oltp_read_write":    {sysbenchTables, (*server).runSysbench, "sysbench", false},
+	"oltp_insert":        {sysbenchTables, (*server).runSysbench, "sysbench", false},
+	"tpcc":               {tpccTables, (*server).runTPCC, "", false},
+	"tpch":               {tpchTables, (*server).runTPCH, "", true},
+	"orders":             {plainOrderTables, plainOrders.run, "pgbench", false},
+	"orders-interleaved": {interleavedOrderTables, interleavedOrders.run, "pgbench", false},
+	"load":               {nil, (*server).runLoad, "pgbench", true},
+	"copy":               {nil, (*server).runCopy, "", true},
+	"create-index":       {updatedTable, (*server).runCreateIndex, "", true},
+	"aggregate":          {updatedTable, (*server).runAggregate, "", true},
 })
 
 // Scripts lists what can be compared, but for the shop's scripts.

@@ -26,7 +26,7 @@ func Shop(like Row) (rows []Row) {
 
 func withShop(all map[string]script) map[string]script {
 	for _, own := range shop.Scripts() {
-		all[shopPrefix+own.Name] = script{tables: shopTables, run: func(s *server, ctx context.Context, row Row) (sample, error) {
+		all[shopPrefix+own.Name] = script{tables: shopTables, program: "pgbench", run: func(s *server, ctx context.Context, row Row) (sample, error) {
 			return s.runScript(ctx, row, own.Text, fmt.Sprint("--define=users=", s.Scale*usersPerScale), "--protocol", row.Mode)
 		}}
 	}
