@@ -149,7 +149,7 @@ func (c *collection) sweep(r *replica.Replica, horizon clock.Timestamp) error {
 	if err := c.env.Engine.RaiseHorizon(horizon); err != nil {
 		return err
 	}
-	total, rest := 0, c.rester()
+	size, total, rest := r.Status().Bytes, int64(0), c.rester()
 	for span := r.Span(); !span.Empty(); {
 		unswept, deleted, err := c.env.Engine.Sweep(span)
 		if err := errors.Join(err, rest()); err != nil {
@@ -157,11 +157,12 @@ func (c *collection) sweep(r *replica.Replica, horizon clock.Timestamp) error {
 		}
 		span, total = unswept, total+deleted
 	}
-	if total == 0 || r.Locks() == nil {
-		return nil
+	if total > 0 && r.Locks() != nil {
+		if _, _, err := r.Measure(c.ctx, math.MaxInt64); err != nil {
+			return err
+		}
 	}
-	_, _, err := r.Measure(c.ctx, math.MaxInt64)
-	return err
+	return c.env.Engine.Reclaim(c.ctx, r.Span(), total, size)
 }
 
 // ForgetOutcomes drops, in the ranges that this node leads, the outcomes of attempts made before the given time,

@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"math"
 
@@ -49,8 +50,8 @@ func (e *Engine) storeHorizon(to clock.Timestamp) error {
 
 // Sweep deletes, from the first keys of span, what no read at or above the horizon can see: all
 // but the newest version at or below it, and that too if it is a deletion. It returns the keys
-// that it has not looked at, and how many versions it deleted.
-func (e *Engine) Sweep(span wire.Span) (rest wire.Span, deleted int, err error) {
+// that it has not looked at, and the size of the versions that it deleted.
+func (e *Engine) Sweep(span wire.Span) (rest wire.Span, deleted int64, err error) {
 	// An import could bring back the versions that a deletion hides, just as the deletion goes.
 	e.sweeping.Lock()
 	defer e.sweeping.Unlock()
@@ -72,7 +73,7 @@ func (e *Engine) Sweep(span wire.Span) (rest wire.Span, deleted int, err error) 
 			}
 			if value := iter.LazyValue(); hidden || value.Len() == 0 {
 				batch.check(batch.open().DeleteSized(iter.Key(), uint32(value.Len()), nil))
-				deleted++
+				deleted += int64(len(iter.Key()) + value.Len())
 			}
 			hidden = true
 		}
@@ -82,6 +83,16 @@ func (e *Engine) Sweep(span wire.Span) (rest wire.Span, deleted int, err error) 
 		return span, 0, err
 	}
 	return rest, deleted, batch.Commit()
+}
+
+// Reclaim frees the space of what sweeps deleted from a span of the given size, if that is worth rewriting
+// the rest. Otherwise it is freed when later writes lead to a compaction.
+func (e *Engine) Reclaim(ctx context.Context, span wire.Span, deleted, size int64) error {
+	if 2*deleted < max(size, int64(e.options.MemTableSize)) {
+		return nil
+	}
+	bounds := boundsOf(span)
+	return e.db.Compact(ctx, bounds.LowerBound, bounds.UpperBound, false)
 }
 
 // A Cut is a key, and the size of all that comes before it in a span.

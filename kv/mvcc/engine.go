@@ -85,6 +85,8 @@ func Open(config Config) (*Engine, error) {
 	}
 	// Without Pebble's log, a flushable ingestion that has returned can still be lost.
 	options.Experimental.DisableIngestAsFlushable = func() bool { return true }
+	// Two-phase commits and sweeps leave deletions in every flush, and each would then rewrite all the tables under it.
+	options.Experimental.TombstoneDenseCompactionThreshold = -1
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].BlockSize = 16 << 10
 	options.TargetFileSizes[0] = 16 << 20
